@@ -1,0 +1,88 @@
+"""Models trained with other software."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from adn_jax.errors import InputError
+from adn_jax.layers import num_winners
+from adn_jax.models import ADN, Variables
+
+
+def load_dendritic_mlp(state: Mapping[str, Any], kappa: float) -> tuple[ADN, Variables]:
+    """Converts the state dict of Numenta's `DendriticMLP`, of tensors or NumPy arrays.
+
+    `model.apply(variables, x, context)` then gives its logits, those of several heads side by
+    side. A state dict stores neither κ nor the gating rule: absolute-max gating is assumed.
+    """
+    if not isinstance(state, Mapping):
+        raise InputError(f"expected a state dict, not a {type(state).__name__}; use .state_dict()")
+    params: dict[str, Any] = {}
+    masks: dict[str, Any] = {}
+
+    def add(module: str, name: str, weights: np.ndarray, live: np.ndarray) -> None:
+        # PyTorch puts units first and inputs last; we do the reverse.
+        params.setdefault(module, {})[name] = jnp.asarray(np.where(live, weights, 0).T)
+        masks[module] = {name: jnp.asarray(live.T)}
+
+    def add_linear(module: str, prefixes: list[str]) -> None:
+        weights, live = zip(*(_masked(state, prefix) for prefix in prefixes), strict=True)
+        add(module, "kernel", np.concatenate(weights), np.concatenate(live))
+        biases = [_array(state, f"{prefix}.module.bias", f"{prefix}.bias") for prefix in prefixes]
+        params[module]["bias"] = jnp.asarray(np.concatenate(biases))
+
+    hidden, segments = [], 0
+    for layer in range(_count(state, "_layers")):
+        add_linear(f"linear_{layer}", [f"_layers.{layer}"])
+        hidden.append(params[f"linear_{layer}"]["bias"].size)
+        num_winners(kappa, hidden[-1])
+        if any(name.startswith(f"_layers.{layer}.segments.") for name in state):
+            weights, live = _masked(state, f"_layers.{layer}.segments")
+            shape = (hidden[-1], -1, weights.shape[-1])  # A single segment has no axis.
+            add(f"dendrites_{layer}", "segments", weights.reshape(shape), live.reshape(shape))
+            segments = weights.reshape(shape).shape[1]
+    heads = range(_count(state, "_output_layers"))
+    add_linear("head", [f"_output_layers.{head}.output_linear" for head in heads])
+
+    def sparsity(module: str, name: str) -> float:
+        return 1 - float(np.mean(masks[module][name])) if module in masks else 0.0
+
+    model = ADN(
+        outputs=params["head"]["bias"].size,
+        hidden=tuple(hidden),
+        kappa=kappa,
+        segments=segments,
+        weight_sparsity=sparsity("linear_0", "kernel"),
+        dendrite_sparsity=sparsity("dendrites_0", "segments"),
+    )
+    return model, {"params": params, "masks": masks}
+
+
+def _count(state: Mapping[str, Any], group: str) -> int:
+    indices = [int(match[1]) for name in state if (match := re.match(rf"{group}\.(\d+)\.", name))]
+    if not indices:
+        raise InputError(f"no key starts with '{group}.0.'; pass a DendriticMLP's state_dict()")
+    return max(indices) + 1
+
+
+def _array(state: Mapping[str, Any], *names: str) -> np.ndarray:
+    for name in names:
+        if name in state:
+            value = state[name]
+            if hasattr(value, "detach"):
+                value = value.detach().cpu().float()
+            return np.asarray(value).astype(np.float32)
+    raise InputError(f"the state dict lacks '{names[0]}'; pass a DendriticMLP's whole state_dict()")
+
+
+def _masked(state: Mapping[str, Any], prefix: str) -> tuple[np.ndarray, np.ndarray]:
+    weights = _array(state, f"{prefix}.module.weight", f"{prefix}.weights", f"{prefix}.weight")
+    if f"{prefix}.zero_mask" not in state:
+        return weights, np.ones(weights.shape, bool)
+    dead = _array(state, f"{prefix}.zero_mask")
+    if dead.shape != weights.shape:
+        raise InputError(f"'{prefix}.zero_mask' is {dead.shape}, its weights {weights.shape}")
+    return weights, dead == 0

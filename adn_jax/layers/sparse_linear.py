@@ -1,0 +1,25 @@
+"""A linear layer under a fixed random mask."""
+
+import flax.linen as nn
+import jax
+
+from adn_jax.layers.masks import masked_weights, uniform
+
+
+class SparseLinear(nn.Module):
+    """`x @ kernel + bias`, where each unit has the same share `sparsity` of dead weights.
+
+    The mask lies in the collection `masks`. `input_density`, the share of inputs that are
+    non-zero, only scales the initial weights.
+    """
+
+    features: int
+    sparsity: float = 0.5
+    input_density: float = 1.0
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        fan_in = x.shape[-1]
+        shape = (fan_in, self.features)
+        kernel = masked_weights(self, "kernel", shape, self.sparsity, self.input_density)
+        return x @ kernel + self.param("bias", uniform, (self.features,), fan_in**-0.5)

@@ -1,0 +1,56 @@
+"""The Active Dendrite Network."""
+
+from typing import Literal
+
+import flax.linen as nn
+import jax
+
+from adn_jax.errors import InputError
+from adn_jax.layers import DendriticGate, KWinners, SparseLinear
+from adn_jax.models.calling import Variables, expose
+
+
+class ADN(nn.Module):
+    """Layers of sparse weights, dendritic gates and κWTA, under one sparse linear head.
+
+    The ablations are `segments=0` (no dendrites), `activation="relu"` and `frozen_dendrites`.
+    """
+
+    outputs: int
+    hidden: tuple[int, ...] = (2048, 2048)
+    kappa: float = 0.01
+    segments: int = 4
+    weight_sparsity: float = 0.5
+    dendrite_sparsity: float = 0.9
+    context_density: float = 0.05
+    activation: Literal["kwta", "relu"] = "kwta"
+    frozen_dendrites: bool = False
+
+    @nn.compact
+    def __call__(self, x: jax.Array, context: jax.Array | None = None) -> jax.Array:
+        density = 1.0
+        for layer, width in enumerate(self.hidden):
+            x = SparseLinear(width, self.weight_sparsity, density, name=f"linear_{layer}")(x)
+            if self.segments:
+                if context is None:
+                    raise InputError("an ADN with dendrites needs a context; or set segments=0")
+                x = DendriticGate(
+                    self.segments,
+                    self.dendrite_sparsity,
+                    self.context_density,
+                    self.frozen_dendrites,
+                    name=f"dendrites_{layer}",
+                )(x, context)
+            if self.activation == "kwta":
+                x, density = KWinners(self.kappa)(x), self.kappa
+            else:
+                x = nn.relu(x)
+            x = expose(self, x)
+        return SparseLinear(self.outputs, self.weight_sparsity, density, name="head")(x)
+
+
+def dendrite_weights(variables: Variables) -> list[jax.Array]:
+    """An ADN's segments `[context, segment, unit]`, layer by layer; empty for other models."""
+    modules = {**variables["params"], **variables.get("frozen", {})}
+    layers = sum(name.startswith("dendrites_") for name in modules)
+    return [modules[f"dendrites_{layer}"]["segments"] for layer in range(layers)]
