@@ -1,0 +1,36 @@
+"""Pure functions of arrays that measure a network. They work under `jit` and `vmap`."""
+
+from adn_jax.probes.dendrites import (
+    activation_movement,
+    chosen_segments,
+    gates,
+    segment_gates,
+    weight_movement,
+)
+from adn_jax.probes.metrics import (
+    average_accuracy,
+    backward_transfer,
+    epochs_saved,
+    epochs_to_generalise,
+    forgetting,
+    forward_transfer,
+)
+from adn_jax.probes.subnets import active_subnet, fires, functional_subnet, overlap
+
+__all__ = [
+    "activation_movement",
+    "active_subnet",
+    "average_accuracy",
+    "backward_transfer",
+    "chosen_segments",
+    "epochs_saved",
+    "epochs_to_generalise",
+    "fires",
+    "forgetting",
+    "forward_transfer",
+    "functional_subnet",
+    "gates",
+    "overlap",
+    "segment_gates",
+    "weight_movement",
+]

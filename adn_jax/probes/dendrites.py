@@ -1,0 +1,31 @@
+"""What the dendrites do. `segments` is `[context, segment, unit]`, `contexts` `[task, context]`."""
+
+import jax
+import jax.numpy as jnp
+
+from adn_jax.layers import segment_responses, strongest_response
+
+
+def gates(segments: jax.Array, contexts: jax.Array) -> jax.Array:
+    """The gate `[task, unit]` that each neuron applies in each context."""
+    return jax.nn.sigmoid(strongest_response(segment_responses(segments, contexts)))
+
+
+def segment_gates(segments: jax.Array, contexts: jax.Array) -> jax.Array:
+    """The gate `[task, segment, unit]` that each segment would apply."""
+    return jax.nn.sigmoid(segment_responses(segments, contexts))
+
+
+def chosen_segments(segments: jax.Array, contexts: jax.Array) -> jax.Array:
+    """The segment `[task, unit]` that responds most to each context."""
+    return jnp.argmax(jnp.abs(segment_responses(segments, contexts)), axis=-2)
+
+
+def weight_movement(segments: jax.Array, initial: jax.Array) -> jax.Array:
+    """DWM `[segment, unit]`: the largest change of any of a segment's weights."""
+    return jnp.abs(segments - initial).max(axis=0)
+
+
+def activation_movement(segments: jax.Array, initial: jax.Array, contexts: jax.Array) -> jax.Array:
+    """DAM `[task, segment, unit]`: the change of a segment's response to each context."""
+    return jnp.abs(segment_responses(segments - initial, contexts))

@@ -1,0 +1,22 @@
+"""Task sequences, and the vectors that tell a model which task it is on."""
+
+from adn_jax.tasks.graphs import STUDY_GRAPHS, FunctionGraph, function_graph, random_graph
+from adn_jax.tasks.labelled import labelled_tasks
+from adn_jax.tasks.modular_addition import modular_addition
+from adn_jax.tasks.parity import parity
+from adn_jax.tasks.sequence import Batch, Split, Tasks
+from adn_jax.tasks.vectors import cue_vectors
+
+__all__ = [
+    "STUDY_GRAPHS",
+    "Batch",
+    "FunctionGraph",
+    "Split",
+    "Tasks",
+    "cue_vectors",
+    "function_graph",
+    "labelled_tasks",
+    "modular_addition",
+    "parity",
+    "random_graph",
+]

@@ -1,0 +1,61 @@
+"""Boolean functions as tasks."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from adn_jax.errors import InputError
+from adn_jax.randomness import Purpose, host_rng
+from adn_jax.tasks.graphs import STUDY_GRAPHS, FunctionGraph, random_graph
+from adn_jax.tasks.sequence import Rows, Tasks, assemble, split_rows
+
+
+class BooleanFunction(NamedTuple):
+    """A truth table, whole or in part, and its graph where that is known."""
+
+    name: str
+    x: np.ndarray
+    y: np.ndarray
+    graph: FunctionGraph | None = None
+
+    @classmethod
+    def from_graph(cls, name: str, graph: FunctionGraph) -> "BooleanFunction":
+        return cls(name, *graph.truth_table(), graph)
+
+
+def named_function(name: str) -> BooleanFunction:
+    """One of the study's graphs, `1` to `3`, or `random` and a seed, as in `random7`."""
+    if seed := re.fullmatch(r"random(\d{1,9})", name):
+        return BooleanFunction.from_graph(name, random_graph(int(seed[1])))
+    if name not in STUDY_GRAPHS:
+        raise InputError(f"task.graphs has '{name}'; use 1, 2, 3, or a seeded one like random7")
+    return BooleanFunction.from_graph(name, STUDY_GRAPHS[name])
+
+
+def boolean_tasks(
+    functions: Sequence[BooleanFunction], train_fraction: float, split_seed: int
+) -> Tasks:
+    """Splits each table on its own. All fractions get the same shapes, so one compilation."""
+    first, splits, start = functions[0], [], 0
+    for task, (name, x, y, _) in enumerate(functions):
+        if (x.shape[1], y.shape[1]) != (first.x.shape[1], first.y.shape[1]):
+            raise InputError(
+                f"{name} has {x.shape[1]} inputs and {y.shape[1]} outputs, but {first.name} has "
+                f"{first.x.shape[1]} and {first.y.shape[1]}; give all tasks the same widths"
+            )
+        rng = host_rng(split_seed, Purpose.SPLIT, task)
+        try:
+            splits.append(split_rows(Rows(start + np.arange(len(x)), y), train_fraction, rng))
+        except InputError as error:
+            raise InputError(f"task {name}: {error}") from None
+        start += len(x)
+    rows = max(len(function.x) for function in functions)
+    return assemble(
+        np.concatenate([function.x for function in functions]),
+        splits,
+        capacities=(rows, rows // 2, rows // 2),
+        outputs=first.y.shape[1],
+        loss="binary_cross_entropy",
+    )

@@ -1,0 +1,36 @@
+"""Modular Addition: (a + b) mod p, for one modulus after another."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from adn_jax.errors import InputError
+from adn_jax.randomness import Purpose, host_rng
+from adn_jax.tasks.sequence import Rows, Tasks, assemble, split_rows
+
+MAX_MODULUS = 499
+
+
+def modular_addition(
+    seed: int, primes: Sequence[int] = (113, 107, 103, 101), train_fraction: float = 0.6
+) -> Tasks:
+    """All pairs below each modulus, as two one-hots over the largest, which also sizes the head."""
+    size = max(primes)
+    if size > MAX_MODULUS:
+        raise InputError(f"task.primes has {size}; the limit is {MAX_MODULUS}")
+    a, b = np.divmod(np.arange(size * size), size)
+    one_hot = np.eye(size, dtype=np.float32)
+    splits = []
+    for task, prime in enumerate(primes):
+        rows = np.flatnonzero((a < prime) & (b < prime))
+        pairs = Rows(rows, (a + b)[rows] % prime)
+        splits.append(split_rows(pairs, train_fraction, host_rng(seed, Purpose.SPLIT, task)))
+    x = np.concatenate([one_hot[a], one_hot[b]], axis=1)
+    return assemble(x, splits, outputs=size, loss="cross_entropy", active_features=2)
+
+
+def last_task_only_accuracy(primes: Sequence[int]) -> float:
+    """The AA of a net that answers every pair it can with the last task's label."""
+    a, b = np.indices((primes[-1], primes[-1]))
+    known = [((a < p) & (b < p) & ((a + b) % p == (a + b) % primes[-1])).sum() for p in primes]
+    return float(np.mean(np.array(known) / np.square(primes)))
