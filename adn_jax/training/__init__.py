@@ -1,0 +1,1 @@
+"""Engines, loops, strategies and sweeps: pure functions, compiled at the edge."""
