@@ -1,0 +1,192 @@
+"""The `adn` command: a thin layer over the public functions."""
+
+import argparse
+import contextlib
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from adn_jax.errors import InputError, Interrupted, RunError
+from adn_jax.runs import hosts, runner
+from adn_jax.runs.config import check_config
+from adn_jax.runs.devices import use_cpu_devices
+from adn_jax.runs.presets import PRESETS, load_config
+from adn_jax.runs.settings import SELECTORS, SETTINGS
+
+_OPTIONS = ("devices", "runs_per_device", "memory_gb", "checkpoint_seconds", "quiet", "tensorboard")
+_CONFIG_HELP = "Any setting is changed by --config.KEY=VALUE; 'adn show PRESET' lists them."
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}; see '{self.prog} --help'")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="adn", description="Train networks that hold several tasks.")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(action: Any, summary: str, epilog: str | None = None) -> argparse.ArgumentParser:
+        name = action.__name__.strip("_")
+        own = commands.add_parser(name, help=summary, description=summary, epilog=epilog)
+        own.set_defaults(action=action)
+        return own
+
+    run = command(_run, "train a sweep, or resume it", _CONFIG_HELP)
+    add = run.add_argument
+    add("preset", metavar="PRESET_OR_FILE", help="see 'adn list'; or a file with get_config()")
+    add("--out", metavar="DIR", help="the run folder (default: runs/PRESET)")
+    add("--variant", action="append", metavar="V[,V...]", help="default: all of the preset's")
+    add("--seeds", metavar="N", help="how many seeds")
+    add("--first-seed", metavar="S", help="the first of them")
+    add("--sweep", action="append", metavar="KEY=V1,V2", help="repeatable; a list is (A,B),(C,D)")
+    add("--dry-run", action="store_true", help="check everything and print the plan")
+    add("--quiet", action="store_true", help="no progress, only warnings")
+    add("--tensorboard", action="store_true", help="write live scalars to DIR/tensorboard")
+    add("--devices", type=int, metavar="N", help="default: all; on CPU, one per core")
+    add("--runs-per-device", type=int, metavar="N", help="most runs in one vmap")
+    add("--memory-gb", type=float, metavar="GB", help="default: 80%% of the device's or host's")
+    add("--checkpoint-seconds", type=float, default=60, metavar="S", help="default: 60")
+    add = run.add_argument_group("several hosts").add_argument
+    add("--coordinator", metavar="HOST:PORT", help="an address of process 0")
+    add("--num-processes", type=int, metavar="N")
+    add("--process-id", type=int, metavar="I")
+    add("--cluster", choices=hosts.DETECTORS, help="detect the three above instead")
+    command(_list, "list the presets")
+    show = command(_show, "print a config, with what each key means", _CONFIG_HELP)
+    show.add_argument("preset", metavar="PRESET_OR_FILE")
+    add = command(_probe, "measure the trained models of a run folder").add_argument
+    add("folder", metavar="DIR")
+    add("--config", metavar="FILE", help="the config file, if it has models or tasks of your own")
+    add = command(_report, "write an HTML page, CSV and figures that compare runs").add_argument
+    add("folders", nargs="+", metavar="DIR")
+    add("--out", metavar="DIR", help="default: the first folder's report/")
+    return parser
+
+
+def _split_config_flags(argv: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
+    rest, changes, arguments = [], {}, iter(argv)
+    for argument in arguments:
+        if not argument.startswith("--config."):
+            rest.append(argument)
+            continue
+        key, equals, value = argument.removeprefix("--config.").partition("=")
+        if not equals and (value := next(arguments, "--")).startswith("--"):
+            raise InputError(f"{argument} has no value; write {argument}=VALUE")
+        changes[key] = value
+    return rest, changes
+
+
+def _sweep(flags: Sequence[str]) -> dict[str, list[str]]:
+    sweep: dict[str, list[str]] = {}
+    for flag in flags:
+        key, _, values = flag.partition("=")
+        options = re.findall(r"\s*(\([^()]*\)|\[[^][]*\]|[^,]+)", values)
+        sweep.setdefault(key.strip().removeprefix("config."), []).extend(options)
+    return sweep
+
+
+@contextlib.contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Gloo, which joins CPU hosts, prints to stdout, where only the table belongs."""
+    original = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(original, 1)
+        os.close(original)
+
+
+def _run(args: argparse.Namespace) -> int:
+    chosen = {"seeds": args.seeds, "first_seed": args.first_seed}
+    chosen["variants"] = args.variant and ",".join(args.variant)
+    options = {name: getattr(args, name) for name in _OPTIONS}
+    runner.Options(**options)  # Checked before the hosts wait for each other.
+    out = Path(args.out or Path("runs", Path(args.preset).stem))
+    host = (args.coordinator, args.num_processes, args.process_id)
+    with contextlib.ExitStack() as stack:
+        if args.cluster or host != (None, None, None):
+            stack.enter_context(_stdout_to_stderr())
+            hosts.join_hosts(*host, cluster=args.cluster, cpu_devices=args.devices)
+        use_cpu_devices(args.devices)  # Before a config file can start JAX.
+        changes = args.changes | {key: value for key, value in chosen.items() if value is not None}
+        config = load_config(args.preset, changes)
+        config.sweep = {**config.sweep, **_sweep(args.sweep or ())}
+        if args.dry_run:
+            plan = runner.dry_run(config, out, **options)
+            stack.close()
+            print("\n".join(plan))
+            return 0
+        results = runner.run(config, out, **options)
+    if hosts.is_leader():
+        from adn_jax.report import as_text, plots, save_figure, summary_table
+
+        print(as_text(summary_table(results.runs)), flush=True)
+        for name, figure in plots.main_figures(results).items():
+            if os.access(out, os.W_OK):
+                print(f"saved {save_figure(figure, out / name)}", file=sys.stderr)
+    if all(run["status"] == "diverged" for run in results.runs):
+        raise RunError("every run diverged; try a lower train.learning_rate")
+    return 0
+
+
+def _list(args: argparse.Namespace) -> int:
+    width = max(map(len, PRESETS))
+    print("\n".join(f"{name:{width}}  {summary}" for name, (summary, _) in PRESETS.items()))
+    return 0
+
+
+def _show(args: argparse.Namespace) -> int:
+    from adn_jax.report.statistics import show
+
+    config = check_config(load_config(args.preset, args.changes)).to_json()
+    for key, setting in (SELECTORS | SETTINGS).items():
+        group, _, name = key.rpartition(".")
+        print(f"{f'{key} = {show(config.get(group, config)[name])}':42}  # {setting.doc}")
+    for key, values in config["sweep"].items():
+        print(f"sweep {key} = {' | '.join(map(show, values))}")
+    return 0
+
+
+def _probe(args: argparse.Namespace) -> int:
+    from adn_jax.report.probing import write_probes
+
+    print(write_probes(args.folder, load_config(args.config) if args.config else None))
+    print(f"saved {Path(args.folder, 'probes')}", file=sys.stderr)
+    return 0
+
+
+def _report(args: argparse.Namespace) -> int:
+    from adn_jax.report import write_report
+
+    print(write_report(args.folders, args.out or Path(args.folders[0], "report")))
+    return 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns 0 on success, 2 on bad input, 1 on a failed run, and 128 + a stopping signal."""
+    try:
+        rest, changes = _split_config_flags(sys.argv[1:] if argv is None else argv)
+        args = _parser().parse_args(rest, argparse.Namespace(changes=changes))
+        if changes and args.command not in ("run", "show"):
+            raise InputError(f"'adn {args.command}' takes no --config.KEY flags; remove them")
+        return args.action(args)
+    except Interrupted as stop:
+        print(f"adn: {stop}", file=sys.stderr)
+        return 128 + stop.signal_number
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        return 141
+    except Exception as error:
+        if os.environ.get("ADN_JAX_TRACEBACK"):
+            raise
+        message = " ".join(str(error).split())
+        if not isinstance(error, InputError | RunError):
+            message = f"{type(error).__name__}: {message:.400} (ADN_JAX_TRACEBACK=1 shows where)"
+        print(f"adn: error: {message}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1

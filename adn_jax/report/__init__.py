@@ -1,0 +1,22 @@
+"""Plots, tables and pages, made from run folders."""
+
+from adn_jax.report.page import write_report
+from adn_jax.report.plots import (
+    accuracy_matrices,
+    average_accuracy,
+    learning_curves,
+    multi_task_accuracy,
+)
+from adn_jax.report.style import save_figure
+from adn_jax.report.tables import as_text, summary_table
+
+__all__ = [
+    "accuracy_matrices",
+    "as_text",
+    "average_accuracy",
+    "learning_curves",
+    "multi_task_accuracy",
+    "save_figure",
+    "summary_table",
+    "write_report",
+]

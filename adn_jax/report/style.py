@@ -1,0 +1,68 @@
+"""One look for every figure. The palette is Okabe and Ito's, which is colour-blind safe."""
+
+import io
+import itertools
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from adn_jax.runs.storage import replacing
+
+PALETTE = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000", "#999999")
+MARKERS = "osD^v<>P"
+_FIXED = {"u_u": 0, "u_c": 1, "c_u": 2, "c_c": 3, "mlp": 6, "modular": 0, "shared": 1, "dense": 6}
+
+
+def styles(labels: Iterable[str]) -> dict[str, dict[str, Any]]:
+    """A colour and marker for each label. The built-in variants always get the same ones."""
+    labels = list(labels)
+    taken = {_FIXED[label] for label in labels if label in _FIXED}
+    free = (index for index in itertools.count() if index not in taken)
+    indices = {label: _FIXED[label] if label in _FIXED else next(free) for label in labels}
+    return {
+        label: {"color": PALETTE[i % len(PALETTE)], "marker": MARKERS[(i + i // 8) % len(MARKERS)]}
+        for label, i in indices.items()
+    }
+
+
+def literal(text: str) -> str:
+    """Users' text, kept from Matplotlib's maths mode."""
+    return text.replace("$", r"\$")
+
+
+def panels(
+    rows: int = 1, columns: int = 1, size: tuple[float, float] = (4.4, 3.3), **options: Any
+) -> tuple[Figure, np.ndarray]:
+    """A figure that needs no display, and its axes `[row, column]`."""
+    figure = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
+    axes = figure.subplots(rows, columns, squeeze=False, **options)
+    for ax in axes.flat:
+        ax.spines[["top", "right"]].set_visible(False)
+        ax.grid(alpha=0.2)
+        ax.set_axisbelow(True)
+    return figure, axes
+
+
+def error_line(ax: Axes, x: Any, mean: Any, error: Any, label: str, **style: Any) -> None:
+    ax.errorbar(x, mean, error, label=literal(label), capsize=2.5, markersize=4.5, **style)
+
+
+def figure_bytes(figure: Figure, kind: str) -> bytes:
+    buffer = io.BytesIO()
+    # Without a date, so that the same numbers give the same file.
+    metadata = {"CreationDate": None} if kind == "pdf" else None
+    figure.savefig(buffer, format=kind, dpi=130, metadata=metadata)
+    return buffer.getvalue()
+
+
+def save_figure(figure: Figure, stem: str | os.PathLike[str]) -> Path:
+    """Writes `stem.pdf` and `stem.png`, and returns the latter."""
+    for kind in ("pdf", "png"):
+        with replacing(Path(f"{stem}.{kind}")) as file:
+            file.write(figure_bytes(figure, kind))
+    return Path(f"{stem}.png")

@@ -1,0 +1,1 @@
+"""Configs, presets, run folders and checkpoints: the side effects."""
