@@ -15,10 +15,10 @@ from adn_jax.errors import InputError
 from adn_jax.runs.architectures import build_model, with_temperature
 from adn_jax.runs.config import RunSpec, Settings, Study
 from adn_jax.runs.data import DataSource
+from adn_jax.runs.engines import build_engine, choose_engine, cue_sizes
 from adn_jax.runs.fingerprint import describe
 from adn_jax.runs.settings import SETTINGS
 from adn_jax.training import strategies
-from adn_jax.training.dense import DENSE
 from adn_jax.training.learner import Hyper, Learner, Run
 from adn_jax.training.loop import Loop
 from adn_jax.training.optimizers import named_optimizer
@@ -81,7 +81,7 @@ class Recipe:
             with_temperature(self.model, run.hyper["model.temperature"]),
             self._optimizer(run.hyper),
             build_strategy(self.settings | run.hyper),
-            DENSE,
+            build_engine(self.engine, self.settings | run.hyper),
             self.batch_size,
             self.settings["task.input_noise"],
         )
@@ -105,11 +105,12 @@ def build_recipe(study: Study, spec: RunSpec, run: Run, source: DataSource) -> R
         raise InputError("strategies need one task after another; set train.protocol=continual")
     rows = tasks.train.capacity * (tasks.num_tasks if pooled else 1)
     batch_size = min(settings["train.batch_size"] or rows, rows)
-    engine = "dense"
+    engine = choose_engine(settings, model, build_strategy(settings))
     static = {
         key: value
         for key, value in settings.items()
         if key.startswith(("train.", "record.", "task.input_noise")) and key not in TRACED
     }
-    signature = json.dumps([describe(model), describe(static), engine, shapes(run)])
+    parts = [describe(model), describe(static), engine, cue_sizes(settings), shapes(run)]
+    signature = json.dumps(parts)
     return Recipe(model, settings, batch_size, engine, signature)

@@ -8,28 +8,23 @@ import optax
 
 from adn_jax.tasks import Batch
 from adn_jax.training.learner import Engine, Epoch, Learner, Predictor, Trainee
-from adn_jax.training.losses import valid_mean, valid_sum
 from adn_jax.training.strategies.base import Lesson
 
 
 def train_step(
-    learner: Learner, trainee: Trainee, batch: Batch, lesson: Lesson, key: jax.Array
+    learner: Learner, trainee: Trainee, batch: Batch, lesson: Lesson, free: Any, key: jax.Array
 ) -> tuple[Trainee, jax.Array]:
-    """One optimiser step. Also returns the sums of the rows' loss and correctness."""
+    """One optimiser step of the `free` params. Also returns the sums of the rows' loss and correctness."""
     strategy, state, params = learner.strategy, trainee.strategy_state, trainee.params
 
     def data_loss(params: Any) -> tuple[jax.Array, jax.Array]:
         logits, _ = learner.forward(trainee.with_params(params), batch.x, batch.task, key)
-        losses = learner.loss.value(logits, batch.labels)
-        correct = learner.loss.correct(logits, batch.labels)
-        totals = jnp.stack([valid_sum(losses, batch.valid), valid_sum(correct, batch.valid)])
-        return valid_mean(losses, batch.valid), totals
+        return learner.score(logits, batch)
 
     data_grads, totals = jax.grad(data_loss, has_aux=True)(params)
     grads = data_grads
     if strategy.penalty:
         grads = optax.tree.add(grads, jax.grad(strategy.penalty, 1)(state, params, lesson))
-    free = strategy.trainable(state, params, lesson) if strategy.trainable else None
 
     def only_free(tree: Any) -> Any:
         return tree if free is None else jax.tree.map(lambda f, t: jnp.where(f, t, 0), free, tree)
@@ -47,7 +42,7 @@ def train_epoch(learner: Learner, trainee: Trainee, epoch: Epoch) -> tuple[Train
         key = jax.random.fold_in(epoch.key, index)
         lesson = epoch.lesson._replace(key=jax.random.fold_in(key, 3))
         batch = learner.noisy(epoch.batch(index), key)
-        trainee, totals = train_step(learner, carry[0], batch, lesson, key)
+        trainee, totals = train_step(learner, carry[0], batch, lesson, epoch.trainable, key)
         return trainee, carry[1] + totals
 
     return jax.lax.fori_loop(0, epoch.steps, step, (trainee, jnp.zeros(2)))

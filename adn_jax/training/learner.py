@@ -13,7 +13,7 @@ from adn_jax.models import Variables, forward, initialise
 from adn_jax.randomness import Purpose, key_for
 from adn_jax.tasks import Batch, Tasks
 from adn_jax.tasks.sequence import Index
-from adn_jax.training.losses import LOSSES, Loss
+from adn_jax.training.losses import LOSSES, Loss, valid_mean, valid_sum
 from adn_jax.training.strategies.base import Lesson, Strategy
 
 Hyper = dict[str, Any]
@@ -51,6 +51,7 @@ class Epoch(NamedTuple):
     batch: Callable[[jax.Array], Batch]
     key: jax.Array
     lesson: Lesson
+    trainable: Any  # Booleans like the params, or None if all train.
 
 
 class Engine(NamedTuple):
@@ -98,6 +99,13 @@ class Learner:
         inputs = self.tasks.model_inputs(x, task)
         logits, activations = forward(self.model, trainee.variables, *inputs, key)
         return self.tasks.own_head(logits, task), activations
+
+    def score(self, logits: jax.Array, batch: Batch) -> tuple[jax.Array, jax.Array]:
+        """The mean loss, and the sums of the rows' loss and correctness."""
+        losses = self.loss.value(logits, batch.labels)
+        correct = self.loss.correct(logits, batch.labels)
+        totals = jnp.stack([valid_sum(losses, batch.valid), valid_sum(correct, batch.valid)])
+        return valid_mean(losses, batch.valid), totals
 
     def noisy(self, batch: Batch, key: jax.Array) -> Batch:
         if not self.input_noise:

@@ -118,6 +118,8 @@ class Loop:
         tasks, (stage, epoch, *_) = learner.tasks, state.position
         rows = self.protocol.rows(tasks, stage)
         order = shuffled(learner.key(Purpose.BATCHES, stage, epoch), rows, learner.batch_size)
+        trainee, trainable = state.trainee, learner.strategy.trainable
+        lesson = _lesson(learner, trainee, stage)
         steps = Epoch(
             # A bound that differs by run makes vmap select over the whole state at every step.
             steps=-(-rows.sum() // learner.batch_size)
@@ -125,15 +127,16 @@ class Loop:
             else len(order),
             batch=lambda step: self.protocol.batch(tasks, stage, order[step]),
             key=learner.key(Purpose.NOISE, stage, epoch),
-            lesson=_lesson(learner, state.trainee, stage),
+            lesson=lesson,
+            trainable=trainable and trainable(trainee.strategy_state, trainee.params, lesson),
         )
-        trainee, totals = learner.engine.train_epoch(learner, state.trainee, steps)
+        trainee, totals = learner.engine.train_epoch(learner, trainee, steps)
         validation = self.protocol.validate(learner, trainee, stage)
         stop = validation >= learner.run.hyper["train.target_accuracy"]
         if end_epoch := learner.strategy.end_epoch:
             spent = (epoch + 1) / self.max_epochs
             strategy_state, params, go_on = end_epoch(
-                trainee.strategy_state, trainee.params, steps.lesson, stop, spent
+                trainee.strategy_state, trainee.params, lesson, stop, spent
             )
             trainee = trainee.with_params(params)._replace(strategy_state=strategy_state)
             stop &= ~go_on

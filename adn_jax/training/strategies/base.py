@@ -37,7 +37,7 @@ class Strategy(NamedTuple):
     gate: Callable[[Any, Params, jax.Array], Params] | None = None
     # state, params, lesson -> a scalar added to the loss
     penalty: Callable[[Any, Params, Lesson], jax.Array] | None = None
-    # state, params, lesson -> Booleans like params; the others keep their exact values
+    # state, params, lesson -> Booleans like params, for one epoch; the rest keep their values
     trainable: Callable[[Any, Params, Lesson], Params] | None = None
     # state, gradient of the data loss alone, change of the params -> state
     after_step: Callable[[Any, Params, Params], Any] | None = None

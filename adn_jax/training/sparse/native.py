@@ -1,0 +1,57 @@
+"""The operations of `portable`, as calls to kernels.cc. Something else must have loaded it."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from adn_jax.training.sparse import portable
+from adn_jax.training.sparse.adam import Rates, Weights
+from adn_jax.training.sparse.portable import Sparse
+
+KERNELS = ("adn_product", "adn_winners", "adn_catch_up", "adn_backward")
+# Past these shares of a layer, a dense matrix product is faster than the kernel.
+PRODUCT_DENSITY = 0.35
+BACKWARD_DENSITY = 0.04
+
+
+def _call(name: str, results: Any, *arguments: Any, in_place: Any = None) -> Any:
+    shapes = [jax.ShapeDtypeStruct(shape, dtype) for shape, dtype in results]
+    options = {"vmap_method": "sequential", "input_output_aliases": in_place}
+    return jax.ffi.ffi_call(name, shapes, **options)(*arguments)
+
+
+def _like(*arrays: jax.Array) -> list[tuple[Any, Any]]:
+    return [(array.shape, array.dtype) for array in arrays]
+
+
+def product(x: Sparse, matrix: jax.Array) -> jax.Array:
+    if x.index is None or x.index.shape[1] > PRODUCT_DENSITY * len(matrix):
+        return portable.product(x, matrix)
+    return _call("adn_product", [((len(x.values), matrix.shape[1]), jnp.float32)], *x, matrix)[0]
+
+
+def winners(y: jax.Array, offset: jax.Array, gate: jax.Array, k: int) -> Sparse:
+    results = [((len(y), k), jnp.float32), ((len(y), k), jnp.int32)]
+    return Sparse(*_call("adn_winners", results, y, offset, gate))
+
+
+def catch_up(weights: Weights, factors: jax.Array, rows: jax.Array, most: int) -> Weights:
+    in_place = {0: 0, 1: 1, 2: 2}
+    arrays = _call("adn_catch_up", _like(*weights[:3]), *weights, factors, rows, in_place=in_place)
+    return Weights(*arrays, free=weights.free)
+
+
+def backward(weights: Weights, x: Sparse, delta: Sparse, rates: Rates) -> tuple[Weights, jax.Array]:
+    (inputs, units), examples = weights.value.shape, len(x.values)
+    touched = x.values.shape[1] * delta.values.shape[1]
+    if delta.index is not None and touched > BACKWARD_DENSITY * inputs * units:
+        return portable.backward(weights, x, delta, rates)
+    rows = jnp.broadcast_to(jnp.arange(inputs), x.values.shape) if x.index is None else x.index
+    columns = jnp.zeros((examples, 0), jnp.int32) if delta.index is None else delta.index
+    gains = np.array([1 - rates.b1, 1 - rates.b2], np.float32)
+    arguments = *weights, x.values, rows, delta.values, columns, gains
+    results = _like(weights.m, weights.v, x.values)
+    m, v, back = _call("adn_backward", results, *arguments, in_place={1: 0, 2: 1})
+    return weights._replace(m=m, v=v), back

@@ -1,0 +1,99 @@
+"""Studies whose numbers are kept in the repository, so that figures redraw without training."""
+
+import json
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from matplotlib.figure import Figure
+
+import adn_jax as adn
+from adn_jax.runs.config import RunSpec, check_config
+from adn_jax.runs.fingerprint import describe
+from adn_jax.runs.results import Result
+from adn_jax.runs.settings import SETTINGS
+from adn_jax.runs.storage import plain, write_json
+
+ROOT = Path(__file__).resolve().parent.parent
+SAVED = ROOT / "experiments" / "results"
+DIGITS = 4
+ALL: dict[str, "Study"] = {}
+
+Measure = Callable[[adn.Results, Result], dict[str, Any]]
+
+
+class Study(NamedTuple):
+    """A preset with changes. `measure` adds numbers from a run's arrays to its saved entry."""
+
+    name: str
+    preset: str
+    changes: dict[str, Any]
+    measure: Measure | None = None
+
+    @property
+    def path(self) -> Path:
+        return SAVED / f"{self.name}.json"
+
+    def config(self) -> Any:
+        return adn.preset(self.preset, {"record.weights": False} | self.changes)
+
+    def setting(self, key: str) -> Any:
+        return check_config(self.config()).settings[key]
+
+    def saved(self) -> dict[str, Any] | None:
+        """The saved file, if it holds every run of this config."""
+        if not self.path.exists():
+            return None
+        content = json.loads(self.path.read_text())
+        names = {RunSpec.of(run).name for run in content["runs"]}
+        complete = names == {spec.name for spec in check_config(self.config()).runs()}
+        return content if complete and content["settings"] == self._settings() else None
+
+    def runs(self, variant: str | None = None) -> list[Result]:
+        """The saved runs. Missing ones are trained first, in the run folder `runs/NAME`."""
+        content = self.saved() or self._train()
+        return [run for run in content["runs"] if variant in (None, run["variant"])]
+
+    def _settings(self) -> dict[str, Any]:
+        settings = check_config(self.config()).settings
+        changed = {key: v for key, v in settings.items() if v != SETTINGS[key].default}
+        return describe({key: v for key, v in changed.items() if key != "task.files"})
+
+    def _train(self) -> dict[str, Any]:
+        config, started = self.config(), time.process_time()
+        results = adn.run(config, Path(os.environ.get("ADN_JAX_RUNS", ROOT / "runs"), self.name))
+        seconds = time.process_time() - started
+        wanted = {spec.name for spec in check_config(config).runs()}
+        runs = [
+            run | (plain(self.measure(results, run)) if self.measure else {})
+            for run in results.runs
+            if RunSpec.of(run).name in wanted
+        ]
+        content = {
+            "settings": self._settings(),
+            "environment": results.environment,
+            "core_seconds": round(seconds),
+            "runs": [_rounded(run) | {"overrides": run["overrides"]} for run in runs],
+        }
+        write_json(self.path, content)
+        return content
+
+
+def _rounded(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _rounded(own) for key, own in value.items()}
+    if isinstance(value, list):
+        return [_rounded(item) for item in value]
+    return round(value, DIGITS) if isinstance(value, float) else value
+
+
+def study(name: str, preset: str, changes: dict[str, Any], measure: Measure | None = None) -> Study:
+    """Defines a study, and lists it for `python -m experiments.studies`."""
+    ALL[name] = Study(name, preset, changes, measure)
+    return ALL[name]
+
+
+def save(figure: Figure, name: str) -> None:
+    print(adn.report.save_figure(figure, ROOT / "figures" / name))

@@ -1,0 +1,1 @@
+"""What each experiment trains: configs and seeds, by topic."""

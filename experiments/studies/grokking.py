@@ -1,0 +1,31 @@
+"""Single tasks with few training rows, on which test accuracy rises long after training accuracy."""
+
+from typing import Any
+
+import numpy as np
+
+import adn_jax as adn
+from adn_jax.runs.results import Result
+from experiments.harness import study
+
+
+def curves(results: adn.Results, run: Result) -> dict[str, Any]:
+    """The first task's curves, at up to 80 epochs spaced evenly on a log scale."""
+    epochs = np.unique(np.geomspace(1, run["epochs"][0], 80).round().astype(int))
+    arrays = results.arrays(run)
+    return {
+        "curve_epochs": epochs,
+        "train_curve": arrays["curves/train_accuracy"][0, epochs - 1],
+        "validation_curve": arrays["curves/validation_accuracy"][0, epochs - 1],
+    }
+
+
+PARITY = study(
+    "grokking_parity", "grokking_parity", {"sweep": {"train.weight_decay": (1e-2, 1e-3)}}, curves
+)
+MODULAR_ADDITION = study(
+    "grokking_modular_addition",
+    "grokking_modular_addition",
+    {"seeds": 1, "train.max_epochs": 25_000, "sweep": {"train.weight_decay": (1.0, 5e-3)}},
+    curves,
+)
