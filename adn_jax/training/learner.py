@@ -83,6 +83,9 @@ class Learner:
     def loss(self) -> Loss:
         return LOSSES[self.tasks.loss]
 
+    def on(self, engine: Engine) -> "Learner":
+        return dataclasses.replace(self, engine=engine)
+
     def key(self, purpose: Purpose, *indices: Index) -> jax.Array:
         return key_for(self.run.seed, purpose, *indices)
 

@@ -53,9 +53,16 @@ def fetch(tree: Any) -> Any:
 
 
 def across_runs(
-    function: Callable[..., Any], layout: Layout, precision: str = "float32", donate: bool = False
+    function: Callable[..., Any],
+    layout: Layout,
+    precision: str = "float32",
+    donate: bool = False,
+    brief: bool = False,
 ) -> Any:
-    """Compiles a function of one run for a wave. All arguments get a leading run axis."""
+    """Compiles a function of one run for a wave. All arguments get a leading run axis.
+
+    A `brief` function takes longer to optimise than to run, so on CPU it is optimised less.
+    """
 
     @functools.wraps(function)
     def on_device(*arguments: Any) -> Any:
@@ -70,7 +77,14 @@ def across_runs(
     sharded = jax.shard_map(
         on_device, mesh=layout.sharding.mesh, in_specs=RUNS, out_specs=RUNS, check_vma=False
     )
-    return jax.jit(sharded, donate_argnums=(0,) if donate else ())
+    options = {"xla_cpu_prefer_vector_width": 512}
+    options |= {"xla_backend_optimization_level": 1} if brief else {}
+    return jax.jit(
+        sharded,
+        donate_argnums=(0,) if donate else (),
+        keep_unused=donate,  # An optimiser state that is reset can then reuse its buffers.
+        compiler_options=options if layout.devices[0].platform == "cpu" else None,
+    )
 
 
 class Carry(NamedTuple):
@@ -87,11 +101,8 @@ class Program:
         self, loop: Loop, probes: Sequence[Probe], layout: Layout, precision: str = "float32"
     ) -> None:
         self.loop, self.probes, self.layout = loop, tuple(probes), layout
-
-        def lift(function: Callable[..., Any], donate: bool = False) -> Any:
-            return across_runs(function, layout, precision, donate)
-
-        self.start = lift(self.start_one)
+        lift = functools.partial(across_runs, layout=layout, precision=precision)
+        self.start = lift(self.start_one, brief=True)
         self.advance = lift(loop.advance, donate=True)
         self.close = lift(loop.close, donate=True)
         self.open_next = lift(loop.open_next, donate=True)

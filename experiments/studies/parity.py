@@ -1,17 +1,93 @@
 """The dendrite paper's parity experiments, at the published size."""
 
-from experiments.harness import study
+import functools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import adn_jax as adn
+from adn_jax.runs.reopen import Reopener
+from adn_jax.runs.results import Result
+from experiments.harness import Study, study
 
 SEQUENCES = ("parity1", "parity2")
+ADNS = ("u_u", "u_c", "c_u", "c_c")
+U_U = {"variants": "u_u"}
 # The dense engine takes seconds per epoch, so its studies have a lower cap.
 DENSE_CAP = {"train.max_epochs": 20}
 TEN_TASKS = {"task.num_tasks": 10, "model.kappa": 0.025}
+SUBNET = 20
 
-MLP = {name: study(f"{name}_mlp", name, {"variants": "mlp"} | DENSE_CAP) for name in SEQUENCES}
-TEN_TASKS_MLP = {
-    name: study(f"{name}_ten_tasks_mlp", name, {"variants": "mlp"} | TEN_TASKS | DENSE_CAP)
-    for name in SEQUENCES
+
+def dendrite_histories(results: adn.Results, run: Result) -> dict[str, Any]:
+    """Per layer and task, means over the task's active neurons, for its chosen segments."""
+    arrays, found = (
+        results.arrays(run),
+        {"dwm": [], "dam": [], "dam_in_training": [], "segments": []},
+    )
+    stage = arrays["epoch/position"][:, 0]
+    for layer in range(2):
+        for own in found.values():
+            own.append([])
+        for task, mean in enumerate(arrays[f"task/mean_activation_{layer}"][-1]):
+            neurons = np.argsort(-mean)[:SUBNET]
+            chosen = arrays[f"task/chosen_segments_{layer}"][task + 1, task, neurons]
+            dam = arrays[f"epoch/dam_{layer}"][:, :, chosen, neurons].mean(axis=-1)
+            found["dwm"][-1].append(arrays[f"epoch/dwm_{layer}"][:, chosen, neurons].mean(axis=-1))
+            found["dam"][-1].append(dam[:, task])
+            found["dam_in_training"][-1].append(dam[np.arange(len(stage)), stage])
+            found["segments"][-1].append(arrays[f"task/segment_gates_{layer}"][-1, ..., neurons[0]])
+    return {
+        f"{name}_history" if name != "segments" else "segment_gates": v for name, v in found.items()
+    }
+
+
+@functools.cache
+def _reopener(path: Path) -> Reopener:
+    return Reopener(adn.load_run(path))
+
+
+def anatomy(results: adn.Results, run: Result) -> dict[str, Any]:
+    readings = _reopener(results.path).anatomy(run)
+    kept = ("overlap", "functional_shares", "functional_accuracy", "gates_before", "gates_after")
+    return {name: readings[name] for name in kept} | dendrite_histories(results, run)
+
+
+def each(name: str, changes: dict[str, Any], *measure: Any) -> dict[str, Study]:
+    return {preset: study(f"{preset}_{name}", preset, changes, *measure) for preset in SEQUENCES}
+
+
+def parity1(name: str, changes: dict[str, Any]) -> Study:
+    return study(f"parity1_{name}", "parity1", U_U | changes)
+
+
+MLP = each("mlp", {"variants": "mlp"} | DENSE_CAP)
+TEN_SEEDS = each("u_u", U_U | {"seeds": 10})
+_PROBES = {"record.probes": ("activations", "gates", "movement"), "record.weights": True}
+PROBED = each("probed", {"variants": ADNS} | _PROBES, anatomy)
+RANDOM_START = each("random_start", U_U | {"model.segments": 4, "sweep": {"task.order": range(4)}})
+TEN_TASKS_ADN = each("ten_tasks_adn", {"variants": ("u_u", "c_c")} | TEN_TASKS)
+TEN_TASKS_MLP = each("ten_tasks_mlp", {"variants": "mlp"} | TEN_TASKS | DENSE_CAP)
+EIGHTY_BITS = each(
+    "eighty_bits", {"variants": ("u_u", "c_c"), "task.num_bits": 80, "model.kappa": 0.025}
+)
+
+DECAY = parity1("decay", {"sweep": {"train.weight_decay": (1e-6, 1e-2, 0.1, 1.0)}})
+KAPPA = parity1("kappa", {"sweep": {"model.kappa": (0.005, 0.01, 0.025, 0.05, 0.1)}})
+CORRELATION = parity1(
+    "correlation", {"variants": "c_c", "sweep": {"task.correlation": (0, 0.25, 0.5, 0.75, 0.9)}}
+)
+ABLATIONS = {
+    "κWTA without dendrites": parity1("no_dendrites", {"model.segments": 0}),
+    "dendrites with ReLU": parity1("relu", DENSE_CAP | {"model.activation": "relu"}),
+    "frozen dendrites": parity1("frozen_dendrites", {"model.frozen_dendrites": True}),
 }
-U_U = {"variants": "u_u"}
-RELU = study("parity1_relu", "parity1", U_U | DENSE_CAP | {"model.activation": "relu"})
-COUPLED = study("parity1_coupled_decay", "parity1", U_U | DENSE_CAP | {"train.optimizer": "adam"})
+# Other readings of what the paper leaves open.
+READINGS = {
+    "coupled decay": parity1("coupled_decay", DENSE_CAP | {"train.optimizer": "adam"}),
+    "dense vectors": parity1("dense_vectors", {"task.vector_kind": "dense"}),
+    "context density 1": parity1("context_density", {"model.context_density": 1.0}),
+    "a task ends at 0.95": parity1("target_95", {"train.target_accuracy": 0.95}),
+    "a task ends at 1.0": parity1("target_100", {"train.target_accuracy": 1.0}),
+}

@@ -16,6 +16,15 @@ namespace {
 
 namespace ffi = xla::ffi;
 
+#if defined(__AVX512F__)
+constexpr int kLanes = 16;
+#elif defined(__AVX__)
+constexpr int kLanes = 8;
+#else
+constexpr int kLanes = 4;
+#endif
+typedef float Lanes __attribute__((vector_size(kLanes * sizeof(float)), may_alias));
+
 struct Array {
   void* data;
   int64_t rows, columns;
@@ -29,11 +38,24 @@ template <class T, int slot> T* scratch(size_t size) {
   return reinterpret_cast<T*>((reinterpret_cast<uintptr_t>(bytes.data()) + 63) / 64 * 64);
 }
 
+void short_product(const Array& values, const Array& index, const Array& matrix, const Array& y) {
+  for (int64_t example = 0; example < y.rows; ++example) {
+    float* __restrict sum = y.row<float>(example);
+    std::fill_n(sum, y.columns, 0.0f);
+    for (int64_t e = 0; e < index.columns; ++e) {
+      const float value = values.row<float>(example)[e];
+      const float* row = matrix.row<float>(index.row<int32_t>(example)[e]);
+      for (int64_t j = 0; j < y.columns; ++j) sum[j] += value * row[j];
+    }
+  }
+}
+
 // The rows in use are copied side by side, a few columns at a time, so that they stay in cache.
 void product(const Array* in, const Array* out) {
   constexpr int kTile = 64;
   const Array &values = in[0], &index = in[1], &matrix = in[2], &y = out[0];
   const int64_t entries = index.rows * index.columns, k = index.columns;
+  if (k <= 4 || y.columns < kLanes) return short_product(values, index, matrix, y);
   int32_t *place = scratch<int32_t, 0>(matrix.rows), *used = scratch<int32_t, 1>(matrix.rows);
   int32_t *packed_index = scratch<int32_t, 2>(entries), count = 0;
   std::fill_n(place, matrix.rows, -1);
@@ -52,12 +74,13 @@ void product(const Array* in, const Array* out) {
     if (width < kTile) std::fill_n(tile, size_t(count) * kTile, 0.0f);
     for (int32_t u = 0; u < count; ++u) copy(tile + u * kTile, matrix.row<float>(used[u]) + first);
     for (int64_t example = 0; example < y.rows; ++example) {
-      float sum[kTile] = {};
+      Lanes sum[kTile / kLanes] = {};
       for (int64_t e = example * k; e < (example + 1) * k; ++e) {
-        const float value = values.row<float>()[e], *row = tile + packed_index[e] * kTile;
-        for (int j = 0; j < kTile; ++j) sum[j] += value * row[j];
+        const Lanes* row = reinterpret_cast<const Lanes*>(tile + packed_index[e] * kTile);
+#pragma GCC unroll 16
+        for (int j = 0; j < kTile / kLanes; ++j) sum[j] += values.row<float>()[e] * row[j];
       }
-      copy(y.row<float>(example) + first, sum);
+      copy(y.row<float>(example) + first, reinterpret_cast<float*>(sum));
     }
   }
 }
@@ -176,12 +199,13 @@ inline float accumulate(float* __restrict gradient, const float* __restrict w, f
 
 // Row by row of the matrix, since v needs each entry's whole gradient before it is squared.
 void backward(const Array* in, const Array* out) {
+  constexpr int kCachedExamples = 512;  // The deltas of a larger batch need prefetching.
   const Array &matrix = in[0], &x = in[4], &rows = in[5], &delta = in[6], &columns = in[7];
   const int64_t units = matrix.columns, inputs = x.columns;
   const int k = delta.columns;
   const float m_gain = in[8].row<float>()[0], v_gain = in[8].row<float>()[1];
   // Sorts the inputs by row. Examples past the hinge's margin have no gradient, and are left out.
-  struct Entry { int32_t example, input; };
+  struct Entry { int32_t example, input; float x; };
   Entry* entries = scratch<Entry, 0>(x.rows * inputs);
   int32_t *ends = scratch<int32_t, 0>(matrix.rows + 1), *live = scratch<int32_t, 1>(x.rows), count = 0;
   std::fill_n(ends, matrix.rows + 1, 0);
@@ -193,15 +217,22 @@ void backward(const Array* in, const Array* out) {
   }
   for (int64_t i = 0; i < matrix.rows; ++i) ends[i + 1] += ends[i];
   for (int32_t c = 0; c < count; ++c)
-    for (int32_t j = 0; j < inputs; ++j) entries[ends[rows.row<int32_t>(live[c])[j]]++] = {live[c], j};
+    for (int32_t j = 0; j < inputs; ++j)
+      entries[ends[rows.row<int32_t>(live[c])[j]]++] = {live[c], j, x.row<float>(live[c])[j]};
   float* __restrict gradient = scratch<float, 0>(units);
   std::fill_n(gradient, units, 0.0f);
   std::fill_n(out[2].row<float>(), x.rows * inputs, 0.0f);
   for (int64_t i = 0, start = 0; i < matrix.rows; start = ends[i++]) {
     for (int64_t e = start; e < ends[i]; ++e) {
-      const auto [example, input] = entries[e];
+      const auto [example, input, value] = entries[e];
+      if (x.rows > kCachedExamples && e + 3 < count * inputs) {
+        const Entry& soon = entries[e + 3];
+        __builtin_prefetch(out[2].row<float>(soon.example) + soon.input);
+        for (int j = 0; j < k; j += 16) __builtin_prefetch(delta.row<float>(soon.example) + j);
+        for (int j = 0; j < columns.columns; j += 16) __builtin_prefetch(columns.row<int32_t>(soon.example) + j);
+      }
       out[2].row<float>(example)[input] = accumulate(
-          gradient, matrix.row<float>(i), x.row<float>(example)[input], delta.row<float>(example),
+          gradient, matrix.row<float>(i), value, delta.row<float>(example),
           columns.columns ? columns.row<int32_t>(example) : nullptr, k);
     }
     float *__restrict m = out[0].row<float>(i), *__restrict v = out[1].row<float>(i);
