@@ -19,6 +19,7 @@ from adn_jax.runs.storage import plain, write_json
 ROOT = Path(__file__).resolve().parent.parent
 SAVED = ROOT / "experiments" / "results"
 DIGITS = 4
+IDENTITY = ("variant", "seed", "overrides", "status")
 ALL: dict[str, "Study"] = {}
 
 Measure = Callable[[adn.Results, Result], dict[str, Any]]
@@ -31,6 +32,7 @@ class Study(NamedTuple):
     preset: str
     changes: dict[str, Any]
     measure: Measure | None = None
+    keep: tuple[str, ...] | None = None  # The keys of a result to save, if not all.
 
     @property
     def path(self) -> Path:
@@ -67,7 +69,8 @@ class Study(NamedTuple):
         seconds = time.process_time() - started
         wanted = {spec.name for spec in check_config(config).runs()}
         runs = [
-            run | (plain(self.measure(results, run)) if self.measure else {})
+            {k: v for k, v in run.items() if not self.keep or k in (*IDENTITY, *self.keep)}
+            | (plain(self.measure(results, run)) if self.measure else {})
             for run in results.runs
             if RunSpec.of(run).name in wanted
         ]
@@ -89,9 +92,9 @@ def _rounded(value: Any) -> Any:
     return round(value, DIGITS) if isinstance(value, float) else value
 
 
-def study(name: str, preset: str, changes: dict[str, Any], measure: Measure | None = None) -> Study:
+def study(name: str, *fields: Any, **named: Any) -> Study:
     """Defines a study, and lists it for `python -m experiments.studies`."""
-    ALL[name] = Study(name, preset, changes, measure)
+    ALL[name] = Study(name, *fields, **named)
     return ALL[name]
 
 

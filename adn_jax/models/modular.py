@@ -22,13 +22,8 @@ class Routing(NamedTuple):
     modules: tuple[Any, ...] = ()  # [layer][task][slot] -> module of the pool
 
 
-def mix(weights: jax.Array, values: jax.Array) -> jax.Array:
-    """The sum over n of `weights[..., n, example] * values[..., n, example]`."""
-    return jnp.sum(weights * values, axis=-2)
-
-
 class Modules(nn.Module):
-    """`count` small MLPs side by side: `[..., count, input, example]` to `[..., count, example]`."""
+    """`count` small MLPs side by side: `[count, input, example]` to `[count, example]`."""
 
     count: int
     hidden: int = 12
@@ -40,21 +35,31 @@ class Modules(nn.Module):
         bias = self.param("bias", uniform, (count, hidden), inputs**-0.5)
         readout = self.param("readout", uniform, (count, hidden), hidden**-0.5)
         readout_bias = self.param("readout_bias", uniform, (count,), hidden**-0.5)
-        h = nn.relu(mix(kernel.mT[..., None], x[..., None, :, :]) + bias[..., None])
-        return mix(readout[..., None], h) + readout_bias[:, None]
+        h = nn.relu(jnp.einsum("mih,mie->mhe", kernel, x) + bias[..., None])
+        return jnp.einsum("mh,mhe->me", readout, h) + readout_bias[:, None]
 
 
 class Selection(nn.Module):
-    """All of a net's selection matrices. Its methods give weights `[..., candidate, example]`."""
+    """All of a net's selection matrices, one row per task."""
 
     temperature: Any
     gumbel_noise: bool
 
     @nn.compact
     def __call__(
-        self, name: str, task: jax.Array, shape: tuple[int, ...], count: int | None, fixed: Any
+        self,
+        name: str,
+        task: jax.Array,
+        values: jax.Array,
+        units: tuple[int, ...],
+        count: int | None,
+        fixed: Any,
     ) -> jax.Array:
-        """Picks `count` candidates of the last axis of `shape`, or by a softmax one (None)."""
+        """Each unit's `count` picks among `values[candidate, example]`, as `[*units, count, example]`.
+
+        Without a count, each unit picks one of its own `values[unit, candidate, example]`.
+        """
+        candidates = values.shape[-2]
 
         def select(logits: jax.Array) -> jax.Array:
             if count is None:
@@ -62,13 +67,17 @@ class Selection(nn.Module):
             return select_top(logits, count, self.temperature)
 
         if fixed is not None:
-            return jnp.tensordot(jax.nn.one_hot(jnp.array(fixed), shape[-1]), task, (0, 1))
-        logits = self.param(name, nn.initializers.normal(1.0), (task.shape[1], *shape))
-        if self.gumbel_noise and self.has_rng("noise"):
-            logits = jnp.tensordot(task, logits, 1)
-            noise = jax.random.gumbel(self.make_rng("noise"), logits.shape)
-            return jnp.moveaxis(select(logits + noise), 0, -1)
-        return jnp.tensordot(select(logits), task, (0, 1))
+            weights = jax.nn.one_hot(jnp.array(fixed), candidates)
+        else:
+            logits = self.param(name, nn.initializers.normal(1.0), (len(task), *units, candidates))
+            if self.gumbel_noise and self.has_rng("noise"):
+                logits = jnp.tensordot(task, logits, (0, 0))
+                noise = jax.random.gumbel(self.make_rng("noise"), logits.shape)
+                return jnp.sum(jnp.moveaxis(select(logits + noise), 0, -1) * values, axis=-2)
+            weights = select(logits)
+        # One product for all tasks: an example's values are zero in the other tasks' places.
+        by_task = task[:, None] * values[..., None, :, :]
+        return jnp.einsum("tun,utne->ue" if count is None else "t...n,tne->...e", weights, by_task)
 
 
 class Modular(nn.Module):
@@ -95,23 +104,24 @@ class Modular(nn.Module):
         task = jnp.asarray(task)
         if jnp.issubdtype(task.dtype, jnp.integer):
             task = jax.nn.one_hot(task, self.num_tasks)
-        task = jnp.broadcast_to(task, (len(x), self.num_tasks))
+        task = jnp.broadcast_to(task, (len(x), self.num_tasks)).T
         select = Selection(self.temperature, self.gumbel_noise, name="selection")
         pool = Modules(self.pool, self.module_hidden, name="pool") if self.pool else None
         routing, values, produced = self.routing, x.T, []
         for layer, width in enumerate(self.layers):
             fixed = routing and routing.inputs[layer]
-            shape = (width, len(values))
-            inputs = mix(select(f"inputs_{layer}", task, shape, self.module_inputs, fixed), values)
+            inputs = select(f"inputs_{layer}", task, values, (width,), self.module_inputs, fixed)
             if pool is None:
                 values = Modules(width, self.module_hidden, name=f"layer_{layer}")(inputs)
             else:
+                # Every module of the pool runs on every slot's inputs, as further examples.
+                inputs = inputs.swapaxes(0, 1).reshape(self.module_inputs, -1)
+                results = pool(jnp.broadcast_to(inputs, (pool.count, *inputs.shape)))
+                results = results.reshape(pool.count, width, -1).swapaxes(0, 1)
                 fixed = routing and routing.modules[layer]
-                choice = select(f"modules_{layer}", task, (width, pool.count), None, fixed)
-                values = mix(choice, pool(inputs[:, None]))
+                values = select(f"modules_{layer}", task, results, (width,), None, fixed)
             values = expose(self, values.T).T
             produced.append(values)
         if self.outputs_from_all_layers:
             values = jnp.concatenate(produced)
-        fixed = routing and routing.outputs
-        return mix(select("outputs", task, (len(values),), self.outputs, fixed), values).T
+        return select("outputs", task, values, (), self.outputs, routing and routing.outputs).T

@@ -18,7 +18,7 @@ from adn_jax.training.loop import State
 from adn_jax.training.sweep import Layout
 
 # On CPU, vmap pays only while a device's runs fit in its cache.
-CPU_VMAP_RUNS = 16
+CPU_VMAP_RUNS = 32
 CPU_VMAP_PARAMETERS = 5000
 
 

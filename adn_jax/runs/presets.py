@@ -30,7 +30,7 @@ _BOOLEAN = {
     "train.protocol": "multi_task",
     "train.optimizer": "adam",
     "train.betas": (0.9, 0.999),
-    "train.batch_size": 64,
+    "train.batch_size": 16,
     "train.max_epochs": 1000,
     "train.target_accuracy": None,
     "train.learning_rate": 0.01,

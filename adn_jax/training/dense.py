@@ -41,7 +41,7 @@ def train_epoch(learner: Learner, trainee: Trainee, epoch: Epoch) -> tuple[Train
     def step(index: jax.Array, carry: tuple[Trainee, jax.Array]) -> tuple[Trainee, jax.Array]:
         key = jax.random.fold_in(epoch.key, index)
         lesson = epoch.lesson._replace(key=jax.random.fold_in(key, 3))
-        batch = learner.noisy(epoch.batch(index), key)
+        batch = epoch.batch(index)
         trainee, totals = train_step(learner, carry[0], batch, lesson, epoch.trainable, key)
         return trainee, carry[1] + totals
 

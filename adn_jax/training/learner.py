@@ -110,12 +110,6 @@ class Learner:
         totals = jnp.stack([valid_sum(losses, batch.valid), valid_sum(correct, batch.valid)])
         return valid_mean(losses, batch.valid), totals
 
-    def noisy(self, batch: Batch, key: jax.Array) -> Batch:
-        if not self.input_noise:
-            return batch
-        noise = jax.random.normal(jax.random.fold_in(key, 2), batch.x.shape)
-        return batch._replace(x=batch.x + self.input_noise * noise)
-
 
 def shuffled(key: jax.Array, valid: jax.Array, batch_size: int) -> jax.Array:
     """Positions `[step, batch]`: each valid one once, in random order, then `len(valid)`s."""

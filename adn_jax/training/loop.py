@@ -118,6 +118,17 @@ class Loop:
         tasks, (stage, epoch, *_) = learner.tasks, state.position
         rows = self.protocol.rows(tasks, stage)
         order = shuffled(learner.key(Purpose.BATCHES, stage, epoch), rows, learner.batch_size)
+        key, noise = learner.key(Purpose.NOISE, stage, epoch), None
+        if learner.input_noise:  # Ahead and flat, or XLA redraws it for each use, without SIMD.
+            shape = len(order), learner.batch_size * tasks.x.shape[1]
+            noise = learner.input_noise * jax.random.normal(key, shape)
+
+        def batch(step: jax.Array) -> Batch:
+            clean = self.protocol.batch(tasks, stage, order[step])
+            if noise is None:
+                return clean
+            return clean._replace(x=clean.x + noise[step].reshape(clean.x.shape))
+
         trainee, trainable = state.trainee, learner.strategy.trainable
         lesson = _lesson(learner, trainee, stage)
         steps = Epoch(
@@ -125,8 +136,8 @@ class Loop:
             steps=-(-rows.sum() // learner.batch_size)
             if tasks.train.padded and len(order) > 1
             else len(order),
-            batch=lambda step: self.protocol.batch(tasks, stage, order[step]),
-            key=learner.key(Purpose.NOISE, stage, epoch),
+            batch=batch,
+            key=jax.random.fold_in(key, 1),
             lesson=lesson,
             trainable=trainable and trainable(trainee.strategy_state, trainee.params, lesson),
         )

@@ -26,6 +26,21 @@ PARITY = study(
 MODULAR_ADDITION = study(
     "grokking_modular_addition",
     "grokking_modular_addition",
-    {"seeds": 1, "train.max_epochs": 25_000, "sweep": {"train.weight_decay": (1.0, 5e-3)}},
+    {"seeds": 1, "train.max_epochs": 25_000, "sweep": {"train.weight_decay": (1.0,)}},
+    curves,
+)
+# More pairs, a higher rate and more winners, so that both decays fit in a few thousand epochs.
+MODULAR_ADDITION_QUICK = study(
+    "grokking_modular_addition_quick",
+    "grokking_modular_addition",
+    {
+        "seeds": 1,
+        "task.train_fraction": 0.5,
+        "model.hidden": (256,),
+        "model.kappa": 0.4,
+        "train.learning_rate": 0.01,
+        "train.max_epochs": 2000,
+        "sweep": {"train.weight_decay": (1.0, 5e-3)},
+    },
     curves,
 )

@@ -101,8 +101,7 @@ def sparse_engine(rates: Rates, sizes: CueSizes, has_kernels: Callable[[], bool]
         weights = network.with_moments(trainee, epoch.trainable)
 
         def step(index: jax.Array, carry: tuple[list[Layer], jax.Array]) -> Any:
-            batch = learner.noisy(epoch.batch(index), jax.random.fold_in(epoch.key, index))
-            layers, totals = own.step(carry[0], batch, rates, count + index + 1)
+            layers, totals = own.step(carry[0], epoch.batch(index), rates, count + index + 1)
             return layers, carry[1] + totals
 
         layers = [network.pack(weights, plan) for plan in own.plans]
