@@ -153,9 +153,9 @@ def _show(args: argparse.Namespace) -> int:
 
 
 def _probe(args: argparse.Namespace) -> int:
-    from adn_jax.report.probing import write_probes
+    from adn_jax.report import as_text, write_probes
 
-    print(write_probes(args.folder, load_config(args.config) if args.config else None))
+    print(as_text(write_probes(args.folder, load_config(args.config) if args.config else None)))
     print(f"saved {Path(args.folder, 'probes')}", file=sys.stderr)
     return 0
 

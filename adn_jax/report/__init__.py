@@ -7,6 +7,7 @@ from adn_jax.report.plots import (
     learning_curves,
     multi_task_accuracy,
 )
+from adn_jax.report.probing import write_probes
 from adn_jax.report.style import save_figure
 from adn_jax.report.tables import as_text, summary_table
 
@@ -18,5 +19,6 @@ __all__ = [
     "multi_task_accuracy",
     "save_figure",
     "summary_table",
+    "write_probes",
     "write_report",
 ]

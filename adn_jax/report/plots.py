@@ -14,7 +14,7 @@ from adn_jax.report.statistics import (
     mean_and_combined_error,
     mean_and_deviation,
 )
-from adn_jax.report.style import error_line, literal, panels, styles
+from adn_jax.report.style import error_line, heat_map, literal, panels, styles
 from adn_jax.report.tables import is_continual
 from adn_jax.runs.results import Result, Results
 
@@ -58,16 +58,9 @@ def accuracy_matrices(runs: Runs) -> Figure:
     figure, axes = panels(-(-len(conditions) // columns), columns, size=(3.3, 2.9))
     for ax, (label, own) in zip(axes.flat, conditions, strict=False):
         mean = np.mean([run["accuracy"] for run in own], axis=0)
-        image = ax.imshow(mean, vmin=0, vmax=1, cmap="cividis")
-        for (i, j), value in np.ndenumerate(mean if len(mean) <= 5 else np.zeros((0, 0))):
-            colour = "black" if value > 0.55 else "white"
-            ax.text(j, i, f"{value:.2f}", ha="center", va="center", fontsize=8, color=colour)
+        heat_map(ax, mean, "test accuracy")
         ax.set(xlabel="tested on task", ylabel="after task")
         ax.set_title(literal(label), fontsize=9)
-        ax.grid(False)
-        for axis in (ax.xaxis, ax.yaxis):
-            axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        figure.colorbar(image, ax=ax, label="test accuracy", shrink=0.8)
     for ax in axes.flat[len(conditions) :]:
         ax.set_visible(False)
     return figure

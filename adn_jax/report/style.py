@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from adn_jax.runs.storage import replacing
 
@@ -50,6 +51,18 @@ def panels(
 
 def error_line(ax: Axes, x: Any, mean: Any, error: Any, label: str, **style: Any) -> None:
     ax.errorbar(x, mean, error, label=literal(label), capsize=2.5, markersize=4.5, **style)
+
+
+def heat_map(ax: Axes, values: Any, label: str) -> None:
+    """A matrix of values from 0 to 1, with the numbers written in where they fit."""
+    image = ax.imshow(values, vmin=0, vmax=1, cmap="cividis")
+    for (i, j), value in np.ndenumerate(values if len(values) <= 5 else np.zeros((0, 0))):
+        colour = "black" if value > 0.55 else "white"
+        ax.text(j, i, f"{value:.2f}", ha="center", va="center", fontsize=8, color=colour)
+    ax.grid(False)
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    ax.figure.colorbar(image, ax=ax, label=label, shrink=0.8)
 
 
 def figure_bytes(figure: Figure, kind: str) -> bytes:

@@ -75,12 +75,12 @@ class Progress:
             elif capped:
                 tasks = ", ".join(map(str, capped))
                 log.warning("warning: %s hit the cap of epochs on task(s) %s", name, tasks)
-            if 0 in result.get("free_neurons", ()):
+            if short := [t for t, n in enumerate(result.get("short_of_neurons", ())) if n]:
                 log.warning(
                     "warning: %s ran out of free neurons on task %d; widen model.hidden, "
                     "or lower train.protect_neurons",
                     name,
-                    result["free_neurons"].index(0),
+                    short[0],
                 )
 
     def _tell_listeners(self, spec: RunSpec, curves: np.ndarray, trained: np.ndarray) -> None:

@@ -34,6 +34,7 @@ _STRATEGIES: dict[str, Callable[[Settings], Strategy]] = {
     "replay": lambda s: strategies.replay(s["train.replay_capacity"]),
     "xdg": lambda s: strategies.xdg(s["train.xdg_fraction"]),
     "joint": lambda s: strategies.joint(),
+    "protect": lambda s: strategies.protect(s["model.kappa"], s["train.protect_neurons"]),
 }
 
 

@@ -124,6 +124,8 @@ SETTINGS = {
     "train.ewc_rows": Setting(256, integer(), "rows per task that estimate the Fisher"),
     "train.replay_capacity": Setting(1000, integer(), "rows in the buffer, of all tasks together"),
     "train.xdg_fraction": Setting(0.8, _below_one, "share of the units that a task silences", True),
+    "train.protect_neurons": Setting(None, optional(integer()),
+        "that a task keeps per layer; none: twice the winners, or an equal share if less"),
 
     "record.probes": Setting((), several(_probe, 0), "probes to record, ours or your own"),
     "record.every": Setting(1, integer(), "epochs between the readings of per-epoch probes"),

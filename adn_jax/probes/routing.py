@@ -1,0 +1,130 @@
+"""Reads a modular net back as a Boolean circuit. These probes run on the host, in NumPy."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from adn_jax.models import Modular, Variables, forward
+from adn_jax.tasks.graphs import FunctionGraph, all_inputs
+from adn_jax.tasks.wiring import depths
+
+Place = tuple[int, int]  # A layer, where the inputs are layer -1, and a position in it.
+# By their outputs at 00, 01, 10 and 11.
+_GATE_NAMES = {
+    "0000": "constant",
+    "0001": "and",
+    "0010": "a, not b",
+    "0011": "a",
+    "0100": "b, not a",
+    "0101": "b",
+    "0110": "xor",
+    "0111": "or",
+}
+
+
+class Unit(NamedTuple):
+    """A module, or a slot with its module. A real value has no polarity, so `bits[0]` is false."""
+
+    inputs: tuple[Place, ...]
+    module: str
+    gate: str  # The function of its inputs' bits that fits its own bits best.
+    fidelity: float  # The share of the rows on which that gate is right.
+    bits: np.ndarray  # Its value on every row of the truth table, cut in two.
+
+
+class Circuit(NamedTuple):
+    """The units that reach the outputs of one task."""
+
+    inputs: int
+    units: dict[Place, Unit]
+    outputs: tuple[Place, ...]
+
+    def bits(self, place: Place) -> np.ndarray:
+        return all_inputs(self.inputs)[:, place[1]] if place[0] < 0 else self.units[place].bits
+
+
+def _cut(values: np.ndarray) -> np.ndarray:
+    """Splits values in two where that leaves the least variance within the parts."""
+    ordered, below = np.sort(values), np.arange(1, len(values))
+    centred = np.cumsum(ordered - ordered.mean())[:-1]
+    bits = values > ordered[np.argmax(centred**2 / (below * (len(values) - below)))]
+    return bits ^ bits[0]
+
+
+def _fit_gate(inputs: Sequence[np.ndarray], bits: np.ndarray) -> tuple[str, float]:
+    cell = sum(own.astype(int) << shift for shift, own in enumerate(reversed(inputs)))
+    ones, rows = (np.bincount(cell, w, 2 ** len(inputs)) for w in (bits.astype(float), None))
+    table = 2 * ones > rows
+    name = "".join(str(int(bit)) for bit in table)
+    return _GATE_NAMES.get(name, name), float(np.mean(table[cell] == bits))
+
+
+def read_circuit(model: Modular, variables: Variables, task: int, inputs: int) -> Circuit:
+    """What a net with `inputs` Boolean inputs computes for one task."""
+    x = jnp.asarray(all_inputs(inputs), jnp.float32)
+    values = [np.asarray(layer) for layer in forward(model, variables, x, jnp.asarray(task))[1]]
+
+    def picks(kind: str, layer: int | None, count: int) -> np.ndarray:
+        if model.routing is not None:
+            fixed = getattr(model.routing, kind)
+            return np.array((fixed if layer is None else fixed[layer])[task])
+        logits = variables["params"]["selection"][kind if layer is None else f"{kind}_{layer}"]
+        return np.argsort(-np.asarray(logits[task]), axis=-1, kind="stable")[..., :count]
+
+    places = [(layer, i) for layer, width in enumerate(model.layers) for i in range(width)]
+    candidates = places if model.outputs_from_all_layers else places[-model.layers[-1] :]
+    outputs = tuple(candidates[pick] for pick in picks("outputs", None, model.outputs))
+    circuit = Circuit(inputs, {}, outputs)
+
+    def visit(place: Place) -> np.ndarray:
+        layer, index = place
+        if layer >= 0 and place not in circuit.units:
+            own = picks("inputs", layer, model.module_inputs)[index]
+            sources, bits = tuple((layer - 1, int(i)) for i in own), _cut(values[layer][:, index])
+            module = f"{layer}.{index}"
+            if model.pool:
+                module = f"pool {picks('modules', layer, 1)[index].item()}"
+            gate = _fit_gate([visit(source) for source in sources], bits)
+            circuit.units[place] = Unit(sources, module, *gate, bits)
+        return circuit.bits(place)
+
+    for place in outputs:
+        visit(place)
+    return circuit
+
+
+def graph_circuit(graph: FunctionGraph) -> Circuit:
+    """A function graph in the same form."""
+    depth, values = depths(graph), graph.values(all_inputs(len(graph.inputs)))
+    places, units = {name: (-1, i) for i, name in enumerate(graph.inputs)}, {}
+    for name, kind, sources in graph.gates:
+        layer = depth[name] - 1
+        places[name] = layer, sum(place[0] == layer for place in units)
+        bits = values[name] ^ values[name][0]
+        units[places[name]] = Unit(tuple(places[s] for s in sources), name, kind, 1.0, bits)
+    return Circuit(len(graph.inputs), units, tuple(places[name] for name in graph.outputs))
+
+
+def compare_circuits(learned: Circuit, true: Circuit) -> dict[str, float]:
+    """The shares of the true gates that some unit computes, and computes from the same inputs."""
+
+    def signatures(circuit: Circuit) -> list[tuple[bytes, frozenset[bytes]]]:
+        return [
+            (unit.bits.tobytes(), frozenset(circuit.bits(p).tobytes() for p in unit.inputs))
+            for unit in circuit.units.values()
+        ]
+
+    found, wanted = signatures(learned), signatures(true) or [(b"", frozenset())]
+    return {
+        "gates_found": float(np.mean([bits in dict(found) for bits, _ in wanted])),
+        "wiring_found": float(np.mean([signature in found for signature in wanted])),
+    }
+
+
+def shared_modules(circuits: Sequence[Circuit]) -> dict[str, list[int]]:
+    """The modules that several tasks use, each with those tasks."""
+    used = [{unit.module for unit in circuit.units.values()} for circuit in circuits]
+    users = {m: [t for t, own in enumerate(used) if m in own] for m in sorted(set().union(*used))}
+    return {module: tasks for module, tasks in users.items() if len(tasks) > 1}

@@ -1,0 +1,54 @@
+"""Boolean circuits as diagrams: inputs at the bottom, outputs at the top."""
+
+from collections.abc import Mapping
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from adn_jax.probes.routing import Circuit, Place
+from adn_jax.report.style import PALETTE, literal, panels
+
+_COLOURS = {"xor": PALETTE[5], "and": PALETTE[1], "or": PALETTE[2]}
+
+
+def draw_circuit(ax: Axes, circuit: Circuit, show_modules: bool = False) -> None:
+    places = [*((-1, i) for i in range(circuit.inputs)), *sorted(circuit.units)]
+    top = max(layer for layer, _ in places) + 1
+
+    def position(place: Place) -> tuple[float, float]:
+        row = [other for other in places if other[0] == place[0]]
+        return (row.index(place) + 0.5) / len(row), place[0]
+
+    def node(at: tuple[float, float], text: str, colour: str) -> None:
+        box = {"boxstyle": "round,pad=0.35", "facecolor": colour, "edgecolor": "#555555"}
+        ax.text(*at, literal(text), ha="center", va="center", fontsize=8, bbox=box)
+
+    def wire(start: tuple[float, float], end: tuple[float, float]) -> None:
+        ax.plot(*zip(start, end, strict=True), color="#555555", linewidth=1)
+
+    for index in range(circuit.inputs):
+        node(position((-1, index)), f"x{index}", "white")
+    for place, unit in circuit.units.items():
+        label = unit.gate + (f" ({unit.fidelity:.0%})" if unit.fidelity < 1 else "")
+        label += f"\nmodule {unit.module}" if show_modules else ""
+        node(position(place), label, _COLOURS.get(unit.gate, "#DDDDDD"))
+        for source in unit.inputs:
+            wire(position(source), position(place))
+    for index, place in enumerate(circuit.outputs):
+        end = (index + 0.5) / len(circuit.outputs), top - 0.3
+        node(end, f"y{index}", "white")
+        wire(position(place), end)
+    ax.set(xlim=(0, 1), ylim=(-1.3, top))
+    ax.set_axis_off()
+
+
+def circuits(named: Mapping[str, Circuit], show_modules: bool = False) -> Figure:
+    """One panel per circuit."""
+    columns = min(len(named), 3)
+    figure, axes = panels(-(-len(named) // columns), columns, size=(4.2, 3))
+    for ax in axes.flat:
+        ax.set_axis_off()
+    for ax, (title, circuit) in zip(axes.flat, named.items(), strict=False):
+        draw_circuit(ax, circuit, show_modules)
+        ax.set_title(literal(title), fontsize=10)
+    return figure

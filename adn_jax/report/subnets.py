@@ -1,0 +1,38 @@
+"""Plots of what tasks' subnets share, and of their gates."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from adn_jax.report.style import heat_map, panels
+
+
+def draw_gates(ax: Axes, gates: Any) -> Any:
+    """`gates[task, neuron, context]`: a column per active neuron, grouped by task."""
+    tasks, neurons, contexts = np.shape(gates)
+    rows = np.reshape(gates, (tasks * neurons, contexts)).T
+    extent = (-0.5, tasks - 0.5, contexts - 0.5, -0.5)
+    options: dict[str, Any] = {"aspect": "auto", "interpolation": "nearest", "extent": extent}
+    image = ax.imshow(rows, vmin=0, vmax=1, cmap="PuOr_r", **options)
+    ax.vlines(np.arange(1, tasks) - 0.5, -0.5, contexts - 0.5, color="black", linewidth=0.8)
+    ax.set(xlabel="active neurons of task", ylabel="context")
+    ax.grid(False)
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    return image
+
+
+def anatomy_figure(readings: dict[str, Any]) -> Figure:
+    """Per layer, the overlaps, and for an ADN the gates before and after training."""
+    moments = ["before", "after"] if readings["gates_after"] else []
+    figure, axes = panels(len(readings["overlap"]), 1 + len(moments), size=(3.7, 2.9))
+    for layer, (row, overlap) in enumerate(zip(axes, readings["overlap"], strict=True)):
+        heat_map(row[0], overlap, "overlap of active subnets")
+        row[0].set(xlabel="task", ylabel="task", title=f"layer {layer}")
+        for ax, moment in zip(row[1:], moments, strict=True):
+            figure.colorbar(draw_gates(ax, readings[f"gates_{moment}"][layer]), label="gate")
+            ax.set_title(f"layer {layer}, {moment} training")
+    return figure

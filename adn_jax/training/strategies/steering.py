@@ -1,0 +1,87 @@
+"""Sets dendrites' responses to one context, and leaves those to earlier contexts as they are.
+
+`segments` and `live` are `[context, segment, unit]`; `contexts` is `[task, context]`.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from adn_jax.layers import segment_responses, strongest_response
+
+SILENT = 40.0  # A response this far below zero gives a gate of 4e-18.
+SATURATED = 4.0
+# A segment is steerable if its handle keeps this share of the context's squared length.
+_LEAST_GRIP = 1e-3
+
+
+def used_entries(contexts: jax.Array, task: jax.Array) -> jax.Array:
+    """The context entries that the tasks before `task` have."""
+    return ((contexts != 0) & (jnp.arange(len(contexts)) < task)[:, None]).any(axis=0)
+
+
+def _residual(contexts: jax.Array, task: jax.Array, live: jax.Array) -> jax.Array:
+    """On one segment's live weights, the part of the context that no earlier context spans."""
+    earlier = jnp.where((jnp.arange(len(contexts)) < task)[:, None] & live, contexts, 0)
+    gram = earlier @ earlier.T
+    ridge = 1e-6 * jnp.diagonal(gram) + 1e-20
+    factor = jax.scipy.linalg.cho_factor(gram + jnp.diag(ridge))
+    residual = jnp.where(live, contexts[task], 0)
+    for _ in range(2):  # The second pass removes what the ridge and rounding left.
+        residual -= jax.scipy.linalg.cho_solve(factor, earlier @ residual) @ earlier
+    return residual
+
+
+class Steering(NamedTuple):
+    context: jax.Array
+    handles: jax.Array  # Adding one to a segment raises its response to the context by 1.
+    steerable: jax.Array  # [segment, unit]
+
+    @classmethod
+    def of(
+        cls, contexts: jax.Array, task: jax.Array, shape: tuple[int, ...], live: jax.Array | None
+    ) -> "Steering":
+        context = contexts[task]
+        own = jnp.where(used_entries(contexts, task), 0, context)
+
+        def by_own_entries() -> jax.Array:
+            return jnp.broadcast_to(own[:, None, None], shape) * (True if live is None else live)
+
+        def by_projection() -> jax.Array:
+            if live is None:
+                residual = _residual(contexts, task, jnp.ones(len(context), bool))
+                return jnp.broadcast_to(residual[:, None, None], shape)
+            masks = live.reshape(len(context), -1).T
+            found = jax.lax.map(lambda mask: _residual(contexts, task, mask), masks, batch_size=64)
+            return found.T.reshape(shape)
+
+        # Entries that no earlier context has leave the earlier responses exact.
+        directions = jax.lax.cond(own.any(), by_own_entries, by_projection)
+        grip = segment_responses(directions, context)
+        steerable = grip > _LEAST_GRIP * jnp.sum(context**2)
+        return cls(context, jnp.where(steerable, directions / grip, 0), steerable)
+
+    def strongest(self, segments: jax.Array) -> jax.Array:
+        return strongest_response(segment_responses(segments, self.context))
+
+    def silent(self, segments: jax.Array) -> jax.Array:
+        return self.strongest(segments) < -SILENT / 2
+
+    def outvote(self, segments: jax.Array, units: jax.Array, margin: float) -> jax.Array:
+        """Makes one segment of each of `units` the strongest, by `margin` and with its sign."""
+        responses = segment_responses(segments, self.context)
+        chosen = jnp.arange(len(responses))[:, None] == self.steerable.argmax(axis=0)
+        rival = jnp.where(chosen, 0, jnp.abs(responses)).max(axis=0)
+        change = jnp.sign(margin) * rival + margin - responses
+        return segments + self.handles * jnp.where(chosen & units, change, 0)
+
+    def silence(self, segments: jax.Array, units: jax.Array) -> jax.Array:
+        return self.outvote(segments, units & ~self.silent(segments), -SILENT)
+
+    def wake(self, segments: jax.Array, units: jax.Array) -> jax.Array:
+        """Undoes what `units` inherit from the silencing of an overlapping context."""
+        responses = segment_responses(segments, self.context)
+        inherited = units & (jnp.abs(responses) > SATURATED)
+        segments = segments - self.handles * jnp.where(inherited, responses, 0)
+        return self.outvote(segments, units & (self.strongest(segments) < -SATURATED), SATURATED)
