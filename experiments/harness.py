@@ -1,5 +1,6 @@
 """Studies whose numbers are kept in the repository, so that figures redraw without training."""
 
+import functools
 import json
 import os
 import time
@@ -12,6 +13,7 @@ from matplotlib.figure import Figure
 import adn_jax as adn
 from adn_jax.runs.config import RunSpec, check_config
 from adn_jax.runs.fingerprint import describe
+from adn_jax.runs.reopen import Reopener
 from adn_jax.runs.results import Result
 from adn_jax.runs.settings import SETTINGS
 from adn_jax.runs.storage import plain, write_json
@@ -30,7 +32,7 @@ class Study(NamedTuple):
 
     name: str
     preset: str
-    changes: dict[str, Any]
+    changes: dict[str, Any] | Callable[[], dict[str, Any]]  # A function may read other studies.
     measure: Measure | None = None
     keep: tuple[str, ...] | None = None  # The keys of a result to save, if not all.
 
@@ -39,7 +41,8 @@ class Study(NamedTuple):
         return SAVED / f"{self.name}.json"
 
     def config(self) -> Any:
-        return adn.preset(self.preset, {"record.weights": False} | self.changes)
+        changes = self.changes() if callable(self.changes) else self.changes
+        return adn.preset(self.preset, {"record.weights": False} | changes)
 
     def setting(self, key: str) -> Any:
         return check_config(self.config()).settings[key]
@@ -96,6 +99,11 @@ def study(name: str, *fields: Any, **named: Any) -> Study:
     """Defines a study, and lists it for `python -m experiments.studies`."""
     ALL[name] = Study(name, *fields, **named)
     return ALL[name]
+
+
+@functools.cache
+def reopener(folder: Path) -> Reopener:
+    return Reopener(adn.load_run(folder))
 
 
 def save(figure: Figure, name: str) -> None:

@@ -22,7 +22,8 @@ from adn_jax.runs.storage import plain, write_json
 MAX_FIGURES = 20
 
 
-def _circuits(reopen: Reopener, run: Result) -> dict[str, Any] | None:
+def circuit_readings(reopen: Reopener, run: Result) -> dict[str, Any] | None:
+    """None unless the run is a modular net on Boolean tasks."""
     recipe, own, variables, functions = reopen(run)
     if not (functions and isinstance(recipe.model, Modular)):
         return None
@@ -32,14 +33,14 @@ def _circuits(reopen: Reopener, run: Result) -> dict[str, Any] | None:
     return {
         "circuits": read,
         "comparison": [
-            graph and routing.compare_circuits(circuit, graph)
+            graph and routing.comparecircuit_readings(circuit, graph)
             for circuit, graph in zip(read, true, strict=True)
         ],
         "shared_modules": routing.shared_modules(read),
     }
 
 
-def _as_json(readings: dict[str, Any]) -> dict[str, Any]:
+def as_json(readings: dict[str, Any]) -> dict[str, Any]:
     def listed(circuit: routing.Circuit) -> dict[str, Any]:
         units = [
             {"place": place} | {k: v for k, v in unit._asdict().items() if k != "bits"}
@@ -79,9 +80,9 @@ def write_probes(folder: str | os.PathLike[str], config: Any = None) -> Table:
         raise InputError(f"{folder} holds no finished run; run it to its end first")
     reopen, out, entries, rows = Reopener(results, config), results.path / "probes", [], []
     for label, runs in grouped(done(results.runs), condition).items():
-        readings = [_circuits(reopen, run) or reopen.anatomy(run) for run in runs]
+        readings = [circuit_readings(reopen, run) or reopen.anatomy(run) for run in runs]
         for run, own in zip(runs, readings, strict=True):
-            entries.append(RunSpec.of(run)._asdict() | _as_json(own))
+            entries.append(RunSpec.of(run)._asdict() | as_json(own))
         numbers = list(map(_headline, readings))
         rows.append({"model": label} | {k: plus_minus([n[k] for n in numbers]) for k in numbers[0]})
         if len(rows) <= MAX_FIGURES and (figure := _figure(readings[0])):

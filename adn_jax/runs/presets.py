@@ -33,8 +33,9 @@ _BOOLEAN = {
     "train.batch_size": 16,
     "train.max_epochs": 1000,
     "train.target_accuracy": None,
+    # These and the presets' own rates are what experiments/boolean_search.py chose.
     "train.learning_rate": 0.01,
-    "train.weight_decay": 1e-3,
+    "train.weight_decay": {"dense": 1e-3, "default": 1e-4},
 }
 _IMAGES = {
     "variants": ("mlp", "u_u"),
@@ -107,9 +108,21 @@ PRESETS: dict[str, tuple[str, dict[str, Any]]] = {
     ),
     "boolean_13": (
         "Boolean tasks 1 and 3 at once: no sub-function in common",
-        _BOOLEAN | {"task.graphs": ("1", "3")},
+        _BOOLEAN
+        | {
+            "task.graphs": ("1", "3"),
+            "train.learning_rate": {"dense": 0.03, "default": 0.01},
+            "train.selection_rate": {"shared": 0.03, "default": 0.3},
+        },
     ),
-    "boolean_123": ("all three Boolean tasks at once", _BOOLEAN | {"task.graphs": ("1", "2", "3")}),
+    "boolean_123": (
+        "all three Boolean tasks at once",
+        _BOOLEAN
+        | {
+            "task.graphs": ("1", "2", "3"),
+            "train.learning_rate": {"dense": 0.02, "shared": 0.003, "default": 0.01},
+        },
+    ),
     "own_data": (
         "your CSV or .npz files in turn (task.files), under one head, with task vectors",
         {

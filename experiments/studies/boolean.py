@@ -1,6 +1,11 @@
 """The modular study: a search on validation rows, then the comparison on other seeds and splits."""
 
-from experiments.harness import study
+from typing import Any
+
+import adn_jax as adn
+from adn_jax.report.probing import as_json, circuit_readings
+from adn_jax.runs.results import Result
+from experiments.harness import reopener, study
 
 PRESETS = ("boolean_12", "boolean_13", "boolean_123")
 MODELS = ("dense", "modular", "shared")
@@ -30,3 +35,22 @@ SEARCH = {
     for preset in PRESETS
     for model in MODELS
 }
+
+FRACTIONS = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8)
+_REPEATS = {"seeds": 5, "sweep": {"task.train_fraction": FRACTIONS, "task.split_seed": range(5)}}
+_KEPT = ("split", "test_accuracy", "validation_accuracy", "operations", "learned")
+COMPARISON = {preset: study(preset, preset, _REPEATS, keep=_KEPT) for preset in PRESETS}
+ONE_TASK = study("boolean_1", "boolean_12", _REPEATS | {"task.graphs": "1"}, keep=_KEPT)
+
+
+def circuits(results: adn.Results, run: Result) -> dict[str, Any]:
+    return as_json(circuit_readings(reopener(results.path), run) or {})
+
+
+CIRCUITS = study(
+    "boolean_12_circuits",
+    "boolean_12",
+    {"variants": ("modular", "shared"), "record.weights": True},
+    circuits,
+    _KEPT,
+)

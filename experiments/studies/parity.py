@@ -1,15 +1,12 @@
 """The dendrite paper's parity experiments, at the published size."""
 
-import functools
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import adn_jax as adn
-from adn_jax.runs.reopen import Reopener
 from adn_jax.runs.results import Result
-from experiments.harness import Study, study
+from experiments.harness import Study, reopener, study
 
 SEQUENCES = ("parity1", "parity2")
 ADNS = ("u_u", "u_c", "c_u", "c_c")
@@ -43,13 +40,8 @@ def dendrite_histories(results: adn.Results, run: Result) -> dict[str, Any]:
     }
 
 
-@functools.cache
-def _reopener(path: Path) -> Reopener:
-    return Reopener(adn.load_run(path))
-
-
 def anatomy(results: adn.Results, run: Result) -> dict[str, Any]:
-    readings = _reopener(results.path).anatomy(run)
+    readings = reopener(results.path).anatomy(run)
     kept = ("overlap", "functional_shares", "functional_accuracy", "gates_before", "gates_after")
     return {name: readings[name] for name in kept} | dendrite_histories(results, run)
 

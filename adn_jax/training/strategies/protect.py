@@ -10,7 +10,7 @@ from adn_jax.training.strategies.base import Lesson, Params, Strategy
 from adn_jax.training.strategies.steering import SATURATED, Steering, used_entries
 
 # A task that has not generalised by this share of its epochs is shrunk all the same.
-LAST_CALL = 0.66
+LAST_CALL = 0.5
 
 
 class Protection(NamedTuple):

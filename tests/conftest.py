@@ -1,0 +1,39 @@
+import os
+import tempfile
+from pathlib import Path
+
+# Before JAX starts. Subprocesses inherit all three, and so share compiled programs.
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
+os.environ.setdefault("ADN_JAX_CACHE", str(Path(tempfile.gettempdir(), "adn-jax-test-cache")))
+os.environ.pop("ADN_JAX_TRACEBACK", None)
+
+import jax
+import pytest
+
+from adn_jax import cli
+from adn_jax.runs.devices import use_compilation_cache
+
+jax.config.update("jax_num_cpu_devices", 8)
+use_compilation_cache()
+
+
+@pytest.fixture
+def adn_command(capsys):
+    """Runs the command in this process; returns its exit code, stdout and stderr."""
+
+    def call(*arguments):
+        return cli.main([str(argument) for argument in arguments]), *capsys.readouterr()
+
+    return call
+
+
+@pytest.fixture
+def refused(adn_command):
+    """Returns the one line with which the command refuses its arguments."""
+
+    def call(*arguments):
+        code, out, error = adn_command(*arguments)
+        assert (code, out, error.count("\n")) == (2, "", 1), error
+        return error
+
+    return call

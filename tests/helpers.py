@@ -1,0 +1,105 @@
+"""Small configs, most of which share a compilation, and ways to take a run apart."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import adn_jax as adn
+from adn_jax.runs.config import check_config
+from adn_jax.runs.data import DataSource
+from adn_jax.runs.recipe import build_recipe, build_run
+from adn_jax.training.strategies import Lesson
+
+ROOT = Path(__file__).resolve().parent.parent
+TINY = {
+    "variants": "u_u",
+    "seeds": 1,
+    "task.num_tasks": 2,
+    "task.num_bits": 8,
+    "task.support_size": 2,
+    "task.num_samples": 250,  # 150 training rows: four batches of 32, and one of 22.
+    "task.context_size": 24,
+    "task.task_vector_size": 24,
+    "task.vector_ones": 10,
+    "model.hidden": "64",
+    "model.kappa": 0.125,
+    "model.dendrite_sparsity": 0.5,
+    "train.learning_rate": 0.01,
+    "train.max_epochs": 3,
+    "train.target_accuracy": "none",
+}
+
+
+def tiny(changes=None):
+    return adn.preset("demo", TINY | (changes or {}))
+
+
+def tiny_flags(changes=None):
+    return ["demo", *(f"--config.{k}={v}" for k, v in (TINY | (changes or {})).items())]
+
+
+def train(config, out, **options):
+    return adn.run(config, out, **{"quiet": True, "devices": 1, "runs_per_device": 1} | options)
+
+
+def parts(config):
+    """The recipe and the data of a config's first run."""
+    study, source = check_config(config), DataSource()
+    spec = study.runs()[0]
+    run = build_run(study, spec, source)
+    return build_recipe(study, spec, run, source), run
+
+
+def states(config):
+    """The trainee at the start, and at the end of each task, without a run folder."""
+    recipe, run = parts(config)
+    loop = recipe.loop
+
+    def task(state, run):
+        state = loop.close(loop.advance(state, run, 10**6), run)
+        return loop.open_next(state, run), state.trainee
+
+    state, task = jax.jit(loop.start)(run), jax.jit(task)
+    found = [state.trainee]
+    while not state.position.finished:
+        state, trainee = task(state, run)
+        found.append(trainee)
+    return jax.device_get(found)
+
+
+def lesson(**fields):
+    return Lesson(**dict.fromkeys(Lesson._fields) | fields)
+
+
+def all_arrays(results):
+    """Everything that a folder stores of its runs, by variant and seed."""
+    return {
+        f"{run['variant']}/{run['seed']}": results.arrays(run) | results.variables(run)
+        for run in results.runs
+    }
+
+
+def assert_identical(a, b):
+    jax.tree.map(np.testing.assert_array_equal, a, b)
+
+
+def assert_close(a, b, atol):
+    jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, rtol=0, atol=atol), a, b)
+
+
+def start_command(*arguments, **options):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(
+        [sys.executable, "-m", "adn_jax", *map(str, arguments)], **pipes | options
+    )
+
+
+def golden(name):
+    path = ROOT.parent / "shared" / "reference" / f"golden-{name}.npz"
+    if not path.exists():
+        pytest.skip("the original implementations' outputs are not distributed with the project")
+    return dict(np.load(path))

@@ -1,0 +1,141 @@
+"""Modular nets: their options, multi-task training, and reading them back as circuits."""
+
+import json
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import adn_jax as adn
+from adn_jax.models import Modular, forward
+from adn_jax.probes import routing
+from adn_jax.tasks.graphs import STUDY_GRAPHS, function_graph
+from tests.helpers import assert_close, parts, train
+
+KEY = jax.random.key(0)
+
+
+def boolean(changes):
+    return adn.preset("boolean_12", {"variants": "modular", "seeds": 1} | changes)
+
+
+@pytest.mark.parametrize(
+    ("preset", "modules", "slots"),
+    [
+        ("boolean_12", (5, 4), (4, 2)),
+        ("boolean_13", (6, 4), (3, 2)),
+        ("boolean_123", (6, 6), (4, 2)),
+    ],
+)
+def test_nets_sized_to_fit_have_the_published_sizes(preset, modules, slots):
+    modular, shared = (
+        parts(adn.preset(preset, {"variants": v}))[0].model for v in ("modular", "shared")
+    )
+    assert (modular.layers, shared.layers, shared.pool) == (modules, slots, 3)
+
+
+@pytest.mark.parametrize("pool", [None, 2])
+def test_any_shape_matches_a_loop_over_modules(pool):
+    model = Modular(2, 3, (4, 3, 3), pool, module_inputs=3, outputs_from_all_layers=True)
+    x, tasks = jax.random.normal(KEY, (6, 5)), np.arange(6) % 3
+    variables = jax.jit(model.init)(KEY, x, tasks)
+    params, expected = jax.tree.map(np.asarray, variables["params"]), []
+    for values, task in zip(np.asarray(x), tasks, strict=True):
+        select, produced = {k: v[task] for k, v in params["selection"].items()}, []
+        for layer, width in enumerate(model.layers):
+            own = params["pool" if pool else f"layer_{layer}"]
+            for unit in range(width):
+                m = select[f"modules_{layer}"][unit].argmax() if pool else unit
+                inputs = values[np.argsort(-select[f"inputs_{layer}"][unit])[:3]]
+                hidden = np.maximum(inputs @ own["kernel"][m] + own["bias"][m], 0)
+                produced.append(hidden @ own["readout"][m] + own["readout_bias"][m])
+            values = np.array(produced[-width:])
+        expected.append(np.array(produced)[np.argsort(-select["outputs"])[:2]])
+    assert_close(jax.jit(model.apply)(variables, x, tasks), np.array(expected), 1e-5)
+
+
+@pytest.mark.parametrize("pool", [None, 3])
+def test_gumbel_noise_is_drawn_per_example_and_only_in_training(pool):
+    model, x = Modular(2, 1, (3, 2), pool, gumbel_noise=True), jnp.tile(jnp.arange(6.0), (20, 1))
+    variables = jax.jit(model.init)(KEY, x, 0)
+    run = jax.jit(lambda variables, key: forward(model, variables, x, 0, key)[0])
+    assert (
+        np.ptp(run(variables, None), axis=0).max()
+        < 1e-6
+        < np.ptp(run(variables, KEY), axis=0).max()
+    )
+    sure = {"selection": jax.tree.map(lambda z: 1e6 * z, variables["params"]["selection"])}
+    assert_close(run({"params": variables["params"] | sure}, KEY), run(variables, None), 1e-5)
+
+
+def test_rates_splits_and_fractions_share_one_compilation(tmp_path):
+    sweep = {
+        "task.train_fraction": (0.5, 0.7),
+        "task.split_seed": (0, 1),
+        "train.selection_rate": (0.1, 0.3),
+    }
+    config = boolean({"sweep": sweep, "train.max_epochs": 30})
+    assert "8 run(s), 0 already done, in 1 compilation(s)" in adn.dry_run(config, tmp_path)
+    results = train(config, tmp_path, runs_per_device=8)
+    assert len({results.arrays(run)["curves/loss"][0, -1] for run in results.runs}) == 8
+    for run in results.runs:
+        curve = results.arrays(run)["curves/validation_accuracy"][0]
+        assert (
+            run["best_epoch"] == curve.argmax() + 1
+            and run["split"] == run["overrides"]["task.split_seed"]
+        )
+        data, (model, variables) = parts(boolean(run["overrides"]))[1].tasks, results.model(run)
+        batches = [data.batch(data.validation, task) for task in range(2)]
+        right = [((model.apply(variables, b.x, b.task) > 0) == b.labels)[b.valid] for b in batches]
+        assert np.mean(right) == pytest.approx(curve.max())
+        rows = 2 * int(64 * run["overrides"]["task.train_fraction"])
+        assert run["learned"] or run["operations"] == 3 * 856 * rows * 30
+
+
+@pytest.mark.parametrize("variant", ["modular", "shared"])
+def test_true_routing_learns_the_tasks_and_reads_back_as_their_graphs(
+    tmp_path, adn_command, variant
+):
+    changes = {"variants": variant, "model.true_routing": True, "train.max_epochs": 300}
+    (run,) = train(boolean(changes), tmp_path).runs
+    assert run["test_accuracy"] == 1 and run["learned"]
+    assert adn_command("probe", tmp_path)[0] == 0
+    (probed,) = json.loads((tmp_path / "probes" / "probes.json").read_text())["runs"]
+    assert [unit["gate"] for unit in probed["circuits"][0]["units"]][:3] == ["xor"] * 3
+    assert all(own["wiring_found"] >= 0.6 for own in probed["comparison"])
+    assert len(probed["shared_modules"]) == 2
+
+
+def test_a_circuit_is_read_from_the_selection_logits():
+    # Module 0 is |a - b|, a XOR, on x0 and x2; module 1 is relu(a + b - 1), an AND, on x1 and x2.
+    params = {
+        "selection": {
+            "inputs_0": jnp.array([[[2.0, 0, 1], [0, 2, 1]]]),
+            "outputs": jnp.array([[0.0, 1]]),
+        },
+        "layer_0": {
+            "kernel": jnp.array([[[1.0, -1], [-1, 1]], [[1, 0], [1, 0]]]),
+            "bias": jnp.array([[0.0, 0], [-1, 0]]),
+            "readout": jnp.array([[-3.0, -3], [1, 0]]),
+            "readout_bias": jnp.zeros(2),
+        },
+    }
+    circuit = routing.read_circuit(Modular(2, 1, (2,), module_hidden=2), {"params": params}, 0, 3)
+    assert circuit.outputs == ((0, 1), (0, 0))
+    assert circuit.units[0, 0][:4] == (((-1, 0), (-1, 2)), "0.0", "xor", 1)
+    assert circuit.units[0, 1][:4] == (((-1, 1), (-1, 2)), "0.1", "and", 1)
+    true = function_graph(3, {"a": ["xnor", "x0", "x2"], "b": ["or", "x1", "x2"]}, ["a", "b"])
+    scores = routing.compare_circuits(circuit, routing.graph_circuit(true))
+    assert scores == {"gates_found": 0.5, "wiring_found": 0.5}
+
+
+def test_tasks_one_and_two_have_two_gates_in_common():
+    one, two = (routing.graph_circuit(STUDY_GRAPHS[name]) for name in "12")
+    assert routing.compare_circuits(two, one)["gates_found"] == 2 / 5
+
+
+def test_a_modular_net_trains_task_after_task(tmp_path):
+    (run,) = train(boolean({"train.protocol": "continual", "train.max_epochs": 200}), tmp_path).runs
+    assert run["epochs"] == [200, 200]
+    assert np.mean(np.diagonal(run["accuracy"])) > np.mean(run["untrained_accuracy"]) + 0.1

@@ -1,0 +1,81 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import adn_jax as adn
+from adn_jax.layers import segment_responses
+from adn_jax.training.strategies.steering import Steering
+from tests.helpers import assert_close, assert_identical, parts, states, tiny, train
+
+PROTECT = {
+    "train.strategy": "protect",
+    "task.num_tasks": 3,
+    "task.context_size": 30,
+    "task.task_vector_size": 30,
+    "model.hidden": "96,96",
+    "model.kappa": 0.08,
+    "train.weight_decay": 0.5,
+    "train.max_epochs": 12,
+}
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"train.engine": "dense"},
+        {"train.engine": "sparse", "variants": "c_c"},
+        {"train.engine": "sparse", "variants": "c_c", "task.vector_kind": "dense"},
+    ],
+)
+def test_old_tasks_keep_their_logits_in_a_plain_adn_and_frozen_weights_their_values(changes):
+    recipe, run = parts(tiny(PROTECT | changes))
+    trained, tasks = states(tiny(PROTECT | changes))[1:], run.tasks
+    last, apply = trained[-1], jax.jit(recipe.model.apply)
+    for task, then in enumerate(trained[:-1]):
+        inputs = tasks.model_inputs(tasks.x, task)
+        assert_close(apply(last.variables, *inputs), apply(then.variables, *inputs), 1e-3)
+        first, second = then.strategy_state[0].taken
+        for module, where in [
+            ("linear_0", (..., first)),
+            ("linear_1", (..., second)),
+            ("head", second),
+        ]:
+            assert_identical(
+                last.params[module]["kernel"][where], then.params[module]["kernel"][where]
+            )
+        assert (last.params["linear_1"]["kernel"] != then.params["linear_1"]["kernel"]).any()
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_steering_spares_the_responses_to_earlier_dense_contexts(masked):
+    rng = np.random.default_rng(0)
+    contexts = jnp.array(1 + rng.normal(size=(4, 40)), "f4")
+    live = jnp.array(rng.random((40, 2, 6)) < 0.5) if masked else None
+    before = jnp.array(rng.normal(size=(40, 2, 6)), "f4") * (live if masked else 1)
+    steering, units = Steering.of(contexts, jnp.array(3), before.shape, live), jnp.arange(6) < 3
+    after = steering.silence(before, units)
+    assert_identical(steering.silent(after), units)
+    assert_close(
+        segment_responses(after, contexts[:3]), segment_responses(before, contexts[:3]), 1e-3
+    )
+    assert not masked or not after[~live].any()
+
+
+def test_it_learns_under_vmap_and_warns_when_neurons_run_out(tmp_path, capsys):
+    changes = {
+        "seeds": 2,
+        "train.protect_neurons": 40,
+        "train.weight_decay": 0,
+        "model.kappa": 0.25,
+    }
+    results = train(tiny(PROTECT | changes | {"train.max_epochs": 30}), tmp_path, runs_per_device=2)
+    for run in results.runs:
+        assert run["accuracy"][-1][0] == run["accuracy"][0][0] > 0.9
+        assert run["free_neurons"][0] >= 96 - 40 and run["short_of_neurons"][2] > 0
+    assert "ran out of free neurons on task 2" in capsys.readouterr().err
+
+
+def test_a_model_without_dendrites_is_refused(tmp_path):
+    with pytest.raises(adn.InputError, match="--variant u_u"):
+        adn.dry_run(tiny(PROTECT | {"variants": "mlp"}), tmp_path)

@@ -1,0 +1,164 @@
+"""The sparse engine against the dense one, and its C++ kernels against their JAX definitions."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import adn_jax as adn
+from adn_jax.runs import engines, kernels
+from adn_jax.training.sparse import native, portable
+from adn_jax.training.sparse.adam import Owed, Rates, Weights
+from adn_jax.training.sparse.portable import Sparse
+from tests.helpers import assert_close, assert_identical, parts, states, tiny
+
+TOLERANCE = 2e-4  # Stated in docs/performance.md.
+# Few rows per step, so that most of a matrix's rows are idle at any time.
+LONG = {
+    "model.hidden": "96,80",
+    "model.kappa": 0.04,
+    "train.batch_size": 3,
+    "train.learning_rate": 1e-3,
+    "train.weight_decay": 0.5,
+}
+CASES = {
+    "300 steps": LONG,
+    "overlapping vectors, a head per task": {"variants": "c_c", "task.scenario": "task"},
+    "real vectors, noise": {"task.vector_kind": "dense", "task.input_noise": 0.1},
+    "no dendrites, no masks": {"model.segments": 0, "model.weight_sparsity": 0},
+    "frozen dendrites": {"model.frozen_dendrites": True, "train.weight_decay": 0.5},
+    "modular addition": {
+        "task.source": "modular_addition",
+        "task.primes": "13,11",
+        "model.hidden": "48,48",
+        "train.batch_size": "full",
+        "train.weight_decay": 0.5,
+        "train.max_epochs": 10,
+    },
+}
+
+
+@pytest.fixture(params=["native", "portable"])
+def ops(request, monkeypatch):
+    if request.param == "portable":
+        monkeypatch.setattr(engines, "has_kernels", lambda: False)
+        return portable
+    if not kernels.has_kernels():
+        pytest.skip("no C++ compiler")
+    return native
+
+
+@functools.cache
+def dense_states(case):
+    return states(tiny(CASES[case] | {"train.engine": "dense"}))
+
+
+def check_against_dense(case):
+    sparse, dense = states(tiny(CASES[case] | {"train.engine": "sparse"})), dense_states(case)
+    assert_close(sparse, dense, TOLERANCE)
+    moved = dense[-1].params["linear_0"]["kernel"] - dense[0].params["linear_0"]["kernel"]
+    assert abs(moved).max() > 100 * TOLERANCE
+    for module, masks in (
+        sparse[-1].variables["masks"].items() if "masks" in sparse[-1].variables else ()
+    ):
+        for name, mask in masks.items():
+            weights = sparse[-1].params | sparse[-1].variables.get("frozen", {})
+            assert not weights[module][name][~mask].any()
+
+
+def test_weights_and_moments_follow_the_dense_engine_across_a_task_switch(ops):
+    check_against_dense("300 steps")
+
+
+@pytest.mark.parametrize("case", list(CASES)[1:])
+def test_other_settings_follow_the_dense_engine(case):
+    check_against_dense(case)
+
+
+@pytest.mark.parametrize("engine", ["dense", "sparse"])
+def test_idle_weights_decay_and_a_newcomer_wins(engine):
+    changes = {"train.learning_rate": 5e-3, "train.weight_decay": 0.5, "train.max_epochs": 20}
+    recipe, run = parts(tiny(changes | {"train.engine": engine}))
+    state = jax.jit(recipe.loop.start)(run)
+    params, live = jax.tree.map(np.array, (state.trainee.params, state.trainee.variables["masks"]))
+    params["linear_0"]["bias"][5] = -1000  # It never wins, so it gets no gradient.
+    params["linear_0"]["kernel"][:, 5] = live["linear_0"]["kernel"][:, 5]
+    params["head"]["kernel"][5] = live["head"]["kernel"][5] = 1
+    trainee = state.trainee._replace(variables={"params": params, "masks": live})
+    trainee = jax.jit(recipe.loop.advance)(state._replace(trainee=trainee), run, 20).trainee
+    after = trainee.params
+    assert_close(
+        after["linear_0"]["kernel"][:, 5], 0.77856 * live["linear_0"]["kernel"][:, 5], 1e-5
+    )
+    assert_close(after["head"]["kernel"][5], np.array([0.77856]), 1e-5)
+    after["linear_0"]["bias"] = after["linear_0"]["bias"].at[5].set(1000)
+    learner = recipe.learner(run)
+    _, (hidden,) = learner.engine.predictor(learner, trainee, jnp.array(0))(run.tasks.x[:1])
+    assert hidden.argmax() == 5
+
+
+def test_an_idle_row_is_owed_what_adamw_would_have_done(ops):
+    rates, w, m, v = Rates(0.01, 0.5, 0.9, 0.98), 1.0, 0.1, 0.02
+    weights = Weights(*(jnp.full((2, 3), x) for x in (w, m, v)), jnp.ones((2, 3), bool))
+    owed = Owed.nothing(2)
+    for count in range(4, 40):
+        owed = owed.before_step(rates).after_step(rates, jnp.array(count))
+        m, v = 0.9 * m, 0.98 * v
+        w -= 0.01 * (m / (1 - 0.9**count) / ((v / (1 - 0.98**count)) ** 0.5 + 1e-8) + 0.5 * w)
+    paid = ops.catch_up(weights, owed.factors(), jnp.array([True, False]), 1)
+    np.testing.assert_allclose([array[0, 0] for array in paid[:3]], [w, m, v], rtol=1e-5)
+    assert_identical([array[1] for array in paid], [array[1] for array in weights])
+
+
+@pytest.mark.parametrize(("units", "k"), [(4, 2), (7, 7), (100, 1), (333, 40), (2048, 20)])
+def test_winners_are_those_of_a_stable_sort(ops, units, k):
+    rng = np.random.default_rng(units)
+    y = np.concatenate([rng.normal(size=(8, units)), rng.integers(1, 4, (8, units))]).astype("f4")
+    y[0], y[1, -1], y[2, 0] = 1, np.inf, -np.inf
+    offset, gate = rng.integers(0, 2, units).astype("f4"), rng.choice([0.5, 1], units).astype("f4")
+    values, index = ops.winners(y, offset, gate, k)
+    assert_identical(np.sort(index), np.sort(np.argsort(-(y + offset) * gate, stable=True)[:, :k]))
+    assert_identical(values, np.take_along_axis(y + offset, np.asarray(index), axis=1))
+
+
+@pytest.mark.parametrize(("rows", "k", "units"), [(3, 2, 5), (5, 9, 400), (600, 7, 70)])
+def test_products_and_gradients_match_numpy(ops, rows, k, units):
+    rng = np.random.default_rng(0)
+
+    def batch(width):
+        index = np.argsort(rng.random((rows, width)))[:, : min(k, width)].astype("i4")
+        return Sparse(jnp.array(rng.normal(size=index.shape), "f4"), jnp.array(index))
+
+    x, delta, w = batch(200), batch(units), rng.normal(size=(200, units)).astype("f4")
+    dense_x, dense_delta, free = np.asarray(x.dense(200)), np.asarray(delta.dense(units)), w > -1
+    assert_close(ops.product(x, jnp.array(w)), dense_x @ w, 1e-4)
+    weights = Weights(*map(jnp.array, (w, 0 * w, 0 * w, free)))
+    weights, back = ops.backward(weights, x, delta, Rates(1, 0, 0.5, 0.75))
+    gradient = dense_x.T @ dense_delta * free
+    assert_close((weights.m, weights.v), (gradient / 2, gradient**2 / 4), 1e-4)
+    assert_close(back, np.take_along_axis(dense_delta @ w.T, np.asarray(x.index), axis=1), 1e-4)
+
+
+def test_without_a_compiler_there_are_no_kernels_and_no_error(monkeypatch, tmp_path):
+    monkeypatch.setenv("CXX", str(tmp_path / "missing"))
+    assert not kernels.has_kernels.__wrapped__()
+
+
+@pytest.mark.parametrize(
+    "obstacle",
+    [
+        {"variants": "mlp"},
+        {"model.activation": "relu"},
+        {"train.optimizer": "adam"},
+        {"train.optimizer": "sgd"},
+        {"train.strategy": "si"},
+        {"train.reset_optimizer": False},
+        {"train.protocol": "multi_task"},
+    ],
+)
+def test_auto_falls_back_where_sparse_is_refused(obstacle):
+    assert (parts(tiny())[0].engine, parts(tiny(obstacle))[0].engine) == ("sparse", "dense")
+    with pytest.raises(adn.InputError, match="sparse needs"):
+        parts(tiny(obstacle | {"train.engine": "sparse"}))
