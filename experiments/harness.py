@@ -4,7 +4,7 @@ import functools
 import json
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -108,3 +108,15 @@ def reopener(folder: Path) -> Reopener:
 
 def save(figure: Figure, name: str) -> None:
     print(adn.report.save_figure(figure, ROOT / "figures" / name))
+
+
+def publish(page: str, name: str, table: Sequence[Sequence[Any]]) -> None:
+    """Prints a table, and puts it between the marks `name` of `docs/page.md`."""
+    rows = [table[0], ["---"] * len(table[0]), *table[1:]]
+    text = "".join(f"| {' | '.join(map(str, row))} |\n" for row in rows)
+    print(text)
+    path, start, end = ROOT / "docs" / f"{page}.md", f"<!-- {name} -->\n", f"<!-- /{name} -->"
+    before, _, rest = path.read_text().partition(start)
+    if end not in rest:
+        raise LookupError(f"{path} has no marks for the table '{name}'")
+    path.write_text(before + start + text + rest[rest.index(end) :])

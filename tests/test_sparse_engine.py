@@ -138,7 +138,7 @@ def test_products_and_gradients_match_numpy(ops, rows, k, units):
     weights, back = ops.backward(weights, x, delta, Rates(1, 0, 0.5, 0.75))
     gradient = dense_x.T @ dense_delta * free
     assert_close((weights.m, weights.v), (gradient / 2, gradient**2 / 4), 1e-4)
-    assert_close(back, np.take_along_axis(dense_delta @ w.T, np.asarray(x.index), axis=1), 1e-4)
+    assert_close(back, np.take_along_axis(dense_delta @ w.T, np.asarray(x.places), axis=1), 1e-4)
 
 
 def test_without_a_compiler_there_are_no_kernels_and_no_error(monkeypatch, tmp_path):

@@ -43,5 +43,6 @@ def forward(
     """
     rngs = None if key is None else {"noise": key, "dropout": jax.random.fold_in(key, 1)}
     arguments = _arguments(model, x, context)
-    logits, sown = model.apply(variables, *arguments, rngs=rngs, mutable=["intermediates"])
-    return cast(jax.Array, logits), list(sown.get("intermediates", {}).get("hidden", ()))
+    result = model.apply(variables, *arguments, rngs=rngs, mutable=["intermediates"])
+    logits, sown = cast(tuple[jax.Array, Variables], result)
+    return logits, list(sown.get("intermediates", {}).get("hidden", ()))

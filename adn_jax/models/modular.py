@@ -55,7 +55,7 @@ class Selection(nn.Module):
         count: int | None,
         fixed: Any,
     ) -> jax.Array:
-        """Each unit's `count` picks among `values[candidate, example]`, as `[*units, count, example]`.
+        """Each unit's picks among `values[candidate, example]`, as `[*units, count, example]`.
 
         Without a count, each unit picks one of its own `values[unit, candidate, example]`.
         """

@@ -1,6 +1,7 @@
 """Sizes and operation counts. A multiplication and an addition count one each."""
 
 import math
+from typing import Any
 
 import flax.linen as nn
 import flax.traverse_util
@@ -11,7 +12,8 @@ from adn_jax.models import Modular, Variables
 
 def live_sizes(variables: Variables) -> dict[tuple[str, ...], int]:
     """The number of live entries of each weight array, frozen ones included."""
-    weights, masks = {}, flax.traverse_util.flatten_dict(variables.get("masks", {}))
+    masks: dict[Any, Any] = flax.traverse_util.flatten_dict(variables.get("masks", {}))
+    weights = {}
     for collection in ("params", "frozen"):
         weights |= flax.traverse_util.flatten_dict(variables.get(collection, {}))
     return {

@@ -23,7 +23,7 @@ _HEAD = f"""<!doctype html>
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>adn-jax report</title><link rel="icon" href="data:,">
 <style>
-body {{ font: 15px/1.5 system-ui, sans-serif; max-width: 66rem; margin: 2rem auto; padding: 0 1rem }}
+body {{ font: 15px/1.5 system-ui, sans-serif; max-width: 66rem; margin: auto; padding: 1rem }}
 h2 {{ margin-top: 2.5rem; border-bottom: 2px solid #0072b2; overflow-wrap: anywhere }}
 .scroll {{ overflow-x: auto; margin: 1rem 0 }}
 table {{ border-collapse: collapse; font-variant-numeric: tabular-nums }}

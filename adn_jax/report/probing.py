@@ -33,7 +33,7 @@ def circuit_readings(reopen: Reopener, run: Result) -> dict[str, Any] | None:
     return {
         "circuits": read,
         "comparison": [
-            graph and routing.comparecircuit_readings(circuit, graph)
+            graph and routing.compare_circuits(circuit, graph)
             for circuit, graph in zip(read, true, strict=True)
         ],
         "shared_modules": routing.shared_modules(read),

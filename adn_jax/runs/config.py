@@ -45,7 +45,7 @@ def parse_value(key: str, value: Any) -> Any:
 def make_config(values: Mapping[str, Any] | None = None) -> Any:
     """A `ConfigDict` of the defaults, with `values` set by dotted key."""
     # Untyped and unconverted, so that a key can hold none, an object or a dict by variant.
-    config = ConfigDict(type_safe=False, convert_dict=False)
+    config: Any = ConfigDict(type_safe=False, convert_dict=False)
     for group in GROUPS:
         config[group] = ConfigDict(type_safe=False, convert_dict=False)
     defaults = {key: setting.default for key, setting in (SETTINGS | SELECTORS).items()}

@@ -77,7 +77,7 @@ class RunFolder:
         self.runs: list[dict[str, Any]] = []
 
     def finished(self) -> list[str]:
-        """The names of the runs already there. Refuses a folder of anything else; writes nothing."""
+        """The names of the runs there. Refuses a folder of anything else; writes nothing."""
         path = self.path
         try:
             names = set(os.listdir(path)) if path.exists() else set()

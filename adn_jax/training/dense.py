@@ -14,7 +14,7 @@ from adn_jax.training.strategies.base import Lesson
 def train_step(
     learner: Learner, trainee: Trainee, batch: Batch, lesson: Lesson, free: Any, key: jax.Array
 ) -> tuple[Trainee, jax.Array]:
-    """One optimiser step of the `free` params. Also returns the sums of the rows' loss and correctness."""
+    """One optimiser step of the `free` params. Also returns the totals of `Learner.score`."""
     strategy, state, params = learner.strategy, trainee.strategy_state, trainee.params
 
     def data_loss(params: Any) -> tuple[jax.Array, jax.Array]:

@@ -16,7 +16,7 @@ from adn_jax.training import evaluation
 from adn_jax.training.learner import Epoch, Learner, Run, Trainee, shuffled
 from adn_jax.training.strategies.base import Lesson
 
-CURVES = ("loss", "train_accuracy", "validation_accuracy")
+CURVES: tuple[str, ...] = ("loss", "train_accuracy", "validation_accuracy")
 
 
 class Protocol(NamedTuple):

@@ -25,7 +25,8 @@ def named_optimizer(
 
     def scale(path: jax.tree_util.KeyPath, update: jax.Array) -> jax.Array:
         selects = selection_rate is not None and path[:1] == (jax.tree_util.DictKey("selection"),)
-        return -(selection_rate if selects else learning_rate) * update
+        rate: Any = selection_rate if selects else learning_rate
+        return -rate * update
 
     descend = optax.stateless(lambda updates, _: jax.tree.map_with_path(scale, updates))
     return optax.chain(*direction, descend)

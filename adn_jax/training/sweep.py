@@ -37,9 +37,11 @@ class Layout(NamedTuple):
 
         def stack(*leaves: Any) -> jax.Array:
             shape = (len(leaves), *np.shape(leaves[0]))
-            return jax.make_array_from_callback(
-                shape, self.sharding, lambda index: np.stack(leaves[index[0]])
-            )
+
+            def shard(index: Any) -> np.ndarray:
+                return np.stack(leaves[index[0]])
+
+            return jax.make_array_from_callback(shape, self.sharding, shard)
 
         return jax.tree.map(stack, *runs)
 

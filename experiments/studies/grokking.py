@@ -1,4 +1,4 @@
-"""Single tasks with few training rows, on which test accuracy rises long after training accuracy."""
+"""Single tasks with few training rows, on which generalisation comes long after the fit."""
 
 from typing import Any
 

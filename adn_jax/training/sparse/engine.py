@@ -37,7 +37,7 @@ class _Passes:
             return Sparse(x)
         index = self.ops.winners(
             jnp.abs(x), jnp.zeros_like(x[0]), jnp.ones_like(x[0]), active
-        ).index
+        ).places
         return Sparse(jnp.take_along_axis(x, index, axis=1), index)
 
     def hidden(
@@ -74,8 +74,10 @@ class _Passes:
             if ungated is None:
                 delta, unit_grads = Sparse(back), (back.sum(axis=0), zeros)
             else:
-                delta = Sparse(back * gate[y.index], y.index)
-                unit_grads = tuple(zeros.at[y.index].add(g) for g in (delta.values, back * ungated))
+                delta = Sparse(back * gate[y.places], y.places)
+                unit_grads = tuple(
+                    zeros.at[y.places].add(g) for g in (delta.values, back * ungated)
+                )
             (grads,) = pull(unit_grads)
             matrix, back = self.ops.backward(layer.matrix, x, delta, rates)
             tied = {path: own.step(grads[path], rates, count) for path, own in layer.tied.items()}

@@ -27,7 +27,7 @@ def _like(*arrays: jax.Array) -> list[tuple[Any, Any]]:
 
 
 def product(x: Sparse, matrix: jax.Array) -> jax.Array:
-    if x.index is None or x.index.shape[1] > PRODUCT_DENSITY * len(matrix):
+    if x.places is None or x.places.shape[1] > PRODUCT_DENSITY * len(matrix):
         return portable.product(x, matrix)
     return _call("adn_product", [((len(x.values), matrix.shape[1]), jnp.float32)], *x, matrix)[0]
 
@@ -46,10 +46,10 @@ def catch_up(weights: Weights, factors: jax.Array, rows: jax.Array, most: int) -
 def backward(weights: Weights, x: Sparse, delta: Sparse, rates: Rates) -> tuple[Weights, jax.Array]:
     (inputs, units), examples = weights.value.shape, len(x.values)
     touched = x.values.shape[1] * delta.values.shape[1]
-    if delta.index is not None and touched > BACKWARD_DENSITY * inputs * units:
+    if delta.places is not None and touched > BACKWARD_DENSITY * inputs * units:
         return portable.backward(weights, x, delta, rates)
-    rows = jnp.broadcast_to(jnp.arange(inputs), x.values.shape) if x.index is None else x.index
-    columns = jnp.zeros((examples, 0), jnp.int32) if delta.index is None else delta.index
+    rows = jnp.broadcast_to(jnp.arange(inputs), x.values.shape) if x.places is None else x.places
+    columns = jnp.zeros((examples, 0), jnp.int32) if delta.places is None else delta.places
     gains = np.array([1 - rates.b1, 1 - rates.b2], np.float32)
     arguments = *weights, x.values, rows, delta.values, columns, gains
     results = _like(weights.m, weights.v, x.values)

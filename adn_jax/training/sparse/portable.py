@@ -15,19 +15,19 @@ GATHER_DENSITY = 0.04
 
 
 class Sparse(NamedTuple):
-    """A batch `[example, units]` by its non-zero entries; without `index`, by all of them."""
+    """A batch `[example, units]` by its non-zero entries; without `places`, by all of them."""
 
     values: jax.Array
-    index: jax.Array | None = None
+    places: jax.Array | None = None
 
     def dense(self, units: int) -> jax.Array:
-        return self.values if self.index is None else spread(self.values, self.index, units)
+        return self.values if self.places is None else spread(self.values, self.places, units)
 
     def used(self, units: int) -> jax.Array:
         """Which units some example has."""
-        if self.index is None:
+        if self.places is None:
             return jnp.ones(units, bool)
-        return jnp.zeros(units, bool).at[self.index].set(True)
+        return jnp.zeros(units, bool).at[self.places].set(True)
 
 
 def _on_rows(function: Callable[[Any], Any], arrays: Any, rows: jax.Array, most: int) -> Any:
@@ -53,14 +53,14 @@ def _on_rows(function: Callable[[Any], Any], arrays: Any, rows: jax.Array, most:
 
 
 def product(x: Sparse, matrix: jax.Array) -> jax.Array:
-    if x.index is None or x.index.shape[1] > GATHER_DENSITY * len(matrix):
+    if x.places is None or x.places.shape[1] > GATHER_DENSITY * len(matrix):
         return x.dense(len(matrix)) @ matrix
 
     def add(total: jax.Array, column: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
         return total + column[0][:, None] * matrix.at[column[1]].get(mode="clip"), None
 
     zeros = jnp.zeros((len(x.values), matrix.shape[1]))
-    return jax.lax.scan(add, zeros, (x.values.T, x.index.T), unroll=4)[0]
+    return jax.lax.scan(add, zeros, (x.values.T, x.places.T), unroll=4)[0]
 
 
 def winners(y: jax.Array, offset: jax.Array, gate: jax.Array, k: int) -> Sparse:
@@ -85,4 +85,4 @@ def backward(weights: Weights, x: Sparse, delta: Sparse, rates: Rates) -> tuple[
 
     arrays = weights, x_rows, jnp.zeros_like(x_rows)
     weights, _, back = _on_rows(rows, arrays, x.used(inputs), x.values.size)
-    return weights, back.T if x.index is None else jnp.take_along_axis(back.T, x.index, axis=1)
+    return weights, back.T if x.places is None else jnp.take_along_axis(back.T, x.places, axis=1)

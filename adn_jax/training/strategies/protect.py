@@ -113,8 +113,10 @@ def protect(kappa: float, neurons: int | None = None) -> Strategy:
         state: Protection, params: Params, lesson: Lesson, generalised: jax.Array, spent: jax.Array
     ) -> tuple[Protection, Params, jax.Array]:
         due = ~state.shrunk & (generalised | (spent >= LAST_CALL))
-        both = jax.lax.cond(due, lambda *own: shrink(*own, lesson), lambda *own: own, state, params)
-        return *both, due
+        state, params = jax.lax.cond(
+            due, lambda own: shrink(own[0], own[1], lesson), lambda own: own, (state, params)
+        )
+        return state, params, due
 
     def end_task(state: Protection, params: Params, lesson: Lesson) -> tuple[Protection, Params]:
         # Not only the kept ones: a neuron that could not be silenced might win here one day.

@@ -1,0 +1,1 @@
+"""Speed and memory. Every measurement is a process of its own; keep the machine idle."""

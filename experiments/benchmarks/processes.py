@@ -1,0 +1,55 @@
+"""Runs a measurement in a fresh process, and keeps its result."""
+
+import importlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from adn_jax.runs.devices import cache_folder, environment
+from adn_jax.runs.kernels import has_kernels
+from adn_jax.runs.storage import write_json
+from experiments.harness import ROOT, SAVED
+
+PATH = SAVED / "benchmarks.json"
+CORES = sorted(os.sched_getaffinity(0))
+
+
+def measure(
+    function: str, *arguments: Any, cores: Sequence[int] = CORES, **variables: str
+) -> dict[str, Any]:
+    """Calls `module.function`, with no compiled program cached but the C++ kernels built."""
+    with tempfile.TemporaryDirectory() as cache:
+        if has_kernels() and (built := cache_folder()):
+            for library in built.glob("kernels-*.so"):
+                shutil.copy(library, cache)
+        started = time.perf_counter()
+        output = subprocess.check_output(
+            [sys.executable, "-m", __spec__.name, json.dumps([function, cores, *arguments])],
+            cwd=ROOT,
+            env=os.environ | {"ADN_JAX_CACHE": cache} | variables,
+        )
+        return json.loads(output.splitlines()[-1]) | {"seconds": time.perf_counter() - started}
+
+
+def kept(name: str, take: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """The saved measurement `name`. To take it again, delete its line, or the file."""
+    saved = json.loads(PATH.read_text()) if PATH.exists() else {}
+    if name not in saved:
+        print(f"measuring: {name}", file=sys.stderr)
+        saved[name] = take()
+        write_json(PATH, saved | {"environment": environment() | {"devices": len(CORES)}})
+    return saved[name]
+
+
+if __name__ == "__main__":
+    path, cores, *own_arguments = json.loads(sys.argv[1])
+    os.sched_setaffinity(0, cores)
+    module, name = path.split(".")
+    target = getattr(importlib.import_module(f"{__package__}.{module}"), name)
+    print(json.dumps(target(*own_arguments)))

@@ -1,0 +1,134 @@
+"""The baseline: competent PyTorch, on one core, from our initial weights and data.
+
+It uses the fused optimiser, computes gates once per context, masks by one in-place product,
+keeps its data in tensors, and is vectorised over modules.
+"""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import flax.traverse_util
+import jax
+import numpy as np
+import torch
+import torch.nn.functional as functional
+
+from adn_jax.models import ADN, Modular
+from experiments.benchmarks.workloads import first_run
+
+Tensors = dict[str, torch.Tensor]
+MOST_STEPS = 300
+MOST_SECONDS = 8.0
+
+
+def tensors(tree: Any) -> Tensors:
+    flat = flax.traverse_util.flatten_dict(tree, sep="/")
+    return {
+        name: torch.tensor(np.asarray(leaf), dtype=torch.float32) for name, leaf in flat.items()
+    }
+
+
+def layered(model: Any, p: Tensors, x: torch.Tensor, context: Any) -> torch.Tensor:
+    for layer, width in enumerate(model.hidden):
+        x = torch.addmm(p[f"linear_{layer}/bias"], x, p[f"linear_{layer}/kernel"])
+        if not isinstance(model, ADN):
+            x = x.relu()
+            continue
+        responses = (context @ p[f"dendrites_{layer}/segments"].flatten(1)).view(-1, width)
+        x = x * responses.gather(0, responses.abs().argmax(0, keepdim=True)).sigmoid()
+        values, winners = x.topk(round(model.kappa * width), sorted=False)
+        x = torch.zeros_like(x).scatter(1, winners, values)
+    return torch.addmm(p["head/bias"], x, p["head/kernel"])
+
+
+def modular(model: Any, p: Tensors, x: torch.Tensor, task: torch.Tensor) -> torch.Tensor:
+    def select(name: str) -> torch.Tensor:
+        logits = p[f"selection/{name}"]
+        soft = (logits / model.temperature).sigmoid().unsqueeze(-2)
+        hard = functional.one_hot(logits.topk(2).indices, logits.shape[-1])
+        return (hard + soft - soft.detach())[task]
+
+    for layer in range(len(model.layers)):
+        inputs = torch.einsum("emin,en->mei", select(f"inputs_{layer}"), x)
+        own = f"layer_{layer}/"
+        hidden = torch.baddbmm(p[own + "bias"][:, None], inputs, p[own + "kernel"]).relu()
+        x = (hidden * p[own + "readout"][:, None]).sum(-1).T + p[own + "readout_bias"]
+    return torch.einsum("eon,en->eo", select("outputs"), x)
+
+
+LOSSES: dict[str, Callable[..., torch.Tensor]] = {
+    "hinge": lambda logits, y: (1 - (2 * y - 1) * logits).relu().mean(),
+    "binary_cross_entropy": lambda logits, y: functional.binary_cross_entropy_with_logits(
+        logits, y.float()
+    ),
+    "cross_entropy": functional.cross_entropy,
+}
+
+
+def _data(tasks: Any, split: Any, pooled: bool) -> list[torch.Tensor]:
+    """Inputs, labels, and the task of each row or else the first task's context."""
+    parts = []
+    for task in range(tasks.num_tasks if pooled else 1):
+        batch = tasks.batch(split, task, np.arange(split.counts[task]))
+        x, context = tasks.model_inputs(batch.x, task)
+        cue = np.full(len(x), task) if pooled else np.zeros(0) if context is None else context
+        parts.append((x, np.asarray(batch.labels, np.int64), cue))
+    return [torch.tensor(np.concatenate(column)) for column in zip(*parts, strict=True)]
+
+
+def time_steps(preset: str, changes: dict[str, Any], compiled: bool) -> dict[str, float]:
+    """Seconds per training step and per validation pass. `torch.compile` itself is not timed."""
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+    recipe, run = first_run(preset, changes)
+    settings, model, pooled = recipe.settings, recipe.model, isinstance(recipe.model, Modular)
+    variables = jax.jit(lambda run: recipe.learner(run).initial_variables())(run)
+    params = {name: p.requires_grad_() for name, p in tensors(variables["params"]).items()}
+    masks = tensors(variables.get("masks", {}))
+    del variables
+    groups = [
+        {
+            "params": [p for name, p in params.items() if name.startswith("selection") == own],
+            "lr": settings[key],
+        }
+        for own, key in ((False, "train.learning_rate"), (True, "train.selection_rate"))
+    ]
+    optimizer = (torch.optim.Adam if pooled else torch.optim.AdamW)(
+        groups,
+        betas=settings["train.betas"],
+        weight_decay=settings["train.weight_decay"],
+        fused=True,
+    )
+    network = modular if pooled else layered
+
+    def loss(x: torch.Tensor, y: torch.Tensor, cue: torch.Tensor) -> torch.Tensor:
+        return LOSSES[run.tasks.loss](network(model, params, x, cue), y)
+
+    loss = torch.compile(loss) if compiled else loss
+    x, y, cue = _data(run.tasks, run.tasks.train, pooled)
+    orders = [torch.randperm(len(x))[: recipe.batch_size] for _ in range(MOST_STEPS)]
+
+    def step(rows: torch.Tensor) -> None:
+        own = x[rows]
+        if noise := settings["task.input_noise"]:
+            own += noise * torch.randn_like(own)
+        optimizer.zero_grad()
+        loss(own, y[rows], cue[rows] if pooled else cue).backward()
+        optimizer.step()
+        with torch.no_grad():
+            for name, mask in masks.items():
+                params[name].mul_(mask)
+
+    step(orders[-1])
+    started, steps = time.perf_counter(), 0
+    while steps < MOST_STEPS and time.perf_counter() - started < MOST_SECONDS:
+        step(orders[steps])
+        steps += 1
+    step_seconds = (time.perf_counter() - started) / steps
+    held_out, _, held_out_cue = _data(run.tasks, run.tasks.validation, pooled)
+    started = time.perf_counter()
+    with torch.no_grad():
+        network(model, params, held_out, held_out_cue)
+    epoch = -(-len(x) // recipe.batch_size) * step_seconds + time.perf_counter() - started
+    return {"timed_steps": steps, "step_seconds": step_seconds, "epoch_seconds": epoch}
