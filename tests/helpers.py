@@ -6,6 +6,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import optax
 import pytest
 
 import adn_jax as adn
@@ -89,6 +90,15 @@ def assert_identical(a, b):
 
 def assert_close(a, b, atol):
     jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, rtol=0, atol=atol), a, b)
+
+
+def assert_trained_alike(a, b, start=None):
+    """The tolerance of docs/performance.md: `a` is within 1% of the distance that `b` has come.
+
+    Single entries may differ by more: Adam magnifies the rounding of a gradient that cancels.
+    """
+    come = b if start is None else optax.tree.sub(b, start)
+    assert optax.tree.norm(optax.tree.sub(a, b)) < 0.01 * optax.tree.norm(come)
 
 
 def start_command(*arguments, **options):

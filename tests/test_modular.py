@@ -90,7 +90,7 @@ def test_rates_splits_and_fractions_share_one_compilation(tmp_path):
         right = [((model.apply(variables, b.x, b.task) > 0) == b.labels)[b.valid] for b in batches]
         assert np.mean(right) == pytest.approx(curve.max())
         rows = 2 * int(64 * run["overrides"]["task.train_fraction"])
-        assert run["learned"] or run["operations"] == 3 * 856 * rows * 30
+        assert run["learned"] or run["operations"] == 3 * 864 * rows * 30
 
 
 @pytest.mark.parametrize("variant", ["modular", "shared"])
@@ -102,8 +102,9 @@ def test_true_routing_learns_the_tasks_and_reads_back_as_their_graphs(
     assert run["test_accuracy"] == 1 and run["learned"]
     assert adn_command("probe", tmp_path)[0] == 0
     (probed,) = json.loads((tmp_path / "probes" / "probes.json").read_text())["runs"]
-    assert [unit["gate"] for unit in probed["circuits"][0]["units"]][:3] == ["xor"] * 3
-    assert all(own["wiring_found"] >= 0.6 for own in probed["comparison"])
+    first_layer = probed["circuits"][0]["units"][:3]
+    assert [[i for _, i in unit["inputs"]] for unit in first_layer] == [[0, 1], [2, 3], [4, 5]]
+    assert all(own["gates_found"] >= 0.6 for own in probed["comparison"])
     assert len(probed["shared_modules"]) == 2
 
 

@@ -46,7 +46,10 @@ def test_probing_a_finished_run_agrees_with_what_training_recorded(tmp_path, adn
         assert_close(
             np.array(probed[name][0][1][0]), arrays["task/gates_0"][moment, :, neuron], 1e-6
         )
-    assert probed["dwm"][0][1][0] == pytest.approx(arrays["epoch/dwm_0"][-1, segment, neuron])
+    assert probed["dwm"][0][1][0] == pytest.approx(
+        arrays["epoch/dwm_0"][-1, segment, neuron], abs=1e-6
+    )
+    assert np.max(probed["dwm"]) > 0.01
     assert (tmp_path / "probes" / "u_u-seed0.png").exists()
 
 

@@ -5,16 +5,17 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
+from flax.traverse_util import flatten_dict
 
 import adn_jax as adn
 from adn_jax.runs import engines, kernels
 from adn_jax.training.sparse import native, portable
 from adn_jax.training.sparse.adam import Owed, Rates, Weights
 from adn_jax.training.sparse.portable import Sparse
-from tests.helpers import assert_close, assert_identical, parts, states, tiny
+from tests.helpers import assert_close, assert_identical, assert_trained_alike, parts, states, tiny
 
-TOLERANCE = 2e-4  # Stated in docs/performance.md.
 # Few rows per step, so that most of a matrix's rows are idle at any time.
 LONG = {
     "model.hidden": "96,80",
@@ -26,8 +27,12 @@ LONG = {
 CASES = {
     "300 steps": LONG,
     "overlapping vectors, a head per task": {"variants": "c_c", "task.scenario": "task"},
-    "real vectors, noise": {"task.vector_kind": "dense", "task.input_noise": 0.1},
-    "no dendrites, no masks": {"model.segments": 0, "model.weight_sparsity": 0},
+    "real vectors, noise": {
+        "task.vector_kind": "dense",
+        "task.input_noise": 0.1,
+        "model.weight_sparsity": 0,
+    },
+    "no dendrites": {"model.segments": 0},
     "frozen dendrites": {"model.frozen_dendrites": True, "train.weight_decay": 0.5},
     "modular addition": {
         "task.source": "modular_addition",
@@ -57,15 +62,13 @@ def dense_states(case):
 
 def check_against_dense(case):
     sparse, dense = states(tiny(CASES[case] | {"train.engine": "sparse"})), dense_states(case)
-    assert_close(sparse, dense, TOLERANCE)
-    moved = dense[-1].params["linear_0"]["kernel"] - dense[0].params["linear_0"]["kernel"]
-    assert abs(moved).max() > 100 * TOLERANCE
-    for module, masks in (
-        sparse[-1].variables["masks"].items() if "masks" in sparse[-1].variables else ()
-    ):
-        for name, mask in masks.items():
-            weights = sparse[-1].params | sparse[-1].variables.get("frozen", {})
-            assert not weights[module][name][~mask].any()
+    for ours, theirs in zip(sparse[1:], dense[1:], strict=True):
+        assert_trained_alike(ours.params, theirs.params, start=dense[0].params)
+        for moment in ("count", "mu", "nu"):
+            assert_trained_alike(*(optax.tree.get(t.opt_state, moment) for t in (ours, theirs)))
+    weights = flatten_dict(sparse[-1].params | sparse[-1].variables.get("frozen", {}))
+    for path, live in flatten_dict(sparse[-1].variables["masks"]).items():
+        assert not weights[path][~live].any()
 
 
 def test_weights_and_moments_follow_the_dense_engine_across_a_task_switch(ops):

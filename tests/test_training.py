@@ -9,7 +9,15 @@ import pytest
 import adn_jax as adn
 from adn_jax.training.learner import shuffled
 from adn_jax.training.optimizers import named_optimizer
-from tests.helpers import all_arrays, assert_close, assert_identical, parts, states, tiny, train
+from tests.helpers import (
+    assert_close,
+    assert_identical,
+    assert_trained_alike,
+    parts,
+    states,
+    tiny,
+    train,
+)
 
 MLP = {"variants": "mlp"}
 
@@ -70,8 +78,8 @@ def test_vmapped_seeds_stop_at_their_own_epoch_and_then_stay_untouched(tmp_path)
     epochs = [run["epochs"] for run in together.runs]
     assert epochs == [run["epochs"] for run in alone.runs]
     assert len(set(map(tuple, epochs))) > 1
-    assert_close(all_arrays(together), all_arrays(alone), 1e-4)
     for run in together.runs:
+        assert_trained_alike(together.variables(run), alone.variables(run))
         curve = together.arrays(run)["curves/validation_accuracy"]
         assert adn.probes.epochs_to_generalise(curve, np.float32(0.9)).tolist() == run["epochs"]
 

@@ -44,7 +44,7 @@ def draw_circuit(ax: Axes, circuit: Circuit, show_modules: bool = False) -> None
 
 def circuits(named: Mapping[str, Circuit], show_modules: bool = False) -> Figure:
     """One panel per circuit."""
-    columns = min(len(named), 3)
+    columns = 2 if len(named) == 4 else min(len(named), 3)
     figure, axes = panels(-(-len(named) // columns), columns, size=(4.2, 3))
     for ax in axes.flat:
         ax.set_axis_off()

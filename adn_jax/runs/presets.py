@@ -72,6 +72,19 @@ PRESETS: dict[str, tuple[str, dict[str, Any]]] = {
     "parity1": ("four parities on disjoint bits, at the published size", {}),
     "parity2": ("four parities on overlapping bits", {"task.supports": "sliding"}),
     "modular_addition": ("addition modulo four primes, as published", _MODULAR_ADDITION),
+    "modular_addition_tuned": (
+        "the same tasks, at settings on which all five models generalise",
+        _MODULAR_ADDITION
+        | {
+            "task.task_vector_scale": 0.05,
+            "model.hidden": (512, 512),
+            "model.kappa": 0.2,
+            "model.weight_sparsity": 0.0,
+            "train.weight_decay": 0.25,
+            "train.batch_size": 256,
+            "train.max_epochs": 400,
+        },
+    ),
     "grokking_parity": (
         "one parity from 1,000 rows, with the settings of Merrill et al.",
         {

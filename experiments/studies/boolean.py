@@ -1,11 +1,13 @@
 """The modular study: a search on validation rows, then the comparison on other seeds and splits."""
 
+from statistics import fmean
 from typing import Any
 
 import adn_jax as adn
 from adn_jax.report.probing import as_json, circuit_readings
+from adn_jax.report.statistics import grouped
 from adn_jax.runs.results import Result
-from experiments.harness import reopener, study
+from experiments.harness import Study, reopener, study
 
 PRESETS = ("boolean_12", "boolean_13", "boolean_123")
 MODELS = ("dense", "modular", "shared")
@@ -35,6 +37,14 @@ SEARCH = {
     for preset in PRESETS
     for model in MODELS
 }
+
+
+def best_settings(search: Study) -> tuple[tuple[float, ...], float]:
+    """The values of `SEARCHED` with the best mean validation accuracy, and that accuracy."""
+    points = grouped(search.runs(), lambda run: tuple(run["overrides"].values()))
+    means = {key: fmean(run["validation_accuracy"] for run in own) for key, own in points.items()}
+    return max(means.items(), key=lambda item: item[1])
+
 
 FRACTIONS = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8)
 _REPEATS = {"seeds": 5, "sweep": {"task.train_fraction": FRACTIONS, "task.split_seed": range(5)}}

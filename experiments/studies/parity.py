@@ -83,3 +83,9 @@ READINGS = {
     "a task ends at 0.95": parity1("target_95", {"train.target_accuracy": 0.95}),
     "a task ends at 1.0": parity1("target_100", {"train.target_accuracy": 1.0}),
 }
+
+
+def five_models(sequence: str) -> list[Result]:
+    """The MLP and the four ADNs; U_U has ten seeds, the others three."""
+    others = [run for run in PROBED[sequence].runs() if run["variant"] != "u_u"]
+    return MLP[sequence].runs() + TEN_SEEDS[sequence].runs() + others

@@ -14,11 +14,16 @@ from adn_jax.training.learner import Trainee
 from experiments.harness import reopener, study
 
 PROTECT = {"variants": "u_u", "seeds": 5, "train.strategy": "protect"}
-TEN_TASKS = {
-    preset: study(f"protect_{preset}", preset, PROTECT | {"task.num_tasks": 10})
-    for preset in ("parity1", "parity2")
+_TEN = {"task.num_tasks": 10}
+SEQUENCES = {
+    label: study(f"protect_{name}", preset, PROTECT | changes)
+    for label, name, preset, changes in [
+        ("Parity1, 10 tasks, U_U", "parity1", "parity1", _TEN),
+        ("Parity2, 10 tasks, U_U", "parity2", "parity2", _TEN),
+        ("Parity1, 4 tasks, C_C", "correlated", "parity1", {"variants": "c_c"}),
+        ("`modular_addition_tuned`, U_U", "addition", "modular_addition_tuned", {"seeds": 3}),
+    ]
 }
-CORRELATED = study("protect_correlated", "parity1", PROTECT | {"variants": "c_c"})
 
 _FIFTY_TASKS = {
     "variants": "u_u",
