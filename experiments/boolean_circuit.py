@@ -3,7 +3,7 @@
 import numpy as np
 
 from adn_jax.probes.routing import Circuit, Unit
-from adn_jax.report.circuits import circuits
+from adn_jax.report.circuits import circuit_diagrams
 from adn_jax.report.tables import plus_minus
 from experiments.harness import publish, save
 from experiments.studies.boolean import CIRCUITS
@@ -26,5 +26,5 @@ for model in ("modular", "shared"):
         for key in ("gates_found", "wiring_found")
     )
     table.append([model, *map(plus_minus, shares)])
-save(circuits(drawn, show_modules=True), "boolean_circuit")
+save(circuit_diagrams(drawn, show_modules=True), "boolean_circuit")
 publish("reproduction", "circuits", table)

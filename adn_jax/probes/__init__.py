@@ -1,4 +1,4 @@
-"""Pure functions of arrays that measure a network. They work under `jit` and `vmap`."""
+"""Pure functions of arrays that measure a network. All but `routing` work under jit and vmap."""
 
 from adn_jax.probes.dendrites import (
     activation_movement,
@@ -15,6 +15,7 @@ from adn_jax.probes.metrics import (
     forgetting,
     forward_transfer,
 )
+from adn_jax.probes.routing import compare_circuits, graph_circuit, read_circuit, shared_modules
 from adn_jax.probes.subnets import active_subnet, fires, functional_subnet, overlap
 
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "average_accuracy",
     "backward_transfer",
     "chosen_segments",
+    "compare_circuits",
     "epochs_saved",
     "epochs_to_generalise",
     "fires",
@@ -30,7 +32,10 @@ __all__ = [
     "forward_transfer",
     "functional_subnet",
     "gates",
+    "graph_circuit",
     "overlap",
+    "read_circuit",
     "segment_gates",
+    "shared_modules",
     "weight_movement",
 ]

@@ -1,5 +1,6 @@
 """Plots, tables and pages, made from run folders."""
 
+from adn_jax.report.circuits import circuit_diagrams
 from adn_jax.report.page import write_report
 from adn_jax.report.plots import (
     accuracy_matrices,
@@ -15,6 +16,7 @@ __all__ = [
     "accuracy_matrices",
     "as_text",
     "average_accuracy",
+    "circuit_diagrams",
     "learning_curves",
     "multi_task_accuracy",
     "save_figure",

@@ -42,7 +42,7 @@ def draw_circuit(ax: Axes, circuit: Circuit, show_modules: bool = False) -> None
     ax.set_axis_off()
 
 
-def circuits(named: Mapping[str, Circuit], show_modules: bool = False) -> Figure:
+def circuit_diagrams(named: Mapping[str, Circuit], show_modules: bool = False) -> Figure:
     """One panel per circuit."""
     columns = 2 if len(named) == 4 else min(len(named), 3)
     figure, axes = panels(-(-len(named) // columns), columns, size=(4.2, 3))

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from adn_jax.errors import InputError
 from adn_jax.models import Modular
 from adn_jax.probes import routing
-from adn_jax.report.circuits import circuits
+from adn_jax.report.circuits import circuit_diagrams
 from adn_jax.report.statistics import condition, done, grouped
 from adn_jax.report.style import save_figure
 from adn_jax.report.subnets import anatomy_figure
@@ -69,7 +69,9 @@ def _headline(readings: dict[str, Any]) -> dict[str, float]:
 
 def _figure(readings: dict[str, Any]) -> Figure | None:
     if "circuits" in readings:
-        return circuits({f"task {t}": own for t, own in enumerate(readings["circuits"])}, True)
+        return circuit_diagrams(
+            {f"task {t}": own for t, own in enumerate(readings["circuits"])}, True
+        )
     return anatomy_figure(readings) if readings["overlap"] else None
 
 

@@ -50,6 +50,7 @@ _IMAGES = {
     "train.weight_decay": 0.0,
     "train.betas": (0.9, 0.999),
     "train.batch_size": 256,
+    "train.si_strength": 0.1,
     "train.max_epochs": {"mlp": 5, "default": 3},
     "train.target_accuracy": None,
 }

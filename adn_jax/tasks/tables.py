@@ -143,7 +143,9 @@ class NumberReader:
             value = self._convert(text, mark)
         except ValueError:
             problem = f"'{cell[:40]}' is not a number" if cell else "the value is missing"
-            raise self.table.error(line, column, f"{problem}; fix or remove the row") from None
+            raise self.table.error(
+                line, column, f"{problem}; fix it, or remove its row or column"
+            ) from None
         if marks and self.decimal_mark not in (None, mark):
             raise self.table.error(line, column, f"'{cell}' mixes decimal points and commas")
         self.decimal_mark = mark if marks else self.decimal_mark

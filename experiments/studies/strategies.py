@@ -1,4 +1,4 @@
-"""Every strategy, each tuned over three values of one setting on a seed of its own."""
+"""Every strategy, each tuned over four values of one setting on a seed of its own."""
 
 import os
 from typing import Any
@@ -19,13 +19,13 @@ BENCHMARKS: dict[str, tuple[str, dict[str, Any]]] = {
         },
     ),
 }
-_RATES = "train.learning_rate", (2e-4, 1e-3, 5e-3)
-_SI = "train.si_strength", (0.1, 1.0, 10.0)
+_RATES = "train.learning_rate", (4e-5, 2e-4, 1e-3, 5e-3)
+_SI = "train.si_strength", (0.1, 1.0, 10.0, 100.0)
 METHODS = {
     ("mlp", "none"): _RATES,
-    ("mlp", "ewc"): ("train.ewc_strength", (10.0, 100.0, 1000.0)),
+    ("mlp", "ewc"): ("train.ewc_strength", (10.0, 100.0, 1e3, 1e4)),
     ("mlp", "si"): _SI,
-    ("mlp", "xdg"): ("train.xdg_fraction", (0.6, 0.8, 0.9)),
+    ("mlp", "xdg"): ("train.xdg_fraction", (0.6, 0.8, 0.9, 0.95)),
     ("mlp", "si,xdg"): _SI,
     ("mlp", "replay"): _RATES,
     ("mlp", "joint"): _RATES,

@@ -160,7 +160,7 @@ def a10() -> Iterator[Check]:
 
 
 def _gates(sequence: str, variant: str) -> tuple[np.ndarray, np.ndarray]:
-    """The active neurons' gates `[seed, layer, task, neuron]` in their own context, and in the others."""
+    """Active neurons' gates `[seed, layer, task, neuron]`, in their own context and in others."""
     gates = np.array([run["gates_after"] for run in parity.PROBED[sequence].runs(variant)])
     own = np.broadcast_to(np.eye(4, dtype=bool)[:, None], gates.shape)
     return gates[own].reshape(gates.shape[:-1]), gates[~own].reshape(*gates.shape[:-1], 3)
