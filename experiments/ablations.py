@@ -31,3 +31,10 @@ for name, studies in (("ablations", parity.ABLATIONS), ("readings", parity.READI
         change, epochs = np.mean(final(runs)) - np.mean(final(whole)), [r["epochs"] for r in runs]
         table.append([label, final_text(runs), f"{change:+.3f}", f"{np.mean(epochs):.1f}"])
     publish("reproduction", name, table)
+
+table = [["Number that we miss (published)", "In the preset", "With the other reading"]]
+for label, (usual, other) in parity.OTHER_READINGS.items():
+    table.append(
+        [label, final_text(usual.runs(other.runs()[0]["variant"])), final_text(other.runs())]
+    )
+publish("reproduction", "other readings", table)

@@ -5,16 +5,18 @@ import numpy as np
 from adn_jax.report.plots import FRACTION, draw_multi_task
 from adn_jax.report.statistics import best_of_each_split, mean_and_combined_error
 from adn_jax.report.style import panels
+from adn_jax.tasks.graphs import STUDY_GRAPHS
 from experiments.harness import publish, save
 from experiments.studies.boolean import COMPARISON, MODELS, ONE_TASK
 
 settings = {f"tasks {', '.join(name[8:])}": study for name, study in COMPARISON.items()}
 settings["task 1 alone"] = ONE_TASK
+floor = {"constant_accuracy": [1 - STUDY_GRAPHS["1"].truth_table()[1].mean()]}
 figure, axes = panels(2, 4, size=(3.7, 3.1), sharey="row")
 table = [["Training fraction 0.7", *MODELS]]
 for column, (title, study) in zip(axes.T, settings.items(), strict=True):
     for ax, key in zip(column, ("test_accuracy", "operations"), strict=True):
-        draw_multi_task(ax, study.runs(), key)
+        draw_multi_task(ax, [run | floor for run in study.runs()], key)
         ax.set_title(title)
     table.append([title])
     for model in MODELS:

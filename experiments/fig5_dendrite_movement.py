@@ -25,5 +25,5 @@ for layer in (0, 1):
                 ylabel=label,
                 title=f"{variant}, layer {layer}",
             )
-    axes[0, 0].legend(fontsize=7)
+    figure.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=4)
     save(figure, f"fig5_dendrite_movement_layer{layer}")

@@ -3,6 +3,7 @@
 from typing import Any
 
 import flax.linen as nn
+import jax
 import numpy as np
 
 from adn_jax import probes
@@ -47,6 +48,16 @@ def _epochs(arrays: Arrays) -> np.ndarray:
     return np.sum(~np.isnan(arrays["curves/train_accuracy"]), axis=1)
 
 
+@jax.jit
+def _metrics(accuracy: jax.Array, untrained: jax.Array) -> dict[str, Any]:
+    return {
+        "average_accuracy": probes.average_accuracy(accuracy),
+        "forgetting": probes.forgetting(accuracy),
+        "backward_transfer": probes.backward_transfer(accuracy),
+        "forward_transfer": probes.forward_transfer(accuracy, untrained),
+    }
+
+
 def _continual(settings: Settings, arrays: Arrays) -> dict[str, Any]:
     accuracy, untrained = _after_each_stage(arrays, "accuracy"), arrays["task/accuracy"][0]
     target, epochs = settings["train.target_accuracy"], _epochs(arrays)
@@ -56,13 +67,10 @@ def _continual(settings: Settings, arrays: Arrays) -> dict[str, Any]:
     return {
         "accuracy": accuracy,
         "untrained_accuracy": untrained,
-        "average_accuracy": probes.average_accuracy(accuracy),
         "epochs": epochs,
         "generalised": [None] * len(epochs) if target is None else reached,
         "validation_accuracy": last,
-        "forgetting": probes.forgetting(accuracy),
-        "backward_transfer": probes.backward_transfer(accuracy),
-        "forward_transfer": probes.forward_transfer(accuracy, untrained),
+        **_metrics(accuracy, untrained),
     } | {
         name.removeprefix("strategy/"): _after_each_stage(arrays, name)
         for name in sorted(extras)

@@ -54,6 +54,17 @@ def fetch(tree: Any) -> Any:
     return jax.tree.map(np.array, tree)
 
 
+def _compiler_options(layout: Layout, brief: bool) -> dict[str, Any]:
+    if layout.devices[0].platform != "cpu":
+        return {}
+    options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+    if brief or layout.runs_per_device > 1:  # On CPU only tiny nets are vmapped.
+        options["xla_backend_optimization_level"] = 1
+    if len(layout.devices) == jax.device_count() > 1:  # Every core has work of its own.
+        options["xla_cpu_multi_thread_eigen"] = False
+    return options
+
+
 def across_runs(
     function: Callable[..., Any],
     layout: Layout,
@@ -79,13 +90,11 @@ def across_runs(
     sharded = jax.shard_map(
         on_device, mesh=layout.sharding.mesh, in_specs=RUNS, out_specs=RUNS, check_vma=False
     )
-    options = {"xla_cpu_prefer_vector_width": 512}
-    options |= {"xla_backend_optimization_level": 1} if brief else {}
     return jax.jit(
         sharded,
         donate_argnums=(0,) if donate else (),
         keep_unused=donate,  # An optimiser state that is reset can then reuse its buffers.
-        compiler_options=options if layout.devices[0].platform == "cpu" else None,
+        compiler_options=_compiler_options(layout, brief),
     )
 
 

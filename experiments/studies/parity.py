@@ -83,6 +83,22 @@ READINGS = {
     "a task ends at 0.95": parity1("target_95", {"train.target_accuracy": 0.95}),
     "a task ends at 1.0": parity1("target_100", {"train.target_accuracy": 1.0}),
 }
+# The same for numbers that we miss: the preset's study, and the one with another reading.
+OTHER_READINGS = {
+    "MLP on Parity1 (0.667), with C task vectors": (
+        MLP["parity1"],
+        parity1("mlp_c_vectors", {"variants": "mlp", "task.baseline_vectors": "c"} | DENSE_CAP),
+    ),
+    **{
+        f"U_U on ten {name.title()} tasks ({published}), with context density 1": (
+            TEN_TASKS_ADN[name],
+            study(
+                f"{name}_ten_tasks_density", name, U_U | TEN_TASKS | {"model.context_density": 1.0}
+            ),
+        )
+        for name, published in zip(SEQUENCES, (0.85, 0.8), strict=True)
+    },
+}
 
 
 def five_models(sequence: str) -> list[Result]:
