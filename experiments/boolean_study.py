@@ -18,11 +18,13 @@ for column, (title, study) in zip(axes.T, settings.items(), strict=True):
     for ax, key in zip(column, ("test_accuracy", "operations"), strict=True):
         draw_multi_task(ax, [run | floor for run in study.runs()], key)
         ax.set_title(title)
+        ax.get_legend().remove()
     table.append([title])
     for model in MODELS:
         runs = [run for run in study.runs(model) if run["overrides"][FRACTION] == 0.7]
         mean, error = mean_and_combined_error(runs, "test_accuracy")
         best = np.mean([run["test_accuracy"] for run in best_of_each_split(runs)])
         table[-1].append(f"{mean:.3f} ± {error:.3f} ({best:.3f})")
+figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
 save(figure, "boolean_study")
 publish("reproduction", "boolean", table)

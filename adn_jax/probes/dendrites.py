@@ -23,9 +23,14 @@ def chosen_segments(segments: jax.Array, contexts: jax.Array) -> jax.Array:
 
 def weight_movement(segments: jax.Array, initial: jax.Array) -> jax.Array:
     """DWM `[segment, unit]`: the largest change of any of a segment's weights."""
-    return jnp.abs(segments - initial).max(axis=0)
+
+    # A loop, since XLA would first write out the whole difference.
+    def widen(largest: jax.Array, rows: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
+        return jnp.maximum(largest, jnp.abs(rows[0] - rows[1])), None
+
+    return jax.lax.scan(widen, jnp.zeros_like(segments[0]), (segments, initial))[0]
 
 
 def activation_movement(segments: jax.Array, initial: jax.Array, contexts: jax.Array) -> jax.Array:
     """DAM `[task, segment, unit]`: the change of a segment's response to each context."""
-    return jnp.abs(segment_responses(segments - initial, contexts))
+    return jnp.abs(segment_responses(segments, contexts) - segment_responses(initial, contexts))

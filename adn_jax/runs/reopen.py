@@ -46,6 +46,7 @@ class Reopener:
 
     def __init__(self, results: Results, config: Any = None) -> None:
         self.results, self.study, self.source = results, _study(results, config), DataSource()
+        self._specs = {spec.name: spec for spec in self.study.runs()}
         self._programs: dict[str, Any] = {}
         stored = {"config": results.config, "file_digests": results.file_digests}
         try:
@@ -58,6 +59,7 @@ class Reopener:
 
     def __call__(self, result: Result) -> Reopened:
         spec = RunSpec.of(result)
+        spec = self._specs.get(spec.name, spec)  # Only the config has swept Python objects.
         run = build_run(self.study, spec, self.source)
         recipe = build_recipe(self.study, spec, run, self.source)
         functions = self.source.functions(recipe.settings)

@@ -37,14 +37,14 @@ def mean_activity(
     trainee: Trainee,
     split: Split,
     task: jax.Array,
-    measure: Callable[[jax.Array], jax.Array],
-) -> list[jax.Array]:
-    """Each hidden layer's mean of `measure(activation)` over a task's rows."""
+    measure: Callable[[jax.Array], Any],
+) -> list[Any]:
+    """Each hidden layer's mean of `measure(activation)`, one or more arrays, over a task."""
     predict = learner.engine.predictor(learner, trainee, task)
 
-    def total(batch: Batch) -> list[jax.Array]:
-        layers = (measure(layer).reshape(len(layer), -1) for layer in predict(batch.x)[1])
-        return [jnp.where(batch.valid[:, None], layer, 0.0).sum(axis=0) for layer in layers]
+    def total(batch: Batch) -> list[Any]:
+        layers = [measure(layer.reshape(len(layer), -1)) for layer in predict(batch.x)[1]]
+        return jax.tree.map(lambda own: batch.valid.astype(jnp.float32) @ own, layers)
 
     return split_mean(learner.tasks, split, task, total)
 

@@ -41,9 +41,7 @@ class Snapshot:
         """`measure(task)` for every task, stacked."""
         return jax.lax.map(measure, jnp.arange(self.tasks.num_tasks))
 
-    def mean_activations(
-        self, measure: Callable[[jax.Array], jax.Array] = lambda x: x
-    ) -> list[jax.Array]:
+    def mean_activations(self, measure: Callable[[jax.Array], Any] = lambda x: x) -> list[Any]:
         """Per hidden layer, the mean `[task, unit]` of `measure(activation)` on the test rows."""
         return self.per_task(
             lambda task: evaluation.mean_activity(
@@ -84,9 +82,8 @@ def _scores(snapshot: Snapshot) -> Readings:
 
 
 def _activations(snapshot: Snapshot) -> Readings:
-    both = snapshot.mean_activations(lambda x: jnp.concatenate([x, probes.fires(x)], axis=-1))
-    halves = [jnp.split(layer, 2, axis=-1) for layer in both]
-    means, rates = [half[0] for half in halves], [half[1] for half in halves]
+    both = snapshot.mean_activations(lambda x: (x, probes.fires(x)))
+    means, rates = [layer[0] for layer in both], [layer[1] for layer in both]
     return by_layer("mean_activation", means) | by_layer("win_rate", rates)
 
 
