@@ -1,9 +1,14 @@
 import os
+from importlib.metadata import version
 from pathlib import Path
 
 # Before JAX starts. Subprocesses inherit these, and so share compiled programs.
 # The nets are tiny, so optimising their programs would take longer than running them.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+    + " --xla_cpu_use_fusion_emitters=false" * version("jaxlib").startswith("0.10."),
+)
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ.setdefault("ADN_JAX_CACHE", str(Path(__file__).resolve().parent.parent / ".test_cache"))
 os.environ.pop("ADN_JAX_TRACEBACK", None)

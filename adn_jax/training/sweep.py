@@ -1,6 +1,7 @@
 """From one run to a wave of runs: `vmap` within a device, `shard_map` across devices."""
 
 import functools
+import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -55,6 +56,7 @@ def fetch(tree: Any) -> Any:
 
 
 def _compiler_options(layout: Layout, brief: bool) -> dict[str, Any]:
+    """What suits a CPU, where the user's XLA_FLAGS do not say otherwise."""
     if layout.devices[0].platform != "cpu":
         return {}
     options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
@@ -62,7 +64,7 @@ def _compiler_options(layout: Layout, brief: bool) -> dict[str, Any]:
         options["xla_backend_optimization_level"] = 1
     if len(layout.devices) == jax.device_count() > 1:  # Every core has work of its own.
         options["xla_cpu_multi_thread_eigen"] = False
-    return options
+    return {name: own for name, own in options.items() if name not in os.getenv("XLA_FLAGS", "")}
 
 
 def across_runs(

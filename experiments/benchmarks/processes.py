@@ -17,6 +17,7 @@ from adn_jax.runs.storage import write_json
 from experiments.harness import ROOT, SAVED
 
 PATH = SAVED / "benchmarks.json"
+BASELINE_PYTHON = os.environ.get("BASELINE_PYTHON", sys.executable)  # One that has PyTorch.
 CORES = sorted(os.sched_getaffinity(0))
 
 
@@ -28,9 +29,10 @@ def measure(
         if has_kernels() and (built := cache_folder()):
             for library in built.glob("kernels-*.so"):
                 shutil.copy(library, cache)
+        python = BASELINE_PYTHON if function.startswith("pytorch") else sys.executable
         started = time.perf_counter()
         output = subprocess.check_output(
-            [sys.executable, "-m", __spec__.name, json.dumps([function, cores, *arguments])],
+            [python, "-m", __spec__.name, json.dumps([function, cores, *arguments])],
             cwd=ROOT,
             env=os.environ | {"ADN_JAX_CACHE": cache} | variables,
         )

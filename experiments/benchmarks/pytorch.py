@@ -77,7 +77,7 @@ def _data(tasks: Any, split: Any, pooled: bool) -> list[torch.Tensor]:
     return [torch.tensor(np.concatenate(column)) for column in zip(*parts, strict=True)]
 
 
-def time_steps(preset: str, changes: dict[str, Any], compiled: bool) -> dict[str, float]:
+def time_steps(preset: str, changes: dict[str, Any], compiled: bool) -> dict[str, Any]:
     """Seconds per training step and per validation pass. `torch.compile` itself is not timed."""
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
@@ -131,4 +131,9 @@ def time_steps(preset: str, changes: dict[str, Any], compiled: bool) -> dict[str
     with torch.no_grad():
         network(model, params, held_out, held_out_cue)
     epoch = -(-len(x) // recipe.batch_size) * step_seconds + time.perf_counter() - started
-    return {"timed_steps": steps, "step_seconds": step_seconds, "epoch_seconds": epoch}
+    return {
+        "timed_steps": steps,
+        "step_seconds": step_seconds,
+        "epoch_seconds": epoch,
+        "torch": str(torch.__version__),
+    }
