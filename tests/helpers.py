@@ -33,6 +33,10 @@ TINY = {
     "train.max_epochs": 3,
     "train.target_accuracy": "none",
 }
+# Real inputs under cross-entropy. Parity's gradients often cancel exactly, and Adam then
+# magnifies the rounding error, which differs between layouts.
+_X = np.random.default_rng(0).normal(size=(250, 8))
+SMOOTH = {"task.source": [(_X, _X[:, 0] * _X[:, 1] > 0), (_X, _X[:, 2] > _X[:, 3])]}
 
 
 def tiny(changes=None):

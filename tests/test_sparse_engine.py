@@ -14,7 +14,15 @@ from adn_jax.runs import engines, kernels
 from adn_jax.training.sparse import native, portable
 from adn_jax.training.sparse.adam import Owed, Rates, Weights
 from adn_jax.training.sparse.portable import Sparse
-from tests.helpers import assert_close, assert_identical, assert_trained_alike, parts, states, tiny
+from tests.helpers import (
+    SMOOTH,
+    assert_close,
+    assert_identical,
+    assert_trained_alike,
+    parts,
+    states,
+    tiny,
+)
 
 # Few rows per step, so that most of a matrix's rows are idle at any time.
 LONG = {
@@ -26,14 +34,16 @@ LONG = {
 }
 CASES = {
     "300 steps": LONG,
-    "overlapping vectors, a head per task": {"variants": "c_c", "task.scenario": "task"},
-    "real vectors, noise": {
+    "overlapping vectors, a head per task": SMOOTH | {"variants": "c_c", "task.scenario": "task"},
+    "real vectors, noise, all win": SMOOTH
+    | {
         "task.vector_kind": "dense",
         "task.input_noise": 0.1,
         "model.weight_sparsity": 0,
+        "model.kappa": 1,
     },
-    "no dendrites": {"model.segments": 0},
-    "frozen dendrites": {"model.frozen_dendrites": True, "train.weight_decay": 0.5},
+    "no dendrites": SMOOTH | {"model.segments": 0},
+    "frozen dendrites": SMOOTH | {"model.frozen_dendrites": True, "train.weight_decay": 0.5},
     "modular addition": {
         "task.source": "modular_addition",
         "task.primes": "13,11",

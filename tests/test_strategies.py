@@ -13,6 +13,7 @@ from adn_jax.training.losses import LOSSES, Loss
 from adn_jax.training.optimizers import named_optimizer
 from adn_jax.training.strategies.importance import Anchored
 from tests.helpers import (
+    SMOOTH,
     assert_close,
     assert_identical,
     assert_trained_alike,
@@ -112,7 +113,7 @@ def test_xdg_trains_only_a_fifth_of_the_units_per_task():
 
 
 def test_combined_strategies_vmap_over_seeds(tmp_path):
-    config = tiny(MLP | {"seeds": 2, "train.strategy": "si,ewc,replay,xdg"})
+    config = tiny(MLP | SMOOTH | {"seeds": 2, "train.strategy": "si,ewc,replay,xdg"})
     together, alone = (train(config, tmp_path / str(n), runs_per_device=n) for n in (2, 1))
     for run in alone.runs:
         assert_trained_alike(together.variables(run), alone.variables(run))

@@ -10,6 +10,7 @@ import adn_jax as adn
 from adn_jax.training.learner import shuffled
 from adn_jax.training.optimizers import named_optimizer
 from tests.helpers import (
+    SMOOTH,
     assert_close,
     assert_identical,
     assert_trained_alike,
@@ -72,7 +73,7 @@ def test_any_optax_optimizer_gives_the_steps_of_its_named_twin():
 
 
 def test_vmapped_seeds_stop_at_their_own_epoch_and_then_stay_untouched(tmp_path):
-    config = tiny(MLP | {"seeds": 4, "train.target_accuracy": 0.9, "train.max_epochs": 30})
+    config = tiny(MLP | SMOOTH | {"seeds": 4, "train.target_accuracy": 0.9, "train.max_epochs": 30})
     together = train(config, tmp_path / "together", runs_per_device=4)
     alone = train(config, tmp_path / "alone")
     epochs = [run["epochs"] for run in together.runs]
@@ -86,8 +87,8 @@ def test_vmapped_seeds_stop_at_their_own_epoch_and_then_stay_untouched(tmp_path)
 
 def test_a_diverged_seed_does_not_spoil_the_others_of_its_vmap(tmp_path):
     sweep = {"sweep": {"train.learning_rate": (0.01, 1e30)}}
-    results = train(tiny(MLP | sweep), tmp_path / "sweep", runs_per_device=2)
-    alone = train(tiny(MLP), tmp_path / "alone")
+    results = train(tiny(MLP | SMOOTH | sweep), tmp_path / "sweep", runs_per_device=2)
+    alone = train(tiny(MLP | SMOOTH), tmp_path / "alone")
     healthy, diverged = results.runs
     assert (healthy["status"], diverged["status"]) == ("done", "diverged")
     assert diverged["average_accuracy"] == [None, None]

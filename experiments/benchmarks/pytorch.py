@@ -19,7 +19,7 @@ from experiments.benchmarks.workloads import first_run
 
 Tensors = dict[str, torch.Tensor]
 MOST_STEPS = 300
-MOST_SECONDS = 8.0
+MOST_SECONDS = 6.0
 
 
 def tensors(tree: Any) -> Tensors:

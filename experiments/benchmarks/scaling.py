@@ -13,7 +13,7 @@ _MANY |= {"model.segments": 4, "model.hidden": "512,512", "model.kappa": 20 / 51
 SWEEPS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     **{
         f"width {width:,}": (FIXED | {"model.hidden": [width] * 2, "model.kappa": 20 / width}, {})
-        for width in (512, 1024, 2048, 4096, 8192)
+        for width in (512, 2048, 4096, 8192)
     },
     **{f"{n} tasks, width 512": (FIXED | _MANY | {"task.num_tasks": n}, {}) for n in (4, 20, 100)},
     "20 seeds": (FIXED | {"seeds": 20}, {}),
@@ -22,7 +22,7 @@ SWEEPS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     "the same on one core": (LONGER, {"cores": CORES[:1]}),
     "the same with probes": (LONGER | {"record.probes": "activations,gates,movement"}, {}),
 }
-KAPPAS = (0.01, 0.05, 0.2, 0.5, 1.0)
+KAPPAS = (0.01, 0.1, 0.3, 1.0)
 
 
 def sweep_row(name: str, changes: dict[str, Any], options: dict[str, Any]) -> list[Any]:

@@ -27,7 +27,7 @@ SEQUENCES = {
 
 _FIFTY_TASKS = {
     "variants": "u_u",
-    "seeds": 2,
+    "seeds": 1,
     "task.num_tasks": 50,
     "task.supports": "random",
     "task.context_size": 1000,

@@ -55,5 +55,5 @@ TUNED = {(name, *method): tuned(name, *method) for name in BENCHMARKS for method
 MNIST = study(
     "permuted_mnist",
     "permuted_mnist",
-    {"variants": "u_u", "seeds": 2, "task.files": os.environ.get("MNIST", "mnist")},
+    {"variants": "u_u", "seeds": 1, "task.files": os.environ.get("MNIST", "mnist")},
 )
