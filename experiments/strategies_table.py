@@ -27,7 +27,7 @@ for benchmark in BENCHMARKS:
 
 runs = MNIST.runs()
 inferred = np.mean([run["task_inference"][-1] for run in runs])
-row = [f"ADN, {len(runs)} seeds", final_text(runs), "0.946", f"{inferred:.4f}"]
+row = [f"ADN, {len(runs)} seed(s)", final_text(runs), "0.946", f"{inferred:.4f}"]
 publish(
     "strategies", "mnist", [["Permuted MNIST", "Final AA", "Iyer et al.", "Right context"], row]
 )

@@ -82,7 +82,8 @@ def test_vmapped_seeds_stop_at_their_own_epoch_and_then_stay_untouched(tmp_path)
     for run in together.runs:
         assert_trained_alike(together.variables(run), alone.variables(run))
         curve = together.arrays(run)["curves/validation_accuracy"]
-        assert adn.probes.epochs_to_generalise(curve, np.float32(0.9)).tolist() == run["epochs"]
+        reached = adn.probes.epochs_to_generalise(curve, np.float32(0.9))
+        assert np.nan_to_num(reached, nan=30).tolist() == run["epochs"]
 
 
 def test_a_diverged_seed_does_not_spoil_the_others_of_its_vmap(tmp_path):
