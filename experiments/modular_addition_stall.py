@@ -6,7 +6,7 @@ from experiments.studies.addition import FIRST_TASK
 
 table = [
     [
-        "C_C, first task, one seed",
+        "First task; C_C unless said",
         "Width",
         "Seed",
         "Epochs",

@@ -4,14 +4,14 @@ import json
 
 import pytest
 
-from adn_jax.runs import runner
+from adn_jax.runs import trainer
 from adn_jax.runs.presets import PRESETS
 from tests.helpers import start_command, tiny_flags
 
 
 @pytest.fixture
 def no_compilation(monkeypatch):
-    monkeypatch.setattr(runner, "Program", None)
+    monkeypatch.setattr(trainer, "Program", None)
 
 
 @pytest.mark.parametrize(

@@ -1,42 +1,30 @@
-"""Runs a study: plans it, trains its waves, and saves between chunks."""
+"""Runs a study: checks and plans it, takes its folder, and hands it to the trainer."""
 
 import contextlib
 import dataclasses
-import json
 import logging
 import os
 import signal
 import threading
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import flax.traverse_util
 import jax
 import numpy as np
 
-from adn_jax.errors import InputError, Interrupted
+from adn_jax.errors import InputError
 from adn_jax.runs import devices as machine
-from adn_jax.runs.architectures import model_to_json, with_temperature
-from adn_jax.runs.checkpoints import Checkpoints
-from adn_jax.runs.config import RunSpec, Study, check_config
+from adn_jax.runs.config import Study, check_config
 from adn_jax.runs.data import DataSource, file_digests
-from adn_jax.runs.fingerprint import describe
 from adn_jax.runs.folder import RESULTS, RunFolder, read_results
-from adn_jax.runs.hosts import is_leader, largest, on_leader
+from adn_jax.runs.hosts import is_leader, on_leader
 from adn_jax.runs.plan import Group, make_plan
 from adn_jax.runs.presets import load_config
 from adn_jax.runs.progress import OnScalars, Progress, TensorBoard, log_to_stderr
-from adn_jax.runs.recipe import build_run, shapes
 from adn_jax.runs.results import Results
-from adn_jax.runs.summary import summarise
-from adn_jax.runs.wave import Wave
-from adn_jax.training.learner import Run
-from adn_jax.training.loop import CURVES
-from adn_jax.training.sweep import Program
+from adn_jax.runs.trainer import Trainer
 
-CHUNK_SECONDS = 1.0
 log = logging.getLogger("adn_jax")
 
 
@@ -113,7 +101,9 @@ def run(config: Any, out: str | os.PathLike[str], **options: Any) -> Results:
             stack.callback(progress.bar.close)
             if board:
                 stack.callback(board.close)
-            trainer = _Trainer(study, source, folder, finished, chosen, progress, signals)
+            trainer = Trainer(
+                study, source, folder, finished, chosen.checkpoint_seconds, progress, signals
+            )
             for group in groups:
                 trainer.train(group)
     return Results.from_json(on_leader(lambda: read_results(path / RESULTS)), path)
@@ -136,105 +126,3 @@ def _deferred_signals() -> Iterator[list[int]]:
     finally:
         for number, handler in before.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
-
-
-@dataclasses.dataclass
-class _Trainer:
-    study: Study
-    source: DataSource
-    folder: RunFolder
-    finished: set[str]
-    options: Options
-    progress: Progress
-    signals: list[int]
-
-    def __post_init__(self) -> None:
-        self.checkpoints = Checkpoints(self.folder.path)
-        self.resumable = set(on_leader(self.checkpoints.verify))
-
-    def train(self, group: Group) -> None:
-        pending = [spec for spec in group.specs if spec.name not in self.finished]
-        if not pending:
-            return
-        log.info(group._replace(specs=pending).summary())
-        recipe, size = group.recipe, group.layout.size
-        program = Program(
-            recipe.loop, recipe.probes, group.layout, recipe.settings["train.precision"]
-        )
-        for resumed in (True, False):
-            queue = [spec for spec in pending if (spec.name in self.resumable) == resumed]
-            for start in range(0, len(queue), size):
-                self._train_wave(group, program, queue[start : start + size], resumed)
-
-    def _train_wave(
-        self, group: Group, program: Program, specs: Sequence[RunSpec], resumed: bool
-    ) -> None:
-        names, saved = [spec.name for spec in specs], None
-        runs = [build_run(self.study, spec, self.source) for spec in specs]
-        if any(shapes(run) != shapes(runs[0]) for run in runs):
-            raise InputError("task.source must give every seed tasks of the same sizes")
-        if resumed:
-            log.info("resuming %d run(s) from a checkpoint", len(specs))
-            restored = on_leader(lambda: self.checkpoints.restore(names))
-            saved = [restored[name] for name in names]
-        wave, saved_at = Wave(program, runs, saved), time.monotonic()
-        every = group.recipe.settings["record.every"] if "epoch" in program.read else None
-        epochs, stop = every or 1, 0
-        while not wave.finished:
-            started = time.monotonic()
-            wave.advance(epochs)
-            self.progress.update(specs, wave)
-            now = time.monotonic()
-            # A chunk's length never changes a result, so it can follow the clock.
-            fitting = int(
-                np.clip(epochs * CHUNK_SECONDS / (now - started), 1, min(8 * epochs, 1e7))
-            )
-            due = now - saved_at >= self.options.checkpoint_seconds
-            epochs, due, stop = largest(every or fitting, due, max(self.signals, default=0))
-            if (due or stop) and not wave.finished:
-                self._save(dict(zip(names, wave.saved(), strict=True)))
-                saved_at = time.monotonic()
-                if stop:
-                    raise Interrupted(stop)
-        variables = wave.variables()
-        on_leader(lambda: self._store(group, specs, runs, wave, variables))
-        if stop:
-            raise Interrupted(stop)
-
-    def _save(self, runs: dict[str, Any]) -> None:
-        def save() -> None:
-            self.checkpoints.save(runs)
-            self.checkpoints.prune(self.finished)
-
-        on_leader(save)
-
-    def _store(
-        self,
-        group: Group,
-        specs: Sequence[RunSpec],
-        runs: Sequence[Run],
-        wave: Wave,
-        variables: Sequence[Any],
-    ) -> None:
-        results = []
-        for index, (spec, run, own) in enumerate(zip(specs, runs, variables, strict=True)):
-            settings = self.study.settings_of(spec)
-            model = with_temperature(group.recipe.model, settings["model.temperature"])
-            arrays: dict[str, Any] = wave.recordings(index)
-            arrays |= {
-                f"curves/{name}": wave.curves[index, ..., i] for i, name in enumerate(CURVES)
-            }
-            status = "diverged" if wave.position.diverged[index] else "done"
-            results.append(
-                describe(spec._asdict())
-                | {"status": status, "engine": group.recipe.engine}
-                | summarise(settings, spec.seed, model, own, run.tasks, arrays)
-            )
-            if settings["record.weights"]:
-                arrays |= flax.traverse_util.flatten_dict({"variables": own}, sep="/")
-                arrays["model"] = json.dumps(model_to_json(model))
-            self.folder.save_arrays(spec, arrays)
-        self.folder.add(results)
-        self.finished.update(spec.name for spec in specs)
-        self.checkpoints.prune(self.finished)
-        self.progress.finish(results)

@@ -127,8 +127,9 @@ def time_steps(preset: str, changes: dict[str, Any], compiled: bool) -> dict[str
         steps += 1
     step_seconds = (time.perf_counter() - started) / steps
     held_out, _, held_out_cue = _data(run.tasks, run.tasks.validation, pooled)
-    started = time.perf_counter()
     with torch.no_grad():
+        network(model, params, held_out[:20], held_out_cue[:20] if pooled else cue)  # Warms up.
+        started = time.perf_counter()
         network(model, params, held_out, held_out_cue)
     epoch = -(-len(x) // recipe.batch_size) * step_seconds + time.perf_counter() - started
     return {

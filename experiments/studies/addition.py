@@ -42,6 +42,7 @@ def tuned_but(name: str, changes: dict[str, Any]) -> Study:
     return first_task(f"tuned_{name}", "modular_addition_tuned", tuning | changes)
 
 
+_MLP = {"variants": "mlp"}
 FIRST_TASK = {
     "as published": first_task("published", "modular_addition", {"train.max_epochs": 4000}),
     "as published, task vectors × 0.05": first_task(
@@ -53,4 +54,8 @@ FIRST_TASK = {
     "tuned, but half the weights dead": tuned_but("sparsity", {"model.weight_sparsity": 0.5}),
     "tuned, but full batch": tuned_but("batch", {"train.batch_size": None}),
     "tuned, but decay 0.5": tuned_but("decay", {"train.weight_decay": 0.5}),
+    "MLP, tuned": tuned_but("mlp", _MLP),
+    "MLP, tuned, but × 1 and decay 0.5": tuned_but(
+        "mlp_nearer", _MLP | {"task.task_vector_scale": 1, "train.weight_decay": 0.5}
+    ),
 }
