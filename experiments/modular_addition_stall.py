@@ -28,7 +28,7 @@ for label, study in FIRST_TASK.items():
         axes[0, 2].plot(run["winner_epochs"], [first for first, _ in run["winners"]], **style)
 for ax, label in zip(axes.flat, ("training accuracy", "validation accuracy"), strict=False):
     ax.set(xlabel="epoch", ylabel=label, ylim=(-0.02, 1.02))
-axes[0, 2].set(xlabel="epoch", ylabel="layer 0 neurons that win on some row", ylim=(0, 2100))
+axes[0, 2].set(xlabel="epoch", ylabel="layer 0 neurons that ever win", ylim=(0, 2100))
 axes[0, 1].legend(frameon=False, fontsize=8)
 save(figure, "modular_addition_stall")
 publish("reproduction", "stall", table)
