@@ -5,6 +5,7 @@ import pytest
 
 import adn_jax as adn
 from adn_jax.layers import segment_responses
+from adn_jax.runs.progress import Progress, log_to_stderr
 from adn_jax.training.strategies.steering import Steering
 from tests.helpers import assert_close, assert_identical, parts, states, tiny, train
 
@@ -79,3 +80,12 @@ def test_it_learns_under_vmap_and_warns_when_neurons_run_out(tmp_path, capsys):
 def test_a_model_without_dendrites_is_refused(tmp_path):
     with pytest.raises(adn.InputError, match="--variant u_u"):
         adn.dry_run(tiny(PROTECT | {"variants": "mlp"}), tmp_path)
+
+
+@pytest.mark.parametrize(("left", "warns"), [(20, True), (80, False)])
+def test_a_stall_with_few_neurons_left_names_them(capsys, left, warns):
+    result = {"variant": "u_u", "seed": 0, "overrides": {}, "status": "done"}
+    result |= {"generalised": [True, False], "free_neurons": [90, left], "short_of_neurons": [0, 0]}
+    log_to_stderr(quiet=True)
+    Progress(1, True, []).finish([result])
+    assert ("running out of free neurons" in capsys.readouterr().err) == warns

@@ -34,6 +34,16 @@ def log_to_stderr(quiet: bool) -> None:
         log.propagate = False
 
 
+def _neuron_shortage(result: dict[str, Any], capped: Sequence[int]) -> str | None:
+    """Under `protect`, a task stalls well before the last free neuron is taken."""
+    if short := [task for task, count in enumerate(result.get("short_of_neurons", ())) if count]:
+        return f"ran out of free neurons on task {short[0]}"
+    free = result.get("free_neurons") if result["status"] == "done" else None
+    if free and capped and free[capped[-1]] < free[0] / 2:
+        return f"may be running out of free neurons: {free[capped[-1]]:.0f} after task {capped[-1]}"
+    return None
+
+
 class Progress:
     def __init__(self, total: int, quiet: bool, listeners: Sequence[OnScalars]) -> None:
         self.total, self.done, self.listeners = total, 0, listeners
@@ -75,13 +85,9 @@ class Progress:
             elif capped:
                 tasks = ", ".join(map(str, capped))
                 log.warning("warning: %s hit the cap of epochs on task(s) %s", name, tasks)
-            if short := [t for t, n in enumerate(result.get("short_of_neurons", ())) if n]:
-                log.warning(
-                    "warning: %s ran out of free neurons on task %d; widen model.hidden, "
-                    "or lower train.protect_neurons",
-                    name,
-                    short[0],
-                )
+            if shortage := _neuron_shortage(result, capped):
+                fix = "widen model.hidden, or lower train.protect_neurons"
+                log.warning("warning: %s %s; %s", name, shortage, fix)
 
     def _tell_listeners(self, spec: RunSpec, curves: np.ndarray, trained: np.ndarray) -> None:
         if not self.listeners:
