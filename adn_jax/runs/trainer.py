@@ -66,7 +66,7 @@ class Trainer:
     ) -> None:
         names, saved = [spec.name for spec in specs], None
         runs = [build_run(self.study, spec, self.source) for spec in specs]
-        if any(shapes(run) != shapes(runs[0]) for run in runs):
+        if len(set(map(shapes, runs))) > 1:
             raise InputError("task.source must give every seed tasks of the same sizes")
         if resumed:
             log.info("resuming %d run(s) from a checkpoint", len(specs))

@@ -11,15 +11,15 @@ from adn_jax.models import Variables
 from adn_jax.models.adn import dendrite_weights
 from adn_jax.training import evaluation
 from adn_jax.training.dense import DENSE
-from adn_jax.training.recording import Snapshot
+from adn_jax.training.recording import Snapshot, means_and_win_rates
 
 SUBNET_SHARE = 0.01
 FUNCTIONAL_SHARES = (0.01, 0.02, 0.05, 0.1, 1.0)
 
 
-def subnets(means: Sequence[jax.Array], share: float = SUBNET_SHARE) -> list[jax.Array]:
-    """Each layer's active subnets `[task, unit]`, of at least one neuron."""
-    return [probes.active_subnet(mean, max(share, 1 / mean.shape[-1])) for mean in means]
+def subnets(mean: jax.Array, share: float = SUBNET_SHARE) -> jax.Array:
+    """A layer's active subnets `[task, unit]`, of at least one neuron."""
+    return probes.active_subnet(mean, max(share, 1 / mean.shape[-1]))
 
 
 def subnet_accuracy(snapshot: Snapshot, masks: Sequence[jax.Array]) -> jax.Array:
@@ -40,15 +40,15 @@ def anatomy(snapshot: Snapshot, initial: Variables) -> dict[str, Any]:
     Gates `[task, neuron, context]`, DWM and DAM `[task, neuron]` are those of each task's
     active subnet, the last two for the segment that the task's context chooses.
     """
-    means, rates = snapshot.mean_activations(), snapshot.mean_activations(probes.fires)
-    active, contexts = subnets(means), snapshot.tasks.contexts
+    means, rates = means_and_win_rates(snapshot)
+    contexts = snapshot.tasks.contexts
     readings: dict[str, Any] = {
-        "overlap": [probes.overlap(masks) for masks in active],
+        "overlap": [probes.overlap(subnets(mean)) for mean in means],
         "neurons_that_fire": [jnp.sum(rate > 0, axis=1) for rate in rates],
         "functional_shares": jnp.array(FUNCTIONAL_SHARES),
         "functional_accuracy": jax.lax.map(
             lambda masks: subnet_accuracy(snapshot, masks),
-            [jnp.stack([subnets([m], s)[0] for s in FUNCTIONAL_SHARES]) for m in means],
+            [jnp.stack([subnets(m, s) for s in FUNCTIONAL_SHARES]) for m in means],
         )
         if means
         else [],

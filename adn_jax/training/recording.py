@@ -81,9 +81,14 @@ def _scores(snapshot: Snapshot) -> Readings:
     return _accuracy(snapshot) | {f"strategy/{name}": value for name, value in reported.items()}
 
 
-def _activations(snapshot: Snapshot) -> Readings:
+def means_and_win_rates(snapshot: Snapshot) -> tuple[list[jax.Array], list[jax.Array]]:
+    """Both by layer, as `[task, unit]`, from one pass over the test rows."""
     both = snapshot.mean_activations(lambda x: (x, probes.fires(x)))
-    means, rates = [layer[0] for layer in both], [layer[1] for layer in both]
+    return [layer[0] for layer in both], [layer[1] for layer in both]
+
+
+def _activations(snapshot: Snapshot) -> Readings:
+    means, rates = means_and_win_rates(snapshot)
     return by_layer("mean_activation", means) | by_layer("win_rate", rates)
 
 
