@@ -1,5 +1,6 @@
 """Strategies on Parity1, and the ADN on permuted MNIST."""
 
+import collections
 import os
 from typing import Any
 
@@ -66,3 +67,28 @@ def wrong_contexts(results: adn.Results, run: dict[str, Any]) -> dict[str, int]:
 
 _PROTECT = _MNIST | {"train.strategy": "protect", "task.scenario": "shared_head"}
 PROTECT_MNIST = study("permuted_mnist_protect", "permuted_mnist", _PROTECT, wrong_contexts)
+
+# Protected tasks share nothing, so one task on a tenth of the neurons stands for each of the ten.
+# It has the same number of winners, and so the same initial scale.
+_ONE_SHARE = {"task.num_tasks": 1, "model.hidden": (204, 204), "model.kappa": 0.5}
+_LONGER = _PROTECT | {"train.max_epochs": 20, "train.schedule": "cosine"}  # As long as theirs.
+_GRID = {"train.learning_rate": (5e-4, 1.5e-3, 5e-3, 1.5e-2), "train.weight_decay": (0.0, 0.1, 0.5)}
+PROTECT_SEARCH = study(
+    "permuted_mnist_protect_search",
+    "permuted_mnist",
+    _LONGER | _ONE_SHARE | {"first_seed": 100, "seeds": 2, "sweep": _GRID},
+    keep=("validation_matrix",),
+)
+
+
+def best_by_validation() -> dict[str, Any]:
+    scores = collections.defaultdict(list)
+    for run in PROTECT_SEARCH.runs():
+        scores[tuple(run["overrides"].items())].append(run["validation_matrix"][-1][-1])
+    return _LONGER | dict(max(scores, key=lambda overrides: np.mean(scores[overrides])))
+
+
+# The rule: it passes a published figure if the final test accuracy of every seed run is above it.
+TUNED_PROTECT_MNIST = study(
+    "permuted_mnist_protect_tuned", "permuted_mnist", best_by_validation, wrong_contexts
+)
