@@ -54,7 +54,7 @@ def assert_all(operation, text, expected):
 
 @pytest.mark.parametrize("case", ["dense", "sparse", "modular"])
 def test_steps_lower_for_accelerators_at_full_precision(monkeypatch, case):
-    monkeypatch.setattr(kernels, "has_kernels", lambda: False)
+    monkeypatch.setattr(kernels, "has_kernels", lambda engine: False)
     if case == "modular":
         config = adn.preset("boolean_12", {"variants": "shared"})
     else:

@@ -10,14 +10,13 @@ import optax
 import pytest
 from flax.traverse_util import flatten_dict
 
-import adn_jax as adn
 from adn_jax import kernels
 from adn_jax.kernels import build
 from adn_jax.sweep.progress import log_to_stderr
 from adn_jax.training.engines.sparse import native, portable
 from adn_jax.training.engines.sparse.adam import Owed, Weights
 from adn_jax.training.engines.sparse.portable import Sparse
-from adn_jax.training.optimizers import Rates, adamw_rates
+from adn_jax.training.optimizers import Rates
 from tests.helpers import (
     SMOOTH,
     assert_close,
@@ -53,6 +52,10 @@ CASES = {
         "model.kappa": "0.125,0.5",
         "train.schedule": "warmup_cosine",
     },
+    "boosting": SMOOTH | {"model.boost": 3, "model.hidden": "64,40"},
+    "clipping": SMOOTH | {"train.clip_norm": 0.3, "model.hidden": "64,40"},
+    "ReLU under gates": SMOOTH | {"model.activation": "relu", "model.hidden": "64,40"},
+    "an MLP": SMOOTH | {"variants": "mlp", "model.hidden": "64,40", "model.pruning": 0.3},
     "no dendrites": SMOOTH | {"model.segments": 0},
     "frozen dendrites": SMOOTH | {"model.frozen_dendrites": True, "train.weight_decay": 0.5},
     "modular addition": {
@@ -69,7 +72,7 @@ CASES = {
 @pytest.fixture(params=["native", "portable"])
 def ops(request, monkeypatch):
     if request.param == "portable":
-        monkeypatch.setattr(kernels, "has_kernels", lambda: False)
+        monkeypatch.setattr(kernels, "has_kernels", lambda engine: False)
         return portable
     if not kernels.has_kernels():
         pytest.skip("no C++ compiler")
@@ -87,6 +90,7 @@ def check_against_dense(case):
         assert_trained_alike(ours.params, theirs.params, start=dense[0].params)
         for moment in ("count", "mu", "nu"):
             assert_trained_alike(*(optax.tree.get(t.opt_state, moment) for t in (ours, theirs)))
+    assert_close(*(run[-1].variables.get("boosting", {}) for run in (sparse, dense)), 1e-3)
     weights = flatten_dict(sparse[-1].params | sparse[-1].variables.get("frozen", {}))
     for path, live in flatten_dict(sparse[-1].variables["masks"]).items():
         assert not weights[path][~live].any()
@@ -99,6 +103,12 @@ def test_weights_and_moments_follow_the_dense_engine_across_a_task_switch(ops):
 @pytest.mark.parametrize("case", list(CASES)[1:])
 def test_other_settings_follow_the_dense_engine(case):
     check_against_dense(case)
+
+
+def test_the_clipping_case_clips():
+    free = states(tiny(CASES["clipping"] | {"train.engine": "dense", "train.clip_norm": "none"}))
+    with pytest.raises(AssertionError):
+        assert_trained_alike(free[-1].params, dense_states("clipping")[-1].params, free[0].params)
 
 
 @pytest.mark.parametrize("engine", ["dense", "sparse"])
@@ -146,7 +156,9 @@ def test_winners_are_those_of_a_stable_sort(ops, units, k):
     assert_identical(values, np.take_along_axis(y + offset, np.asarray(index), axis=1))
 
 
-@pytest.mark.parametrize(("rows", "k", "units"), [(3, 2, 5), (5, 9, 400), (600, 7, 70)])
+@pytest.mark.parametrize(
+    ("rows", "k", "units"), [(3, 2, 5), (5, 9, 400), (600, 7, 70), (200, 150, 900)]
+)
 def test_products_and_gradients_match_numpy(ops, rows, k, units):
     rng = np.random.default_rng(0)
 
@@ -158,10 +170,33 @@ def test_products_and_gradients_match_numpy(ops, rows, k, units):
     dense_x, dense_delta, free = np.asarray(x.dense(200)), np.asarray(delta.dense(units)), w > -1
     assert_close(ops.product(x, jnp.array(w)), dense_x @ w, 1e-4)
     weights = Weights(*map(jnp.array, (w, 0 * w, 0 * w, free)))
-    weights, back = ops.backward(weights, x, delta, Rates(1, 0, 0.5, 0.75))
+    weights, (back, squares) = ops.backward(weights, x, delta, jnp.array([0.5, 0.25]), True)
     gradient = dense_x.T @ dense_delta * free
-    assert_close((weights.m, weights.v), (gradient / 2, gradient**2 / 4), 1e-4)
+    assert squares == pytest.approx(np.sum(gradient**2), rel=1e-4)
+    assert_close(weights.m, gradient / 2, 1e-4)
+    np.testing.assert_allclose(weights.v, gradient**2 / 4, rtol=1e-5, atol=1e-4)
     assert_close(back, np.take_along_axis(dense_delta @ w.T, np.asarray(x.places), axis=1), 1e-4)
+
+
+@pytest.mark.parametrize(("rows", "share"), [(2, 0.02), (300, 0.1), (300, 0.9)])
+def test_a_dense_input_s_zeros_get_no_gradient(ops, rows, share):
+    rng = np.random.default_rng(0)
+    x, delta = (rng.normal(size=(rows, n)) * (rng.random((rows, n)) < share) for n in (70, 130))
+    x, delta, w = (array.astype("f4") for array in (x, delta, rng.normal(size=(70, 130))))
+    inputs, deltas = Sparse(jnp.array(x)), Sparse(jnp.array(delta))
+    assert_close(ops.product(inputs, jnp.array(w)), x @ w, 1e-4)
+    weights = Weights(*map(jnp.array, (w, 0 * w, 0 * w, np.ones(w.shape, bool))))
+    weights, (back, _) = ops.backward(weights, inputs, deltas, jnp.ones(2), True)
+    assert_close((weights.m, back), (x.T @ delta, delta @ w.T * (x != 0)), 1e-4)
+
+
+def test_runs_side_by_side_may_use_different_numbers_of_rows():
+    rng = np.random.default_rng(0)
+    value, m, v = rng.random((3, 2, 300, 4), "f4")
+    weights = Weights(value, m, v, np.ones(value.shape, bool))
+    factors, rows = rng.random((2, 5, 300), "f4"), rng.random((2, 300)) < [[0.05], [0.6]]
+    paid = jax.vmap(functools.partial(portable.catch_up, most=250))(weights, factors, rows)
+    assert_close(paid.m, np.where(rows[..., None], m * factors[:, 1, :, None], m), 1e-7)
 
 
 def test_without_a_compiler_there_are_no_kernels_and_no_error(monkeypatch, tmp_path):
@@ -181,46 +216,7 @@ def test_a_truncated_library_is_built_again(monkeypatch, tmp_path, kept):
     monkeypatch.setenv("CXX", """sh -c 'for out; do :; done; seq 100 > "$out"'""")
     monkeypatch.setenv("ADN_JAX_CACHE", str(tmp_path))
     monkeypatch.setattr(build.ctypes, "CDLL", lambda path: Path(path).read_bytes())
-    whole = build._library()
+    whole = build._library("sparse")
     (path,) = tmp_path.glob("*.so")
     path.write_bytes(whole[:kept])
-    assert build._library() == whole and len(whole) > kept
-
-
-def test_optax_s_adamw_is_recognised_and_nothing_else_is_taken_for_it():
-    assert adamw_rates(optax.adamw(0.1, 0.8, 0.9, weight_decay=0.3)) == (0.1, 0.3, 0.8, 0.9)
-    assert adamw_rates(optax.adam(0.1)) == (0.1, 0, 0.9, 0.999)
-    others = [
-        optax.sgd(0.1),
-        optax.nadam(0.1),
-        optax.adam(0.1, eps=1e-3),
-        optax.adam(0.1, b2=0.5),
-        optax.adam(optax.cosine_decay_schedule(0.1, 10)),
-        optax.adamw(0.1, mask=lambda params: params),
-        optax.chain(optax.clip(1), optax.adam(0.1)),
-        optax.inject_hyperparams(optax.adam)(0.1),
-    ]
-    assert [adamw_rates(optimizer) for optimizer in others] == [None] * len(others)
-
-
-@pytest.mark.parametrize(
-    "obstacle",
-    [
-        {"variants": "mlp"},
-        {"model.activation": "relu"},
-        {"train.optimizer": "adam"},
-        {"train.optimizer": "sgd"},
-        {"train.clip_norm": 1},
-        {"model.boost": 1},
-        {"train.strategy": "si"},
-        {"train.reset_optimizer": False},
-        {"train.protocol": "multi_task"},
-    ],
-)
-def test_auto_falls_back_where_sparse_is_refused(obstacle):
-    assert (parts(tiny()).learner.engine, parts(tiny(obstacle)).learner.engine) == (
-        "sparse",
-        "dense",
-    )
-    with pytest.raises(adn.InputError, match="sparse needs"):
-        parts(tiny(obstacle | {"train.engine": "sparse"}))
+    assert build._library("sparse") == whole and len(whole) > kept

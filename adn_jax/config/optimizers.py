@@ -3,15 +3,19 @@
 The order of each chain is part of the checkpoint format.
 """
 
+import functools
 from collections.abc import Callable
 
+import chex
 import jax
 import jax.numpy as jnp
 import optax
 
 from adn_jax.config.settings import Settings
 from adn_jax.errors import InputError, explained
-from adn_jax.training.optimizers import EPSILON, KnownAdamW, Rates, descend
+from adn_jax.training.optimizers import EPSILON, KnownAdam, Rates, descend
+
+_SELECTION = jax.tree_util.DictKey("selection")
 
 
 def _decay(settings: Settings) -> optax.GradientTransformation:
@@ -22,24 +26,31 @@ def _moments(settings: Settings) -> optax.GradientTransformation:
     return optax.scale_by_adam(*settings["train.betas"], eps=EPSILON)
 
 
+def _rate_of(settings: Settings, path: jax.tree_util.KeyPath) -> chex.Numeric:
+    """Only a modular net has logits, so only such a net reads their rate."""
+    return settings["train.selection_rate" if path[:1] == (_SELECTION,) else "train.learning_rate"]
+
+
 def _descent(settings: Settings) -> optax.GradientTransformation:
-    return descend(settings["train.learning_rate"], lambda: settings["train.selection_rate"])
+    return descend(functools.partial(_rate_of, settings))
 
 
 def _rates(settings: Settings) -> Rates:
     rate, decay = settings["train.learning_rate"], settings["train.weight_decay"]
-    return Rates(rate, decay, *settings["train.betas"])
+    own_rates = functools.partial(_rate_of, settings)
+    return Rates(rate, decay, *settings["train.betas"], own_rates=own_rates)
 
 
 def _adamw(settings: Settings) -> optax.GradientTransformation:
     chain = optax.chain(_moments(settings), _decay(settings), _descent(settings))
-    return KnownAdamW.of(chain, _rates(settings))
+    return KnownAdam.of(chain, _rates(settings))
 
 
 def _adam(settings: Settings) -> optax.GradientTransformation:
     """The decay is added to the gradient, as in PyTorch."""
     chain = optax.chain(_decay(settings), _moments(settings), _descent(settings))
-    return chain if settings.peek("train.weight_decay") else KnownAdamW.of(chain, _rates(settings))
+    is_coupled = bool(settings.peek("train.weight_decay"))
+    return KnownAdam.of(chain, _rates(settings)._replace(is_coupled=is_coupled))
 
 
 def _sgd(settings: Settings) -> optax.GradientTransformation:
@@ -57,7 +68,10 @@ def build_optimizer(settings: Settings) -> optax.GradientTransformation:
     optimizer = _chosen(settings)
     if (norm := settings["train.clip_norm"]) is None:
         return optimizer
-    return optax.chain(optax.clip_by_global_norm(norm), optimizer)
+    clipping = optax.chain(optax.clip_by_global_norm(norm), optimizer)
+    if isinstance(optimizer, KnownAdam):
+        return KnownAdam.of(clipping, optimizer.rates._replace(clip_norm=norm))
+    return clipping
 
 
 def _chosen(settings: Settings) -> optax.GradientTransformation:

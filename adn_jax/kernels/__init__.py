@@ -1,5 +1,6 @@
-"""The sparse engine's optional C++ kernels for CPUs."""
+"""The engines' optional C++ kernels for CPUs."""
 
 from adn_jax.kernels.build import are_wanted, has_kernels
+from adn_jax.kernels.calling import call, like
 
-__all__ = ["are_wanted", "has_kernels"]
+__all__ = ["are_wanted", "call", "has_kernels", "like"]

@@ -1,4 +1,4 @@
-"""Builds the sparse engine's optional CPU kernels on first use, and loads them."""
+"""Builds the optional CPU kernels on first use, and loads them. Each engine has one library."""
 
 import contextlib
 import ctypes
@@ -17,37 +17,43 @@ import jax
 
 from adn_jax.cache import cache_folder
 
-SOURCE = Path(__file__).with_name("kernels.cc")
-KERNELS = ("adn_product", "adn_winners", "adn_catch_up", "adn_backward")
-_FLAGS = "-O3 -std=c++17 -shared -fPIC -fopenmp-simd -fno-math-errno -fno-trapping-math -w"
+SOURCES = Path(__file__).parent
+# By engine, whose name is also that of its source file.
+KERNELS = {
+    "sparse": ("product", "winners", "winners_of_product", "catch_up", "backward"),
+    "fused": ("modular_logits", "modular_epoch"),
+}
+_FLAGS = "-O3 -fopenmp-simd -fno-math-errno -fno-trapping-math -ffp-contract=fast"
 _X86_FLAGS = "-march=native -mprefer-vector-width=512"
-_BUILDING = threading.Lock()
+_BUILDING = {engine: threading.Lock() for engine in KERNELS}
 log = logging.getLogger("adn_jax")
 
 
-def _command() -> list[str]:
+def _command(engine: str) -> list[str]:
     tuning = _X86_FLAGS if platform.machine().lower() in ("x86_64", "amd64") else ""
-    flags = shlex.split(f"{os.environ.get('CXX') or 'c++'} {_FLAGS} {tuning}")
-    return [*flags, "-I", jax.ffi.include_dir(), str(SOURCE)]
+    compiler = os.environ.get("CXX") or "c++"
+    flags = shlex.split(f"{compiler} -std=c++17 -shared -fPIC -w {_FLAGS} {tuning}")
+    return [*flags, "-I", jax.ffi.include_dir(), str(SOURCES / f"{engine}.cc")]
 
 
-def _identity() -> str:
+def _identity(engine: str) -> str:
     """Nodes that share a home folder may have different processors."""
     processor = platform.machine()
     with contextlib.suppress(OSError, StopIteration), open("/proc/cpuinfo") as file:
         processor += next(line for line in file if line.startswith(("flags", "Features")))
-    facts = repr((_command(), jax.__version__, processor)).encode()
-    return hashlib.sha256(facts + SOURCE.read_bytes()).hexdigest()[:16]
+    facts = repr((_command(engine), jax.__version__, processor)).encode()
+    files = [SOURCES / f"{engine}.cc", *sorted(SOURCES.glob("*.h"))]
+    return hashlib.sha256(facts + b"".join(map(Path.read_bytes, files))).hexdigest()[:16]
 
 
 def _checksum(path: Path) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
 
 
-def _library() -> ctypes.CDLL:
+def _library(engine: str) -> ctypes.CDLL:
     """A library's name holds its checksum, since loading a truncated one kills the process."""
     cache = cache_folder()
-    stem = f"kernels-{_identity()}"
+    stem = f"kernels-{_identity(engine)}"
     with tempfile.TemporaryDirectory(dir=cache) as scratch:
         folder = Path(cache or scratch)
         for path in folder.glob(f"{stem}-*.so"):
@@ -55,16 +61,16 @@ def _library() -> ctypes.CDLL:
                 return ctypes.CDLL(str(path))
             path.unlink(missing_ok=True)
         built = Path(scratch, "built.so")
-        subprocess.run([*_command(), "-o", built], check=True, capture_output=True)
+        subprocess.run([*_command(engine), "-o", built], check=True, capture_output=True)
         path = built.replace(folder / f"{stem}-{_checksum(built)}.so")
         return ctypes.CDLL(str(path))
 
 
-def load_kernels() -> bool:
-    """Builds the kernels if need be, and registers them. Says why if it cannot."""
-    fallback = "so the sparse engine runs in pure JAX"
+def load_kernels(engine: str = "sparse") -> bool:
+    """Builds an engine's kernels if need be, and registers them. Says why if it cannot."""
+    fallback = f"so the {engine} engine runs in pure JAX"
     try:
-        library = _library()
+        library = _library(engine)
     except FileNotFoundError:
         log.info("no C++17 compiler (see CXX), %s", fallback)
         return False
@@ -76,8 +82,9 @@ def load_kernels() -> bool:
     except (OSError, ValueError) as error:
         log.warning("warning: the C++ kernels did not load, %s: %s", fallback, error)
         return False
-    for name in KERNELS:
-        jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(getattr(library, name)), "cpu")
+    for name in KERNELS[engine]:
+        handler = jax.ffi.pycapsule(getattr(library, f"adn_{name}"))
+        jax.ffi.register_ffi_target(f"adn_{name}", handler, "cpu")
     return True
 
 
@@ -89,9 +96,9 @@ def are_wanted() -> bool:
     return os.environ.get("ADN_JAX_KERNELS") != "off" and jax.default_backend() == "cpu"
 
 
-def has_kernels() -> bool:
-    """Loads the kernels if they are wanted, and it can."""
-    if not are_wanted():
+def has_kernels(engine: str = "sparse") -> bool:
+    """Loads an engine's kernels if it has some, they are wanted, and it can."""
+    if engine not in KERNELS or not are_wanted():
         return False
-    with _BUILDING:
-        return _load_once()
+    with _BUILDING[engine]:
+        return _load_once(engine)

@@ -1,5 +1,7 @@
 """κ-winner-take-all."""
 
+from typing import NamedTuple
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -35,6 +37,21 @@ def k_winners(y: jax.Array, k: int, boosts: jax.Array | None = None) -> jax.Arra
     return spread(jnp.take_along_axis(y, winners, axis=-1), winners, y.shape[-1])
 
 
+class DutyCycles(NamedTuple):
+    """How often each unit of a layer has fired of late."""
+
+    duty_cycle: jax.Array
+    period: jax.Array  # The rows that the mean covers so far.
+
+    def boosts(self, strength: float) -> jax.Array:
+        return jnp.exp(-strength * self.duty_cycle)
+
+    def after(self, firing_rates: jax.Array, rows: int) -> "DutyCycles":
+        period = jnp.minimum(self.period + rows, max(DUTY_CYCLE_ROWS, rows))
+        change = (firing_rates - self.duty_cycle) * rows / period
+        return DutyCycles(self.duty_cycle + change, period)
+
+
 class KWinners(nn.Module):
     """Lets a fraction `kappa` of the units fire for each example. Negative values can win.
 
@@ -54,10 +71,9 @@ class KWinners(nn.Module):
             return k_winners(y, k)
         duty_cycle = self.variable("boosting", "duty_cycle", jnp.zeros, units, jnp.float32)
         period = self.variable("boosting", "period", jnp.zeros, (), jnp.float32)
-        winners = k_winners(y, k, jnp.exp(-self.boost * duty_cycle.value))
+        so_far = DutyCycles(duty_cycle.value, period.value)
+        winners = k_winners(y, k, so_far.boosts(self.boost))
         if self.has_rng("noise") and self.is_mutable_collection("boosting"):
             fired = (winners > 0).reshape(-1, units)
-            rows = len(fired)
-            period.value = jnp.minimum(period.value + rows, max(DUTY_CYCLE_ROWS, rows))
-            duty_cycle.value += (fired.mean(axis=0) - duty_cycle.value) * rows / period.value
+            duty_cycle.value, period.value = so_far.after(fired.mean(axis=0), len(fired))
         return winners

@@ -31,5 +31,5 @@ def run_environment(engine: str) -> Json:
     return {
         "versions": versions(),
         "device": jax.local_devices()[0].device_kind,
-        "kernels": engine == "sparse" and kernels.has_kernels(),
+        "kernels": kernels.has_kernels(engine),
     }

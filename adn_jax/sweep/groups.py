@@ -54,6 +54,7 @@ class Group:
     read: set[str]  # The keys that tracing looked up.
     digests: dict[str, str]
     held: Held  # Shapes alone.
+    engine_note: str | None
     signature: Hashable  # Equal for groups with the same program, if no object of a user's changes.
     runs: list[Run] = dataclasses.field(default_factory=list)
 
@@ -105,14 +106,14 @@ def _group(
     study: Study,
     condition: Condition,
     tasks: Tasks,
-    engine: str,
+    chosen: Learner,
     traced_keys: tuple[str, ...],
     signature: Hashable,
 ) -> Group:
-    settings = study.settings(condition)
+    settings, engine = study.settings(condition), chosen.engine
     inputs = Inputs(seed_key_data(0), traced_values(settings, traced_keys), tasks)
     example = jax.eval_shape(lambda same: same, inputs)
-    # Both engines have the same shapes, and the dense one needs no kernels built.
+    # All engines have the same shapes, and the dense one needs no kernels built.
     dense = _functions(study, condition, settings, example.tasks, "dense")
     held: Held = jax.eval_shape(dense.start, example, np.False_)
     state, _ = held
@@ -138,6 +139,7 @@ def _group(
         read={key for key in settings.read if key.startswith(("train.", "record."))},
         digests=program_digests(settings, own_model, learner, example.tasks, state),
         held=held,
+        engine_note=chosen.engine_note,
         signature=signature,
     )
 
@@ -181,14 +183,14 @@ def survey(study: Study, digest_seed: int) -> Survey:
         if plain_rate(Same(settings.peek("train.optimizer"))):
             traced = tuple(key for key in TRACED if key != "train.learning_rate")
         model = study.model(neutral(settings, traced), condition, tasks)
-        engine = build_learner(settings, model).engine
         signature = (
             Same(model),
             shapes_of(tasks),
             _program_settings(study, condition, model, traced),
         )
         if signature not in groups:
-            groups[signature] = _group(study, condition, tasks, engine, traced, signature)
+            chosen = build_learner(settings, model)
+            groups[signature] = _group(study, condition, tasks, chosen, traced, signature)
         group = groups[signature]
         group.runs += [Run(condition, seed) for seed in study.seeds]
         _check_origins(study, condition, group)

@@ -38,10 +38,11 @@ class Share(NamedTuple):
         memory = f"about {size_text(self.host_bytes)} of memory a run"
         if machine.device_bytes is not None:
             memory += f" on the host, and {size_text(self.group.footprint.device)} on the device"
+        note = f"; {self.group.engine_note}" if self.group.engine_note else ""
         return (
             f"{variants}: {len(self.runs)} run(s) on the {self.group.traits.engine} engine, in "
             f"{waves} wave(s) of {self.width} for {min(self.workers, waves)} {machine.platform} "
-            f"worker(s); {memory}"
+            f"worker(s); {memory}{note}"
         )
 
 

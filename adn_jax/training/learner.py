@@ -21,8 +21,9 @@ from adn_jax.strategies import Strategy
 from adn_jax.tasks import Batch, Split, Tasks
 from adn_jax.training import checks, evaluation, loop
 from adn_jax.training.anatomy import anatomy
-from adn_jax.training.engines import choose_engine
+from adn_jax.training.engines import Training, choose_engine
 from adn_jax.training.input_shapes import input_shape
+from adn_jax.training.optimizers import adam_rates
 from adn_jax.training.protocols import PROTOCOLS
 from adn_jax.training.recording import PROBES, Probe, Snapshot
 from adn_jax.training.schedules import SCHEDULES, Schedule
@@ -42,6 +43,7 @@ class Learner:
     engine: str
     precision: str
     setup: Callable[[Tasks], Setup]
+    engine_note: str | None = None  # What a faster engine would need, if `auto` passed one over.
 
     def call(
         self,
@@ -197,7 +199,7 @@ def learner(
         loss: a name, a `Loss`, or a function from outputs and labels to a number per row.
             By default, the one that the tasks came with.
         protocol: `"continual"`, or `"multi_task"` for all tasks at once.
-        engine: `"dense"`, `"sparse"`, or `"auto"` for the sparse one on a CPU where it applies.
+        engine: `"dense"`, `"sparse"`, `"fused"`, or `"auto"` for the fastest that applies.
         reset_optimizer: whether each task starts with a fresh optimiser state.
         input_noise: the deviation of fresh noise on the training inputs.
         precision: of matrix products and convolutions, `"float32"` or `"bfloat16"`.
@@ -234,9 +236,17 @@ def learner(
     adapted = as_model(model)
     if precision == "bfloat16":
         adapted = with_bfloat16_convolutions(adapted)
-    chosen = choose_engine(
-        engine, adapted, optimizer, strategy, presentation, reset_optimizer, precision
+    training = Training(
+        adapted.source,
+        adam_rates(optimizer),
+        strategy,
+        loss,
+        presentation.pooled,
+        reset_optimizer,
+        precision,
+        batch_size,
     )
+    chosen, engine_note = choose_engine(engine, training)
     is_noisy = not (isinstance(input_noise, numbers.Real) and input_noise == 0)
 
     def setup(tasks: Tasks) -> Setup:
@@ -265,4 +275,4 @@ def learner(
         )
         return dataclasses.replace(flat, input_shape=input_shape(flat))
 
-    return Learner(chosen.name, precision, setup)
+    return Learner(chosen.name, precision, setup, engine_note)

@@ -1,4 +1,4 @@
-"""The optimisers that a config can name, and how the sparse engine knows AdamW."""
+"""The parts of the optimisers that a config can name, and how the fast engines know Adam."""
 
 import inspect
 from collections.abc import Callable
@@ -10,56 +10,70 @@ import jax.numpy as jnp
 import optax
 
 EPSILON = 1e-8
-_SELECTION = jax.tree_util.DictKey("selection")
+RateOfParam = Callable[[jax.tree_util.KeyPath], chex.Numeric]
 
 
 class Rates(NamedTuple):
-    """AdamW's settings. The first two may be traced."""
+    """Adam's settings. All numbers but the betas may be traced."""
 
     learning_rate: chex.Numeric
     weight_decay: chex.Numeric
     b1: float
     b2: float
+    clip_norm: chex.Numeric | None = None
+    is_coupled: bool = False  # The decay is added to the gradient; if not, this is AdamW.
+    own_rates: RateOfParam | None = None  # Where a modular net's params differ in their rates.
 
     @property
     def keep(self) -> jax.Array:
-        """The share of a weight that one step's decay leaves."""
+        """The share of a weight that one step's decoupled decay leaves."""
         return jnp.asarray(1 - self.learning_rate * self.weight_decay)
+
+    @property
+    def gains(self) -> jax.Array:
+        """The factors with which a gradient, and its square, enter the moments."""
+        return jnp.array([1 - self.b1, 1 - self.b2])
 
     def corrections(self, count: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Adam's bias corrections at step `count`, from 1."""
         return 1 - self.b1**count, 1 - self.b2**count
 
+    def of_param(self, path: jax.tree_util.KeyPath) -> chex.Numeric:
+        return self.own_rates(path) if self.own_rates else self.learning_rate
 
-class KnownAdamW(optax.GradientTransformationExtraArgs):
-    """An optimiser whose maker vouches that it is AdamW at `rates`."""
+
+class KnownAdam(optax.GradientTransformationExtraArgs):
+    """An optimiser whose maker vouches that it is Adam at `rates`."""
 
     rates: Rates
 
     @classmethod
-    def of(cls, optimizer: optax.GradientTransformationExtraArgs, rates: Rates) -> "KnownAdamW":
+    def of(cls, optimizer: optax.GradientTransformationExtraArgs, rates: Rates) -> "KnownAdam":
         known = cls(*optimizer)
         known.rates = rates
         return known
 
 
-def descend(
-    learning_rate: chex.Numeric, selection_rate: Callable[[], chex.Numeric]
-) -> optax.GradientTransformation:
-    """Scales by minus the rate. `selection_rate` is asked for only by a modular net's logits."""
+def descend(rate_of: RateOfParam) -> optax.GradientTransformation:
+    """Scales each update by minus its param's rate."""
 
     def scale(path: jax.tree_util.KeyPath, update: jax.Array) -> jax.Array:
-        rate = selection_rate() if path[:1] == (_SELECTION,) else learning_rate
-        return -jnp.asarray(rate) * update
+        return -jnp.asarray(rate_of(path)) * update
 
     return optax.stateless(lambda updates, _: jax.tree.map_with_path(scale, updates))
 
 
-def adamw_rates(optimizer: optax.GradientTransformation) -> Rates | None:
-    """The rates of an optimiser that the sparse engine can stand in for, or else None."""
-    rates = optimizer.rates if isinstance(optimizer, KnownAdamW) else _optax_rates(optimizer)
-    # Otherwise what an idle row is owed would grow without bound.
-    return rates if rates and rates.b1**2 < rates.b2 else None
+def adam_state(opt_state: optax.OptState) -> Any:
+    return optax.tree.get(opt_state, "ScaleByAdamState")
+
+
+def with_adam_state(opt_state: optax.OptState, adam: optax.ScaleByAdamState) -> optax.OptState:
+    return optax.tree.set(opt_state, ScaleByAdamState=adam)
+
+
+def adam_rates(optimizer: optax.GradientTransformation) -> Rates | None:
+    """The rates of an optimiser that an engine can stand in for, or else None."""
+    return optimizer.rates if isinstance(optimizer, KnownAdam) else _optax_rates(optimizer)
 
 
 def _links(update: Callable[..., Any]) -> list[tuple[str, dict[str, Any]]]:
@@ -77,7 +91,11 @@ def _links(update: Callable[..., Any]) -> list[tuple[str, dict[str, Any]]]:
 
 def _optax_rates(optimizer: optax.GradientTransformation) -> Rates | None:
     """Optax keeps settings in closures. Whatever is not recognised there gets the dense engine."""
-    match _links(optimizer.update):
+    links, clip_norm, is_coupled = _links(optimizer.update), None, False
+    match links:
+        case [("clip_by_global_norm", {"max_norm": norm}), *rest]:
+            links, clip_norm = rest, norm
+    match links:
         case [("scale_by_adam", adam), ("scale", {"step_size": step})]:
             decay = 0.0
         case [
@@ -86,6 +104,12 @@ def _optax_rates(optimizer: optax.GradientTransformation) -> Rates | None:
             ("scale", {"step_size": step}),
         ]:
             pass
+        case [
+            ("add_decayed_weights", {"weight_decay": decay}),
+            ("scale_by_adam", adam),
+            ("scale", {"step_size": step}),
+        ]:
+            is_coupled = True
         case _:
             return None
     if callable(decay) or any(isinstance(value, jax.Array) for value in adam.values()):
@@ -94,4 +118,4 @@ def _optax_rates(optimizer: optax.GradientTransformation) -> Rates | None:
     plain = {"eps": EPSILON, "eps_root": 0.0, "mu_dtype": None, "nesterov": False}
     if b1 is None or b2 is None or adam != plain:
         return None
-    return Rates(-step, decay, b1, b2)
+    return Rates(-step, decay, b1, b2, clip_norm, is_coupled)

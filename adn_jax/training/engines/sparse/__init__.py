@@ -1,4 +1,4 @@
-"""The sparse engine: the dense engine's training for κWTA networks, on the winners alone."""
+"""The sparse engine: the dense engine's training on the units that fire alone."""
 
 from adn_jax.training.engines.sparse.engine import sparse_engine
 

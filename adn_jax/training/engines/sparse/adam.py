@@ -37,9 +37,9 @@ class Owed(NamedTuple):
         return cls(keep=one, m_scale=one, v_scale=one, ratio=one, move=zero, tiny_move=zero)
 
     def factors(self) -> jax.Array:
-        """`[row, 5]`, as `caught_up` takes them. The ε is exact for one step and at both limits."""
+        """`[5, row]`, as `caught_up` takes them. The ε is exact for one step and at both limits."""
         epsilon = EPSILON * jnp.where(self.tiny_move > 0, self.move / self.tiny_move, 1)
-        return jnp.stack([self.keep, self.m_scale, self.v_scale, self.move, epsilon], axis=1)
+        return jnp.stack([self.keep, self.m_scale, self.v_scale, self.move, epsilon])
 
     def paid(self, rows: jax.Array) -> "Owed":
         nothing = Owed.nothing(len(rows))
@@ -65,15 +65,13 @@ class Owed(NamedTuple):
 
 
 def caught_up(weights: Weights, factors: jax.Array) -> Weights:
-    keep, m_scale, v_scale, move, epsilon = factors.T[..., None]
+    keep, m_scale, v_scale, move, epsilon = factors[..., None]
     value, m, v, free = weights
     moved = keep * value - move * m / (jnp.sqrt(v) + epsilon)
     return Weights(jnp.where(free, moved, value), m * m_scale, v * v_scale, free)
 
 
-def with_gradient(weights: Weights, gradient: jax.Array, rates: Rates) -> Weights:
+def with_gradient(weights: Weights, gradient: jax.Array, gains: jax.Array) -> Weights:
     """Adds a gradient to moments that have already decayed."""
-    gradient = jnp.where(weights.free, gradient, 0)
-    return weights._replace(
-        m=weights.m + (1 - rates.b1) * gradient, v=weights.v + (1 - rates.b2) * gradient**2
-    )
+    m_gain, v_gain = gains
+    return weights._replace(m=weights.m + m_gain * gradient, v=weights.v + v_gain * gradient**2)

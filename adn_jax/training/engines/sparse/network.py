@@ -1,4 +1,4 @@
-"""An ADN as the sparse engine holds it during an epoch, and the way there and back."""
+"""An ADN or MLP as the sparse engine holds it during an epoch, and the way there and back."""
 
 from typing import Any, NamedTuple
 
@@ -7,11 +7,13 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from adn_jax.models import ADN
+from adn_jax.layers.k_winners import DutyCycles
+from adn_jax.models import ADN, MLP
 from adn_jax.models.interface import Params
 from adn_jax.tasks import Tasks
 from adn_jax.training.engines.sparse.adam import Owed, Weights
 from adn_jax.training.engines.sparse.tied import Cue, Tied, tie, untie
+from adn_jax.training.optimizers import adam_state, with_adam_state
 from adn_jax.training.state import State
 
 Path = tuple[str, str]  # A module, and the name of one of its arrays.
@@ -24,8 +26,11 @@ class Plan(NamedTuple):
     inputs: int | None  # The kernel's rows that meet the data, if others meet a task vector.
     offsets: dict[Path, Cue]  # Their responses add up to the layer's bias.
     dendrites: dict[Path, Cue]  # One entry, or none.
-    gating: str
-    kappa: float
+    activation: str = "none"  # Or `kwta` or `relu`.
+    gating: str = "absolute_max"
+    kappa: float = 1.0
+    boost: float = 0.0
+    boosting: str | None = None  # The module that has the layer's duty cycles.
 
     @property
     def cues(self) -> dict[Path, Cue]:
@@ -36,12 +41,26 @@ class Layer(NamedTuple):
     matrix: Weights
     owed: Owed
     tied: dict[Path, Tied]
+    duty_cycles: DutyCycles | None
 
 
-def plan_layers(model: ADN, state: State, tasks: Tasks, task: jax.Array) -> list[Plan]:
+def _with_activation(plan: Plan, model: ADN | MLP, layer: int) -> Plan:
+    if isinstance(model, MLP):
+        return plan._replace(activation="relu")
+    if model.activation != "kwta":
+        return plan._replace(activation="relu", gating=model.gating)
+    return plan._replace(
+        activation="kwta",
+        gating=model.gating,
+        kappa=model.kappas()[layer],
+        boost=model.boost,
+        boosting=f"winners_{layer}" if model.boost else None,
+    )
+
+
+def plan_layers(model: ADN | MLP, state: State, tasks: Tasks, task: jax.Array) -> list[Plan]:
     """The hidden layers, then the head."""
     arrays = weight_arrays(state)
-    kappas = (*model.kappas(), 1.0)
     modules = [*(f"linear_{layer}" for layer in range(len(model.hidden))), "head"]
     plans = []
     for layer, module in enumerate(modules):
@@ -54,9 +73,8 @@ def plan_layers(model: ADN, state: State, tasks: Tasks, task: jax.Array) -> list
         dendrites = {}
         if (path := (f"dendrites_{layer}", "segments")) in arrays:
             dendrites[path] = Cue.of(jnp.asarray(tasks.contexts)[task], tasks.active_context)
-        plans.append(
-            Plan((module, "kernel"), inputs, offsets, dendrites, model.gating, kappas[layer])
-        )
+        plan = Plan((module, "kernel"), inputs, offsets, dendrites)
+        plans.append(plan if module == "head" else _with_activation(plan, model, layer))
     return plans
 
 
@@ -70,17 +88,21 @@ def weight_arrays(state: State) -> dict[Path, jax.Array]:
     return _flat(state.params) | _flat(state.variables.get("frozen", {}))
 
 
-def _moments(state: State) -> Any:
-    return optax.tree.get(state.opt_state, "ScaleByAdamState")
+def duty_cycles(state: State, plan: Plan) -> DutyCycles | None:
+    return DutyCycles(**state.variables["boosting"][plan.boosting]) if plan.boosting else None
 
 
-def steps_taken(state: State) -> jax.Array:
-    return _moments(state).count
+def with_duty_cycles(state: State, plan: Plan, new: DutyCycles | None) -> State:
+    if new is None:
+        return state
+    boosting = {**state.variables["boosting"], plan.boosting: new._asdict()}
+    return state.replace(variables={**state.variables, "boosting": boosting})
 
 
 def with_moments(state: State, trainable: Params | None) -> dict[Path, Weights]:
     """Every array of weights. `trainable` is a strategy's mask, or None."""
-    m, v = _flat(_moments(state).mu), _flat(_moments(state).nu)
+    adam = adam_state(state.opt_state)
+    m, v = _flat(adam.mu), _flat(adam.nu)
     masks = _flat(state.variables.get("masks", {}))
     if trainable is not None:
         whole = jax.tree.map(lambda t, p: jnp.broadcast_to(t, p.shape), trainable, state.params)
@@ -96,10 +118,10 @@ def with_moments(state: State, trainable: Params | None) -> dict[Path, Weights]:
     return weights
 
 
-def pack(weights: dict[Path, Weights], plan: Plan) -> Layer:
+def pack(state: State, weights: dict[Path, Weights], plan: Plan) -> Layer:
     matrix = Weights(*(array[: plan.inputs] for array in weights[plan.kernel]))
     tied = {path: tie(weights[path], cue) for path, cue in plan.cues.items()}
-    return Layer(matrix, Owed.nothing(len(matrix.value)), tied)
+    return Layer(matrix, Owed.nothing(len(matrix.value)), tied, duty_cycles(state, plan))
 
 
 def unpack(weights: dict[Path, Weights], plan: Plan, layer: Layer) -> dict[Path, Weights]:
@@ -122,5 +144,5 @@ def restore(state: State, weights: dict[Path, Weights], count: jax.Array) -> Sta
         return jax.tree.map_with_path(leaf, state.params)
 
     moments = optax.ScaleByAdamState(count, tree("m"), tree("v"))
-    opt_state = optax.tree.set(state.opt_state, ScaleByAdamState=moments)
+    opt_state = with_adam_state(state.opt_state, moments)
     return state.with_params(tree("value")).replace(opt_state=opt_state)

@@ -1,4 +1,4 @@
-"""The engine's four heavy operations in pure JAX. `native` has the same four in C++."""
+"""The engine's heavy operations in pure JAX. `native` has the same ones in C++."""
 
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
@@ -9,10 +9,9 @@ import jax.numpy as jnp
 from adn_jax.arithmetic import divide_up
 from adn_jax.layers.k_winners import spread
 from adn_jax.training.engines.sparse.adam import Weights, caught_up, with_gradient
-from adn_jax.training.optimizers import Rates
 
 Tree = TypeVar("Tree")
-BLOCK_ROWS = 32
+BLOCK_ROWS = 64
 # Above this share of non-zero inputs, XLA's matrix product beats its gather.
 GATHER_DENSITY = 0.04
 
@@ -32,10 +31,38 @@ class Sparse(NamedTuple):
             return jnp.ones(units, bool)
         return jnp.zeros(units, bool).at[self.places].set(True)
 
+    def at_places(self, per_unit: jax.Array) -> jax.Array:
+        """The number of each entry's unit, in a shape that broadcasts to the values."""
+        return per_unit if self.places is None else per_unit[self.places]
 
-def _on_rows(function: Callable[[Tree], Tree], arrays: Tree, rows: jax.Array, most: int) -> Tree:
+    def unit_sums(self, units: int) -> jax.Array:
+        if self.places is None:
+            return self.values.sum(axis=0)
+        return jnp.zeros(units, self.values.dtype).at[self.places].add(self.values)
+
+
+class Gradients(NamedTuple):
+    # Of the input's values, if asked for. A dense input's zeros get none, as after a ReLU.
+    back: jax.Array | None
+    squares: jax.Array  # The squared norm of the weights' gradient.
+
+
+@jax.custom_batching.custom_vmap
+def _largest_in_wave(count: jax.Array) -> jax.Array:
+    """Under `vmap`, one bound for all runs: else a loop would select over its whole state."""
+    return count.max()
+
+
+@_largest_in_wave.def_vmap
+def _over_runs(size: int, batched: list[bool], counts: jax.Array) -> tuple[jax.Array, bool]:
+    return _largest_in_wave(counts), False
+
+
+def _on_rows(
+    function: Callable[[Tree], Tree], arrays: Tree, rows: jax.Array, most: int, units: int
+) -> Tree:
     """Applies `function` to the `rows` of all arrays, of which there are at `most` so many."""
-    if most >= len(rows):
+    if most >= len(rows) or units == 1:
 
         def where(new: jax.Array, old: jax.Array) -> jax.Array:
             return jnp.where(rows[:, None], new, old)
@@ -52,18 +79,29 @@ def _on_rows(function: Callable[[Tree], Tree], arrays: Tree, rows: jax.Array, mo
 
         return jax.tree.map(put, arrays, function(before), before)
 
-    return jax.lax.fori_loop(0, divide_up(rows.sum(), BLOCK_ROWS), block, arrays)
+    blocks = _largest_in_wave(jnp.asarray(divide_up(rows.sum(), BLOCK_ROWS)))
+    return jax.lax.fori_loop(0, blocks, block, arrays)
 
 
 def product(x: Sparse, matrix: jax.Array) -> jax.Array:
-    if x.places is None or x.places.shape[1] > GATHER_DENSITY * len(matrix):
+    values, places = x
+    if places is None or places.shape[1] > GATHER_DENSITY * len(matrix):
         return x.dense(len(matrix)) @ matrix
 
-    def add(total: jax.Array, column: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
-        return total + column[0][:, None] * matrix.at[column[1]].get(mode="clip"), None
+    def terms(values: jax.Array, places: jax.Array) -> jax.Array:
+        return values[..., None] * matrix.at[places].get(mode="clip")
 
-    zeros = jnp.zeros((len(x.values), matrix.shape[1]))
-    return jax.lax.scan(add, zeros, (x.values.T, x.places.T), unroll=4)[0]
+    def at_once() -> jax.Array:
+        return terms(values, places).sum(axis=1)
+
+    def in_turn() -> jax.Array:  # On a CPU, XLA would write all the terms out.
+        def add(total: jax.Array, column: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
+            return total + terms(*column), None
+
+        zeros = jnp.zeros((len(values), matrix.shape[1]))
+        return jax.lax.scan(add, zeros, (values.T, places.T), unroll=4)[0]
+
+    return jax.lax.platform_dependent(cpu=in_turn, default=at_once)
 
 
 def winners(y: jax.Array, offset: jax.Array, gate: jax.Array, k: int) -> Sparse:
@@ -72,26 +110,51 @@ def winners(y: jax.Array, offset: jax.Array, gate: jax.Array, k: int) -> Sparse:
     return Sparse(jnp.take_along_axis(y, index, axis=1) + offset[index], index)
 
 
+def winners_of_product(
+    x: Sparse, matrix: jax.Array, offset: jax.Array, gate: jax.Array, k: int
+) -> Sparse:
+    return winners(product(x, matrix), offset, gate, k)
+
+
 def catch_up(weights: Weights, factors: jax.Array, rows: jax.Array, most: int) -> Weights:
     """Pays the `rows` what they are owed."""
 
     def pay(arrays: tuple[Weights, jax.Array]) -> tuple[Weights, jax.Array]:
         weights, factors = arrays
-        return caught_up(weights, factors), factors
+        return caught_up(weights, factors.T), factors
 
-    paid, _ = _on_rows(pay, (weights, factors), rows, most)
+    paid, _ = _on_rows(pay, (weights, factors.T), rows, most, weights.value.shape[1])
     return paid
 
 
-def backward(weights: Weights, x: Sparse, delta: Sparse, rates: Rates) -> tuple[Weights, jax.Array]:
-    """Adds the gradient of `product` to the moments, and returns that of `x.values`."""
+class _Rows(NamedTuple):
+    """What the backward pass reads and writes, by row of the matrix."""
+
+    weights: Weights
+    x: jax.Array
+    back: jax.Array
+    squares: jax.Array
+
+
+def backward(
+    weights: Weights, x: Sparse, delta: Sparse, gains: jax.Array, wants_back: bool
+) -> tuple[Weights, Gradients]:
+    """Adds the gradient of `product` to the moments, times the two `gains`."""
     inputs, units = weights.value.shape
     x_rows, deltas = x.dense(inputs).T, delta.dense(units)
 
-    def rows(arrays: tuple[Weights, jax.Array, jax.Array]) -> tuple[Weights, jax.Array, jax.Array]:
-        block, x_rows, _ = arrays
-        return with_gradient(block, x_rows @ deltas, rates), x_rows, block.value @ deltas.T
+    def take_gradient(rows: _Rows) -> _Rows:
+        gradient = jnp.where(rows.weights.free, rows.x @ deltas, 0)
+        return rows._replace(
+            weights=with_gradient(rows.weights, gradient, gains),
+            back=rows.weights.value @ deltas.T,
+            squares=jnp.sum(gradient**2, axis=1, keepdims=True),
+        )
 
-    arrays = weights, x_rows, jnp.zeros_like(x_rows)
-    weights, _, back = _on_rows(rows, arrays, x.used(inputs), x.values.size)
-    return weights, back.T if x.places is None else jnp.take_along_axis(back.T, x.places, axis=1)
+    rows = _Rows(weights, x_rows, jnp.zeros_like(x_rows), jnp.zeros((inputs, 1)))
+    rows = _on_rows(take_gradient, rows, x.used(inputs), x.values.size, units)
+    if x.places is None:
+        back = jnp.where(x.values != 0, rows.back.T, 0)
+    else:
+        back = jnp.take_along_axis(rows.back.T, x.places, axis=1)
+    return rows.weights, Gradients(back if wants_back else None, rows.squares.sum())

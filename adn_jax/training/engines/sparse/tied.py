@@ -46,6 +46,7 @@ class Tied(NamedTuple):
     frozen: jax.Array
     decaying: jax.Array
     reach: jax.Array
+    norm: jax.Array  # The squared length of the cue, on the weights that train.
     scale: jax.Array
     keep: jax.Array
     drift: jax.Array
@@ -55,6 +56,10 @@ class Tied(NamedTuple):
     @property
     def response(self) -> jax.Array:
         return self.frozen + self.keep * self.decaying + self.reach * self.drift
+
+    def squares(self, gradient: jax.Array) -> jax.Array:
+        """The squared norm of the weights' gradient, from that of the response."""
+        return jnp.sum(self.norm * gradient**2)
 
     def step(self, gradient: jax.Array, rates: Rates, count: jax.Array) -> "Tied":
         """One AdamW step, from the gradient of the response."""
@@ -77,6 +82,7 @@ def tie(weights: Weights, cue: Cue) -> Tied:
         frozen=jnp.sum((column - live) * value, axis=0),
         decaying=jnp.sum(live * value, axis=0),
         reach=jnp.abs(live).sum(axis=0),
+        norm=norm,
         scale=cue.scale,
         keep=jnp.ones(()),
         drift=jnp.zeros_like(norm),

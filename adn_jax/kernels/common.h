@@ -1,0 +1,91 @@
+// What all kernels share: arrays, scratch space, and the way XLA calls them.
+
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstdlib>
+#include <cstring>
+#include <utility>
+
+// XLA's C interface, since its C++ one takes seconds to compile.
+#include "xla/ffi/api/c_api.h"
+
+#if defined(__AVX512F__)
+constexpr int kLanes = 16;
+#elif defined(__AVX__)
+constexpr int kLanes = 8;
+#else
+constexpr int kLanes = 4;
+#endif
+typedef float Lanes __attribute__((vector_size(kLanes * sizeof(float)), may_alias));
+
+// For floats that start at a multiple of `kLanes` in scratch space.
+inline Lanes* lanes(float* values) { return reinterpret_cast<Lanes*>(values); }
+inline const Lanes* lanes(const float* values) { return reinterpret_cast<const Lanes*>(values); }
+
+// Row-major: the last axis is the columns, and all the others together are the rows.
+struct Array {
+  void* data;
+  int64_t rows, columns;
+
+  template <class T = float> T* row(int64_t index = 0) const {
+    return static_cast<T*>(data) + index * columns;
+  }
+};
+
+inline int64_t round_up(int64_t value, int64_t multiple) {
+  return (value + multiple - 1) / multiple * multiple;
+}
+
+// Aligned memory that only grows. Declared `thread_local`, it is kept between a thread's calls.
+template <class T> class Scratch {
+ public:
+  T* take(int64_t size) {
+    if (size > capacity_) {
+      std::free(data_);
+      data_ = static_cast<T*>(std::aligned_alloc(64, round_up(size * sizeof(T), 64)));
+      capacity_ = size;
+    }
+    return data_;
+  }
+
+  T* filled(int64_t size, T value) {
+    std::fill_n(take(size), size, value);
+    return data_;
+  }
+
+  ~Scratch() { std::free(data_); }
+
+ private:
+  T* data_ = nullptr;
+  int64_t capacity_ = 0;
+};
+
+inline Array array_of(void* pointer) {
+  const auto* buffer = static_cast<XLA_FFI_Buffer*>(pointer);
+  Array array{buffer->data, 1, buffer->rank ? buffer->dims[buffer->rank - 1] : 1};
+  for (int64_t axis = 0; axis + 1 < buffer->rank; ++axis) array.rows *= buffer->dims[axis];
+  return array;
+}
+
+inline XLA_FFI_Error* call(void (*kernel)(const Array*, const Array*), XLA_FFI_CallFrame* frame) {
+  auto* extension = frame->extension_start;
+  if (extension && extension->type == XLA_FFI_Extension_Metadata) {  // Asked once, on loading.
+    auto* metadata = reinterpret_cast<XLA_FFI_Metadata_Extension*>(extension)->metadata;
+    metadata->api_version = {XLA_FFI_Api_Version_STRUCT_SIZE, nullptr, XLA_FFI_API_MAJOR,
+                             XLA_FFI_API_MINOR};
+    metadata->traits = 0;
+    metadata->state_type_id = {};
+    return nullptr;
+  }
+  constexpr int kMostArrays = 16;
+  Array in[kMostArrays], out[kMostArrays];
+  for (int64_t i = 0; i < frame->args.size; ++i) in[i] = array_of(frame->args.args[i]);
+  for (int64_t i = 0; i < frame->rets.size; ++i) out[i] = array_of(frame->rets.rets[i]);
+  kernel(in, out);
+  return nullptr;
+}
+
+#define KERNEL(name) \
+  extern "C" XLA_FFI_Error* adn_##name(XLA_FFI_CallFrame* frame) { return call(name, frame); }

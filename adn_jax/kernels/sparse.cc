@@ -1,0 +1,76 @@
+// The sparse engine's heavy operations for CPUs. portable.py defines what each computes.
+// Arrays come in the order that native.py passes them.
+
+#include "gradients.h"
+#include "products.h"
+#include "winners.h"
+
+namespace {
+
+void product(const Array* in, const Array* out) {
+  const Array& y = out[0];
+  for_each_product({in[0], in[1]}, in[2], [&](int64_t example, const float* row) {
+    std::copy_n(row, y.columns, y.row(example));
+  });
+}
+
+void winners(const Array* in, const Array* out) {
+  const Array &y = in[0], &values = out[0], &places = out[1];
+  const Ranking ranking(in[1], in[2], places.columns);
+  for (int64_t example = 0; example < y.rows; ++example)
+    ranking.winners(y.row(example), values.row(example), places.row<int32_t>(example));
+}
+
+// Ranks each row while it is in cache, so the whole product is never written out.
+void winners_of_product(const Array* in, const Array* out) {
+  const Array &values = out[0], &places = out[1];
+  const Ranking ranking(in[3], in[4], places.columns);
+  for_each_product({in[0], in[1]}, in[2], [&](int64_t example, const float* row) {
+    ranking.winners(row, values.row(example), places.row<int32_t>(example));
+  });
+}
+
+void catch_up(const Array* in, const Array* out) {
+  const Array &free = in[3], &factors = in[4], &is_due = in[5];
+  const int64_t units = free.columns;
+  for (int64_t i = 0; i < free.rows; ++i) {
+    if (!is_due.row<uint8_t>()[i]) continue;
+    float *__restrict w = out[0].row(i), *__restrict m = out[1].row(i), *__restrict v = out[2].row(i);
+    const uint8_t* __restrict is_free = free.row<uint8_t>(i);
+    const float keep = factors.row(0)[i], m_scale = factors.row(1)[i], v_scale = factors.row(2)[i];
+    const float move = factors.row(3)[i], epsilon = factors.row(4)[i];
+#pragma omp simd
+    for (int64_t j = 0; j < units; ++j) {
+      const float moved = keep * w[j] - move * m[j] / (__builtin_sqrtf(v[j]) + epsilon);
+      w[j] = is_free[j] ? moved : w[j];
+      m[j] *= m_scale;
+      v[j] *= v_scale;
+    }
+  }
+}
+
+void backward(const Array* in, const Array* out) {
+  const Array &matrix = in[0], &free = in[3], &gains = in[8], &back = out[2];
+  const Sparse x{in[4], in[5]}, delta{in[6], in[7]};
+  Moments moments{out[0], out[1], free, gains.row()[0], gains.row()[1]};
+  std::fill_n(back.row(), back.rows * back.columns, 0.0f);
+  const double pairs = double(x.values.rows) * x.values.columns * delta.values.columns;
+  constexpr double kPairsPerWeight = 0.1;  // Fewer do not pay for copying the weights.
+  if (pairs < kPairsPerWeight * matrix.rows * round_up(matrix.columns, 16)) {
+    gradients_by_pairs(x, delta, matrix, moments, back);
+  } else {
+    static thread_local Entries inputs, outputs;
+    inputs.list(x, 0, x.values.rows, matrix.rows, x.is_dense());
+    outputs.list(delta, 0, x.values.rows, matrix.columns, true);
+    gradients_by_vectors(inputs, outputs, matrix, moments, back);
+  }
+  out[3].row()[0] = moments.squares;
+}
+
+}  // namespace
+
+KERNEL(product)
+KERNEL(winners)
+KERNEL(winners_of_product)
+KERNEL(catch_up)
+KERNEL(backward)

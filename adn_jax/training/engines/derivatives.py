@@ -1,0 +1,20 @@
+"""The fast engines cannot be differentiated, and say so."""
+
+from typing import NoReturn, TypeVar, cast
+
+import jax
+
+from adn_jax.errors import InputError
+
+Tree = TypeVar("Tree")
+
+
+def without_derivative(engine: str, tree: Tree) -> Tree:
+    """The same arrays. Differentiating through them says which engine can be."""
+
+    def refuse(primals: object, tangents: object) -> NoReturn:
+        raise InputError(f'the {engine} engine has no derivative; give the learner engine="dense"')
+
+    same = jax.custom_jvp(lambda tree: tree)
+    same.defjvp(refuse)
+    return cast(Tree, same(tree))
