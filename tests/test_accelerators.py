@@ -196,6 +196,11 @@ def test_the_bytes_of_a_step_are_those_worked_out_on_paper():
     ]
 
 
+def test_a_loop_whose_length_is_data_counts_as_often_as_it_was_seen_to_run():
+    unknown = hlo.parse(PROGRAM.replace("constant(3)", "parameter(1)"))
+    assert traffic.step_kernels(unknown, blocks=2.5)[-1] == ("put", 2.5 * 68, 2.5)
+
+
 def test_a_program_without_a_step_loop_is_not_counted_as_free():
     with pytest.raises(LookupError, match="takes gradients"):
         traffic.step_kernels(hlo.parse(PROGRAM.replace("transpose(jvp(f))", "f")))
@@ -268,4 +273,4 @@ def test_the_command_goes_on_after_a_failure_and_then_fails(tmp_path, monkeypatc
     assert command.main(["--device", "cuda"], {}) == 1
     log = capsys.readouterr().err
     assert re.search("ADN.*time ran out.*MLP.*no memory.*Modular.*does not agree", log, re.DOTALL)
-    assert [figures["workload"] for figures in tables.load()] == ["Modular"]
+    assert [figures["workload"] for figures in tables.load()] == ["ADN, sparse", "Modular"]

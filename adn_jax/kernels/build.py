@@ -21,7 +21,7 @@ SOURCES = Path(__file__).parent
 # By engine, whose name is also that of its source file.
 KERNELS = {
     "sparse": ("product", "winners", "winners_of_product", "catch_up", "backward"),
-    "fused": ("modular_logits", "modular_epoch"),
+    "fused": ("modular_outputs", "modular_epoch"),
 }
 _FLAGS = "-O3 -fopenmp-simd -fno-math-errno -fno-trapping-math -ffp-contract=fast"
 _X86_FLAGS = "-march=native -mprefer-vector-width=512"
@@ -94,6 +94,11 @@ _load_once = functools.cache(load_kernels)
 def are_wanted() -> bool:
     """`ADN_JAX_KERNELS=off` keeps to pure JAX."""
     return os.environ.get("ADN_JAX_KERNELS") != "off" and jax.default_backend() == "cpu"
+
+
+def load_soon(engine: str) -> None:
+    """Starts on an engine's kernels, so that they are built while other work goes on."""
+    threading.Thread(target=has_kernels, args=[engine]).start()
 
 
 def has_kernels(engine: str = "sparse") -> bool:

@@ -1,118 +1,165 @@
 // The fused engine: training and testing of modular nets, for any number of runs in one call.
-// Arrays come in the order that fused.py passes them.
+// Arrays come in the order that fused.py passes them, with the runs on their leading axes.
 
 #include "modular.h"
 
 namespace {
 
-// Moves up to `kLanes` rows of an array into lanes, one vector per column.
-void to_lanes(const Array& array, int64_t first, int count, Lanes* lanes) {
-  if (count < kLanes) std::fill_n(lanes, array.columns, Lanes{});
-  for (int lane = 0; lane < count; ++lane)
-    for (int64_t j = 0; j < array.columns; ++j) lanes[j][lane] = array.row(first + lane)[j];
-}
+// Up to `kLanes` of a call's runs. Spare lanes repeat the first of them.
+class Bundle {
+ public:
+  Bundle(int64_t first, int64_t runs)
+      : first_(first), runs_(runs), count_(std::min<int64_t>(kLanes, runs - first)) {}
 
-void predict(Net& net, const Array& x, const Array& contexts, int64_t first, int count,
-             const Array& logits) {
-  to_lanes(x, first, count, net.x);
-  to_lanes(contexts, first, count, net.context);
-  net.forward();
-  for (int lane = 0; lane < count; ++lane)
-    for (int j = 0; j < net.outputs; ++j) logits.row(first + lane)[j] = net.y[j][lane];
-}
+  // A whole array, with a run in each lane.
+  Lanes* load(const Array& array, Scratch<Lanes>& memory) const {
+    const int64_t size = size_of(array);
+    Lanes* to = memory.take(size);
+    const float* from[kLanes];
+    for (int lane = 0; lane < kLanes; ++lane)
+      from[lane] = array.row() + (first_ + (lane < count_ ? lane : 0)) * size;
+    for (int64_t i = 0; i < size; ++i)
+      for (int lane = 0; lane < kLanes; ++lane) reinterpret_cast<float*>(to + i)[lane] = from[lane][i];
+    return to;
+  }
 
-void add_neighbours(const float* __restrict from, int64_t pairs, float* __restrict to) {
-#pragma omp simd
-  for (int64_t i = 0; i < pairs; ++i) to[i] = from[2 * i] + from[2 * i + 1];
-}
-
-// Adds up the lanes of each vector, and leaves the vectors at zero.
-void take_totals(Lanes* sums, int64_t size, float* totals) {
-  constexpr int kBlock = 16;
-  for (int64_t first = 0; first < size; first += kBlock) {
-    float partial[kBlock * kLanes];
-    const float* from = reinterpret_cast<float*>(sums + first);
-#pragma GCC unroll 4
-    for (int pairs = kBlock * kLanes / 2; pairs >= kBlock; pairs /= 2) {
-      float* to = pairs == kBlock ? totals + first : partial + pairs;
-      add_neighbours(from, pairs, to);
-      from = to;
+  void store(const Lanes* from, const Array& array) const {
+    const int64_t size = size_of(array);
+    for (int lane = 0; lane < count_; ++lane) {
+      float* to = array.row() + (first_ + lane) * size;
+      for (int64_t i = 0; i < size; ++i) to[i] = from[i][lane];
     }
-#pragma GCC unroll 16
-    for (int i = 0; i < kBlock; ++i) sums[first + i] = Lanes{};
+  }
+
+  int64_t size_of(const Array& array) const { return array.rows / runs_ * array.columns; }
+
+ private:
+  const int64_t first_, runs_;
+  const int count_;
+};
+
+// From `count` rows of a table [row, column] to one signal per column, and back.
+void to_signals(const Lanes* rows, int count, int columns, Signal* signals) {
+  for (int j = 0; j < columns; ++j)
+    for (int e = 0; e < kExamples; ++e) signals[j].of[e] = e < count ? rows[e * columns + j] : Lanes{};
+}
+
+void to_rows(const Signal* signals, int count, int columns, Lanes* rows) {
+  for (int j = 0; j < columns; ++j)
+    for (int e = 0; e < count; ++e) rows[e * columns + j] = signals[j].of[e];
+}
+
+struct Rows {
+  const Lanes *x, *contexts;
+  Lanes* logits;
+
+  void predict(Net& net, int64_t first, int count) const {
+    to_signals(x + first * net.inputs, count, net.inputs, net.values);
+    to_signals(contexts + first * net.tasks, count, net.tasks, net.context);
+    net.forward();
+    to_rows(net.y, count, net.outputs, logits + first * net.outputs);
+  }
+};
+
+Lanes total(const Lanes* values, int64_t count) {
+  Lanes sum = {};
+  for (int64_t i = 0; i < count; ++i) sum += values[i];
+  return sum;
+}
+
+bool is_zero(Lanes values) {
+  for (int lane = 0; lane < kLanes; ++lane)
+    if (values[lane]) return false;
+  return true;
+}
+
+// Of the mean binary cross-entropy of the valid rows, from `first` on.
+void add_gradients(Net& net, const Rows& rows, const Lanes* labels, const Lanes* valid,
+                   int64_t first, int64_t batch, Lanes* gradients) {
+  const Lanes share = 1 / (total(valid + first, batch) * float(net.outputs));
+  for (int64_t row = first; row < first + batch; row += kExamples) {
+    const int count = std::min<int64_t>(kExamples, first + batch - row);
+    if (is_zero(total(valid + row, count))) continue;
+    rows.predict(net, row, count);
+    for (int j = 0; j < net.outputs; ++j)
+      for (int e = 0; e < kExamples; ++e) {
+        Lanes& y = net.y[j].of[e];
+        if (e >= count) y = Lanes{};
+        else y = valid[row + e] > 0 ? share * (sigmoid(y) - labels[(row + e) * net.outputs + j]) : 0;
+      }
+    net.backward(gradients);
   }
 }
 
-struct Settings { float temperature, b1, b2, epsilon, coupled_decay, decoupled_decay; };
-struct StepFactors { float schedule, first_correction, second_correction; };
+struct Settings { Lanes temperature, b1, b2, epsilon, coupled_decay, decoupled_decay; };
+struct StepFactors { Lanes schedule, first_correction, second_correction; };
 
-void adam_step(Settings settings, StepFactors factors, const float* rates, const float* gradients,
-               int size, float* __restrict w, float* __restrict m, float* __restrict v) {
-  const float m_scale = 1 / factors.first_correction, v_scale = 1 / factors.second_correction;
-#pragma omp simd
+// A run without rows has had all its steps, and stays as it is.
+void adam_step(Settings settings, StepFactors factors, Lanes rows, const Lanes* rates,
+               const Lanes* gradients, int size, Lanes* w, Lanes* m, Lanes* v) {
+  const Lanes m_scale = 1 / factors.first_correction, v_scale = 1 / factors.second_correction;
   for (int i = 0; i < size; ++i) {
-    const float gradient = gradients[i] + settings.coupled_decay * w[i];
-    m[i] += (1 - settings.b1) * (gradient - m[i]);
-    v[i] += (1 - settings.b2) * (gradient * gradient - v[i]);
-    const float step = m[i] * m_scale / (__builtin_sqrtf(v[i] * v_scale) + settings.epsilon);
-    w[i] -= factors.schedule * rates[i] * (step + settings.decoupled_decay * w[i]);
+    const Lanes gradient = gradients[i] + settings.coupled_decay * w[i];
+    const Lanes new_m = settings.b1 * m[i] + (1 - settings.b1) * gradient;
+    const Lanes new_v = settings.b2 * v[i] + (1 - settings.b2) * gradient * gradient;
+    const Lanes step = new_m * m_scale / (square_root(new_v * v_scale) + settings.epsilon);
+    const Lanes change = factors.schedule * rates[i] * (step + settings.decoupled_decay * w[i]);
+    w[i] = rows > 0 ? w[i] - change : w[i];
+    m[i] = rows > 0 ? new_m : m[i];
+    v[i] = rows > 0 ? new_v : v[i];
   }
 }
 
-void modular_logits(const Array* in, const Array* out) {
-  const Array &params = in[0], &x = in[1], &contexts = in[2];
+void modular_outputs(const Array* in, const Array* out) {
+  static thread_local Scratch<Lanes> memory[5];
   Net net(in[3]);
-  const int64_t rows = x.rows / params.rows;
-  for (int64_t run = 0; run < params.rows; ++run) {
-    net.use(params.row(run));
-    for (int64_t done = 0; done < rows; done += kLanes)
-      predict(net, x, contexts, run * rows + done, std::min<int64_t>(kLanes, rows - done), out[0]);
+  const int units = net.num_values - net.inputs;
+  for (int64_t first = 0, runs = in[0].rows; first < runs; first += kLanes) {
+    const Bundle bundle(first, runs);
+    const int64_t size = in[1].rows / runs;
+    net.use(bundle.load(in[0], memory[0]));
+    const Rows rows{bundle.load(in[1], memory[1]), bundle.load(in[2], memory[2]),
+                    memory[3].take(size * net.outputs)};
+    Lanes* hidden = memory[4].take(size * units);
+    for (int64_t row = 0; row < size; row += kExamples) {
+      const int count = std::min<int64_t>(kExamples, size - row);
+      rows.predict(net, row, count);
+      to_rows(net.values + net.inputs, count, units, hidden + row * units);
+    }
+    bundle.store(rows.logits, out[0]);
+    bundle.store(hidden, out[1]);
   }
 }
 
 void modular_epoch(const Array* in, const Array* out) {
-  const Array &rates = in[3], &settings = in[4], &factors = in[5];
-  const Array &x = in[6], &contexts = in[7], &labels = in[8], &valid = in[9];
-  const Array &params = out[0], &m = out[1], &v = out[2], &logits = out[3];
+  static thread_local Scratch<Lanes> memory[12];
   Net net(in[10]);
-  static thread_local Scratch<Lanes> sum_memory, label_memory;
-  static thread_local Scratch<float> gradient_memory;
-  const int64_t size = round_up(net.num_params, 16), steps = factors.rows / params.rows;
-  Lanes *sums = sum_memory.filled(size, Lanes{}), *targets = label_memory.take(net.outputs);
-  float* gradients = gradient_memory.take(size);
-  std::fill_n(logits.row(), logits.rows * logits.columns, 0.0f);
-
-  for (int64_t step = 0; step < factors.rows; ++step) {  // Through one run after another.
-    const int64_t run = step / steps, batch = valid.columns;
-    const uint8_t* is_valid = valid.row<uint8_t>(step);
-    const int64_t rows = std::count(is_valid, is_valid + batch, 1);
-    if (!rows) continue;
-    net.use(params.row(run));
-    for (int64_t done = 0; done < batch; done += kLanes) {
-      const int count = std::min<int64_t>(kLanes, batch - done);
-      float shares[kLanes] = {};  // Of each output in the mean loss.
-      for (int lane = 0; lane < count; ++lane)
-        shares[lane] = is_valid[done + lane] ? 1.0f / (rows * net.outputs) : 0.0f;
-      if (!std::count(is_valid + done, is_valid + done + count, 1)) continue;
-      predict(net, x, contexts, step * batch + done, count, logits);
-      to_lanes(labels, step * batch + done, count, targets);
-      for (int j = 0; j < net.outputs; ++j) {
-        float *y = reinterpret_cast<float*>(net.y + j), *target = reinterpret_cast<float*>(targets + j);
-#pragma omp simd
-        for (int lane = 0; lane < kLanes; ++lane)  // Binary cross-entropy's gradient.
-          y[lane] = shares[lane] * (sigmoid(y[lane]) - target[lane]);
-      }
-      net.backward(sums);
+  for (int64_t first = 0, runs = in[0].rows; first < runs; first += kLanes) {
+    const Bundle bundle(first, runs);
+    auto load = [&](int index) { return bundle.load(in[index], memory[index]); };
+    Lanes *params = load(0), *m = load(1), *v = load(2);
+    const Lanes* rates = load(3);
+    const Settings settings = *reinterpret_cast<const Settings*>(load(4));
+    const StepFactors* factors = reinterpret_cast<const StepFactors*>(load(5));
+    const Rows rows{load(6), load(7), memory[10].filled(bundle.size_of(out[3]), Lanes{})};
+    const Lanes *labels = load(8), *valid = load(9);
+    for (int64_t step = 0, batch = in[9].columns; step < in[9].rows / runs; ++step) {
+      const Lanes count = total(valid + step * batch, batch);
+      if (is_zero(count)) continue;
+      Lanes* gradients = memory[11].filled(net.num_params, Lanes{});
+      net.use(params);
+      add_gradients(net, rows, labels, valid, step * batch, batch, gradients);
+      net.through_soft_weights(settings.temperature, gradients);
+      adam_step(settings, factors[step], count, rates, gradients, net.num_params, params, m, v);
     }
-    const Settings own = *reinterpret_cast<const Settings*>(settings.row(run));
-    take_totals(sums, size, gradients);
-    net.through_soft_weights(own.temperature, gradients);
-    adam_step(own, *reinterpret_cast<const StepFactors*>(factors.row(step)), rates.row(run),
-              gradients, net.num_params, params.row(run), m.row(run), v.row(run));
+    bundle.store(params, out[0]);
+    bundle.store(m, out[1]);
+    bundle.store(v, out[2]);
+    bundle.store(rows.logits, out[3]);
   }
 }
 
 }  // namespace
 
-KERNEL(modular_logits)
+KERNEL(modular_outputs)
 KERNEL(modular_epoch)

@@ -1,40 +1,28 @@
-// models/modular.py for modules of two inputs, with its gradient. Each lane holds one example.
+// models/modular.py for modules of two inputs, with its gradient. Each lane holds one run.
 
 #pragma once
 
-#include "common.h"
+#include "lane_maths.h"
 
-// To float32's precision, in a form that the compiler can vectorise.
-inline float exponential(float x) {
-  x = x < -87.0f ? -87.0f : x > 87.0f ? 87.0f : x;
-  const float rounder = 12582912.0f;  // Adding 1.5 × 2²³ drops the fraction.
-  const float twos = (x * 1.44269504f + rounder) - rounder;
-  const float r = (x - twos * 0.693359375f) + twos * 2.12194440e-4f;  // ln 2, in two parts.
-  float series = 1;
-#pragma GCC unroll 7
-  for (int n = 7; n > 0; --n) series = 1 + series * r * (1.0f / n);
-  const int32_t bits = (int32_t(twos) + 127) << 23;
-  float power;
-  std::memcpy(&power, &bits, sizeof power);
-  return series * power;
-}
-
-inline float sigmoid(float x) { return 1 / (1 + exponential(-x)); }
+constexpr int kExamples = 16;  // That go through the net at a time.
+struct Signal { Lanes of[kExamples]; };
 
 // Logits [task, unit, candidate], of which each unit picks the `count` best.
 struct Selection {
   int start, units, candidates, count;
-  int first_pick;
+  int first_one_hot;
 
-  int row(int task, int unit) const { return start + (task * units + unit) * candidates; }
-  int picks(int task, int unit) const { return first_pick + (task * units + unit) * count; }
+  int logits(int task, int unit) const { return start + (task * units + unit) * candidates; }
+  int one_hots(int task, int unit) const {  // [place, candidate]
+    return first_one_hot + (task * units + unit) * count * candidates;
+  }
 };
 
 // Where one module's weights lie among the params.
 struct Module { int kernel, bias, readout, readout_bias; };
 
 struct Layer {
-  Selection inputs, modules;  // The second only where there is a pool.
+  Selection inputs, modules;  // The second has units only where there is a pool.
   int bank;                   // Where its modules' weights start.
   int from, to;               // Where its candidates and its own units lie among the values.
 };
@@ -42,7 +30,10 @@ struct Layer {
 class Net {
  public:
   int tasks, inputs, outputs, hidden, pool, depth;
-  int num_logits = 0, num_params;
+  int num_logits = 0, num_params, num_values;
+  // Set these before `forward`. The values are the inputs, and then every layer's units.
+  Signal *values, *context;
+  Signal* y;  // The logits. For `backward`, put their gradient here.
 
   // `sizes` has the first five numbers above, and then the layers' widths.
   explicit Net(const Array& sizes) {
@@ -50,37 +41,36 @@ class Net {
     tasks = size[0], inputs = size[1], outputs = size[2], hidden = size[3], pool = size[4];
     depth = sizes.columns - 5;
     layers_ = layer_memory_.take(depth);
-    int candidates = inputs, values = inputs;
+    int candidates = num_values = inputs;
     for (int l = 0; l < depth; ++l) {
       const int width = size[5 + l];
       layers_[l].inputs = next_selection(width, candidates, 2);
       layers_[l].modules = next_selection(pool ? width : 0, pool, 1);
-      layers_[l].from = values - candidates;
-      layers_[l].to = values;
-      values += candidates = width;
+      layers_[l].from = num_values - candidates;
+      layers_[l].to = num_values;
+      num_values += width;
+      candidates = width;
     }
     last_ = next_selection(1, candidates, outputs);
-    last_from_ = values - candidates;
     const int module_size = 4 * hidden + 1;
     num_params = num_logits + pool * module_size;
     for (int l = 0; l < depth; ++l) {
       layers_[l].bank = pool ? num_logits : num_params;
       num_params += pool ? 0 : layers_[l].inputs.units * module_size;
     }
-    num_values_ = values;
-    picks_ = pick_memory_.take(num_picks_);
-    x = values_ = lane_memory_.take(values * (4 + pool) + tasks + outputs);
-    backs_ = values_ + values;
-    picked_ = backs_ + values;
-    results_ = picked_ + 2 * values;
-    context = results_ + values * pool;
+    static thread_local Scratch<Lanes> one_hots;
+    static thread_local Scratch<Signal> signals;
+    one_hots_ = one_hots.take(num_one_hots_);
+    values = signals.take(num_values * (4 + pool) + pool + tasks + outputs);
+    backs_ = values + num_values;
+    picked_ = backs_ + num_values;
+    results_ = picked_ + 2 * num_values;
+    result_backs_ = results_ + num_values * pool;
+    context = result_backs_ + pool;
     y = context + tasks;
   }
 
-  // Fill the first two before `forward`. For `backward`, put the logits' gradient into `y`.
-  Lanes *x, *context, *y;
-
-  void use(const float* params) {
+  void use(const Lanes* params) {
     params_ = params;
     for (int l = 0; l < depth; ++l) rank(layers_[l].inputs), rank(layers_[l].modules);
     rank(last_);
@@ -90,66 +80,47 @@ class Net {
     for (const Layer* layer = layers_; layer < layers_ + depth; ++layer)
       for (int unit = 0; unit < layer->inputs.units; ++unit) {
         const int at = layer->to + unit;
-        Lanes *in = picked_ + 2 * at, *results = results_ + pool * at;
-        pick(layer->inputs, unit, values_ + layer->from, in);
-        if (!pool) run(module(*layer, unit), in, values_[at]);
+        Signal *in = picked_ + 2 * at, *results = results_ + pool * at;
+        pick(layer->inputs, unit, values + layer->from, in);
+        if (!pool) run(module(*layer, unit), in, values[at]);
         for (int p = 0; p < pool; ++p) run(module(*layer, p), in, results[p]);
-        if (pool) pick(layer->modules, unit, results, values_ + at);
+        if (pool) pick(layer->modules, unit, results, values + at);
       }
-    pick(last_, 0, values_ + last_from_, y);
+    pick(last_, 0, values + num_values - last_.candidates, y);
   }
 
-  // Adds each example's gradient to its lane of `sums[param]`. A logit gets its soft weight's.
-  void backward(Lanes* sums) {
-    std::fill_n(backs_, num_values_, Lanes{});
-    pull(last_, 0, values_ + last_from_, y, backs_ + last_from_, sums);
+  // Adds to `gradients`. A logit gets that of its soft weight, until `through_soft_weights`.
+  void backward(Lanes* gradients) {
+    std::fill(backs_ + inputs, backs_ + num_values, Signal{});
+    const int last_from = num_values - last_.candidates;
+    pull(last_, 0, values + last_from, y, backs_ + last_from, gradients);
     for (const Layer* layer = layers_ + depth - 1; layer >= layers_; --layer)
       for (int unit = 0; unit < layer->inputs.units; ++unit) {
         const int at = layer->to + unit;
-        const Lanes* in = picked_ + 2 * at;
-        Lanes in_backs[2] = {};
-        if (pool) {
-          Lanes* result_backs = spare_memory_.filled(pool, Lanes{});
-          pull(layer->modules, unit, results_ + pool * at, backs_ + at, result_backs, sums);
-          for (int p = 0; p < pool; ++p)
-            if (is_picked(layer->modules, unit, p))
-              run_back(module(*layer, p), in, result_backs[p], in_backs, sums);
-        } else {
-          run_back(module(*layer, unit), in, backs_[at], in_backs, sums);
-        }
-        pull(layer->inputs, unit, values_ + layer->from, in_backs, backs_ + layer->from, sums);
+        const Signal* in = picked_ + 2 * at;
+        Signal in_backs[2] = {};
+        std::fill_n(result_backs_, pool, Signal{});
+        if (pool) pull(layer->modules, unit, results_ + pool * at, backs_ + at, result_backs_, gradients);
+        for (int p = 0; p < pool; ++p) run_back(module(*layer, p), in, result_backs_[p], in_backs, gradients);
+        if (!pool) run_back(module(*layer, unit), in, backs_[at], in_backs, gradients);
+        Signal* backs = layer == layers_ ? nullptr : backs_ + layer->from;
+        pull(layer->inputs, unit, values + layer->from, in_backs, backs, gradients);
       }
   }
 
-  // From the gradients of the soft weights to those of the logits.
-  void through_soft_weights(float temperature, float* __restrict gradient) {
-    float* __restrict slopes = slope_memory_.take(num_logits);
-#pragma omp simd
-    for (int i = 0; i < num_logits; ++i) {
-      const float soft = sigmoid(params_[i] / temperature);
-      slopes[i] = soft * (1 - soft);
+  void through_soft_weights(Lanes temperature, Lanes* gradients) const {
+    for (int l = 0; l < depth; ++l) {
+      through_sigmoid(layers_[l].inputs, 1 / temperature, gradients);
+      through_softmax(layers_[l].modules, 1 / temperature, gradients);
     }
-    for (const Layer* layer = layers_; pool && layer < layers_ + depth; ++layer)
-      for (int row = 0; row < tasks * layer->modules.units; ++row) {
-        const int start = layer->modules.start + row * pool;
-        const float top = params_[start + picks_[layer->modules.first_pick + row]];
-        float total = 0, mean = 0;
-        for (int i = start; i < start + pool; ++i) {
-          slopes[i] = exponential((params_[i] - top) / temperature);
-          total += slopes[i];
-          mean += slopes[i] * gradient[i];
-        }
-        for (int i = start; i < start + pool; ++i) slopes[i] /= total, gradient[i] -= mean / total;
-      }
-#pragma omp simd
-    for (int i = 0; i < num_logits; ++i) gradient[i] *= slopes[i] / temperature;
+    through_sigmoid(last_, 1 / temperature, gradients);
   }
 
  private:
   Selection next_selection(int units, int candidates, int count) {
-    const Selection selection{num_logits, units, candidates, count, num_picks_};
+    const Selection selection{num_logits, units, candidates, count, num_one_hots_};
     num_logits += tasks * units * candidates;
-    num_picks_ += tasks * units * count;
+    num_one_hots_ += tasks * units * count * candidates;
     return selection;
   }
 
@@ -159,97 +130,127 @@ class Net {
     return {layer.bank + 2 * index * hidden, bias, bias + weights, layer.bank + 4 * weights + index};
   }
 
-  // Ties go to the lower candidate.
+  // As in `ranked_one_hots`: ties go to the lower candidate.
   void rank(const Selection& selection) {
-    const int candidates = selection.candidates, count = selection.count;
-    float* left = slope_memory_.take(candidates);
+    const int candidates = selection.candidates;
     for (int row = 0; row < tasks * selection.units; ++row) {
-      for (int n = 0; n < candidates; ++n) left[n] = params_[selection.start + row * candidates + n];
-      for (int place = 0; place < count; ++place) {
-        int best = 0;
-        float top = left[0];
-        for (int n = 1; n < candidates; ++n) {
-          best += (n - best) & -int(left[n] > top);  // A branch could not be predicted.
-          top = std::max(top, left[n]);
-        }
-        picks_[selection.first_pick + row * count + place] = best;
-        left[best] = -__builtin_inff();
+      const Lanes* logits = params_ + selection.logits(0, row);
+      Lanes* one_hots = one_hots_ + selection.one_hots(0, row);
+      for (int n = 0; n < candidates; ++n) {
+        Lanes beaten_by = {};
+        for (int other = 0; other < candidates; ++other)
+          beaten_by += (other < n ? logits[other] >= logits[n] : logits[other] > logits[n]) ? kOnes : 0;
+        for (int place = 0; place < selection.count; ++place)
+          one_hots[place * candidates + n] = beaten_by == float(place) ? kOnes : 0;
       }
     }
   }
 
-  bool is_picked(const Selection& selection, int unit, int candidate) const {
-    for (int task = 0; task < tasks; ++task)
-      if (picks_[selection.picks(task, unit)] == candidate) return true;
-    return false;
-  }
-
-  void pick(const Selection& selection, int unit, const Lanes* values, Lanes* picked) const {
+  void pick(const Selection& selection, int unit, const Signal* from, Signal* picked) const {
+    const int candidates = selection.candidates;
     for (int place = 0; place < selection.count; ++place) {
-      Lanes sum = {};
-      for (int task = 0; task < tasks; ++task)
-        sum += context[task] * values[picks_[selection.picks(task, unit) + place]];
-      picked[place] = sum;
-    }
-  }
-
-  void pull(const Selection& selection, int unit, const Lanes* values, const Lanes* picked_backs,
-            Lanes* backs, Lanes* sums) const {
-    for (int task = 0; task < tasks; ++task) {
-      Lanes total = {};
-      for (int place = 0; place < selection.count; ++place) {
-        const Lanes back = context[task] * picked_backs[place];
-        backs[picks_[selection.picks(task, unit) + place]] += back;
-        total += back;
+      picked[place] = {};
+      for (int task = 0; task < tasks; ++task) {
+        const Lanes* one_hot = one_hots_ + selection.one_hots(task, unit) + place * candidates;
+        Signal own = {};
+        for (int n = 0; n < candidates; ++n)
+          for (int e = 0; e < kExamples; ++e) own.of[e] += one_hot[n] * from[n].of[e];
+        for (int e = 0; e < kExamples; ++e) picked[place].of[e] += context[task].of[e] * own.of[e];
       }
-      Lanes* row = sums + selection.row(task, unit);
-      for (int n = 0; n < selection.candidates; ++n) row[n] += total * values[n];
     }
   }
 
-  void run(const Module& module, const Lanes* in, Lanes& result) const {
-    const float *kernel = params_ + module.kernel, *bias = params_ + module.bias;
-    Lanes sum = Lanes{} + params_[module.readout_bias];
+  // Without `backs`, the candidates get no gradient.
+  void pull(const Selection& selection, int unit, const Signal* from, const Signal* picked_backs,
+            Signal* backs, Lanes* gradients) const {
+    const int candidates = selection.candidates;
+    for (int task = 0; task < tasks; ++task) {
+      Signal total = {};
+      for (int place = 0; place < selection.count; ++place) {
+        Signal own;
+        for (int e = 0; e < kExamples; ++e) {
+          own.of[e] = context[task].of[e] * picked_backs[place].of[e];
+          total.of[e] += own.of[e];
+        }
+        for (int n = 0; backs && n < candidates; ++n) {
+          const Lanes weight = one_hots_[selection.one_hots(task, unit) + place * candidates + n];
+          for (int e = 0; e < kExamples; ++e) backs[n].of[e] += weight * own.of[e];
+        }
+      }
+      for (int n = 0; n < candidates; ++n) {
+        Lanes sum = {};
+        for (int e = 0; e < kExamples; ++e) sum += total.of[e] * from[n].of[e];
+        gradients[selection.logits(task, unit) + n] += sum;
+      }
+    }
+  }
+
+  void run(Module module, const Signal* in, Signal& result) const {
+    Signal sum;
+    for (int e = 0; e < kExamples; ++e) sum.of[e] = params_[module.readout_bias];
     for (int h = 0; h < hidden; ++h) {
-      const Lanes drive = kernel[h] * in[0] + (kernel[hidden + h] * in[1] + bias[h]);
-      sum += params_[module.readout + h] * (drive > 0 ? drive : 0);
+      const Lanes first = params_[module.kernel + h], second = params_[module.kernel + hidden + h];
+      const Lanes bias = params_[module.bias + h], readout = params_[module.readout + h];
+      for (int e = 0; e < kExamples; ++e) {
+        const Lanes drive = first * in[0].of[e] + (second * in[1].of[e] + bias);
+        sum.of[e] += readout * (drive > 0 ? drive : 0);
+      }
     }
     result = sum;
   }
 
-  void run_back(const Module& module, const Lanes* in, const Lanes& result_back, Lanes* in_backs,
-                Lanes* sums) const {
-    const int hidden = this->hidden;  // Copies, which the stores below cannot change.
-    const auto [kernel, bias, readout, readout_bias] = module;
-    const float* params = params_;
-    const Lanes first = in[0], second = in[1], back = result_back;
-    Lanes first_back = in_backs[0], second_back = in_backs[1];
+  void run_back(Module module, const Signal* in, const Signal& back, Signal* in_backs,
+                Lanes* gradients) const {
     for (int h = 0; h < hidden; ++h) {
-      const float first_weight = params[kernel + h], second_weight = params[kernel + hidden + h];
-      const Lanes drive = first_weight * first + (second_weight * second + params[bias + h]);
-      const Lanes active_back = drive > 0 ? back : 0;
-      const Lanes drive_back = params[readout + h] * active_back;
-      sums[kernel + h] += drive_back * first;
-      sums[kernel + hidden + h] += drive_back * second;
-      sums[bias + h] += drive_back;
-      sums[readout + h] += active_back * drive;
-      first_back += first_weight * drive_back;
-      second_back += second_weight * drive_back;
+      const Lanes first = params_[module.kernel + h], second = params_[module.kernel + hidden + h];
+      const Lanes bias = params_[module.bias + h], readout = params_[module.readout + h];
+      const Lanes through_first = first * readout, through_second = second * readout;
+      Lanes first_sum = {}, second_sum = {}, sum = {};
+      for (int e = 0; e < kExamples; ++e) {
+        const Lanes drive = first * in[0].of[e] + (second * in[1].of[e] + bias);
+        const Lanes active_back = drive > 0 ? back.of[e] : 0;
+        first_sum += active_back * in[0].of[e];
+        second_sum += active_back * in[1].of[e];
+        sum += active_back;
+        in_backs[0].of[e] += through_first * active_back;
+        in_backs[1].of[e] += through_second * active_back;
+      }
+      gradients[module.kernel + h] += readout * first_sum;
+      gradients[module.kernel + hidden + h] += readout * second_sum;
+      gradients[module.bias + h] += readout * sum;
+      gradients[module.readout + h] += first * first_sum + second * second_sum + bias * sum;
     }
-    sums[readout_bias] += back;
-    in_backs[0] = first_back;
-    in_backs[1] = second_back;
+    for (int e = 0; e < kExamples; ++e) gradients[module.readout_bias] += back.of[e];
+  }
+
+  void through_sigmoid(const Selection& selection, Lanes coldness, Lanes* gradients) const {
+    for (int i = selection.start; i < selection.logits(tasks, 0); ++i) {
+      const Lanes soft = sigmoid(params_[i] * coldness);
+      gradients[i] *= soft * (1 - soft) * coldness;
+    }
+  }
+
+  void through_softmax(const Selection& selection, Lanes coldness, Lanes* gradients) const {
+    for (int start = selection.start; start < selection.logits(tasks, 0); start += pool) {
+      Lanes top = params_[start], total = {}, weighted = {};
+      for (int i = start; i < start + pool; ++i) top = params_[i] > top ? params_[i] : top;
+      auto weight = [&](int i) { return exponential((params_[i] - top) * coldness); };
+      for (int i = start; i < start + pool; ++i) {
+        total += weight(i);
+        weighted += weight(i) * gradients[i];
+      }
+      for (int i = start; i < start + pool; ++i)
+        gradients[i] = weight(i) / total * (gradients[i] - weighted / total) * coldness;
+    }
   }
 
   Layer* layers_;
   Selection last_;
-  int last_from_, num_values_, num_picks_ = 0;
-  const float* params_;
-  int32_t* picks_;
-  // By value (the inputs, then every unit): itself, its gradient, its two inputs, the pool's results.
-  Lanes *values_, *backs_, *picked_, *results_;
+  int num_one_hots_ = 0;
+  const Lanes* params_;
+  Lanes* one_hots_;
+  // By value: its gradient, its module's two inputs, and the results of the whole pool on those.
+  Signal *backs_, *picked_, *results_;
+  Signal* result_backs_;
   Scratch<Layer> layer_memory_;
-  Scratch<int32_t> pick_memory_;
-  Scratch<float> slope_memory_;
-  Scratch<Lanes> lane_memory_, spare_memory_;
 };

@@ -13,12 +13,13 @@ from adn_jax.sweep.groups import Group
 from adn_jax.sweep.machine import Machine
 from adn_jax.sweep.memory import size_text
 
-# On a CPU, vmap pays only while a wave fits in the cache.
+# On a CPU, vmap pays only while a wave fits in the cache, or in the fused engine's lanes.
 CPU_WIDTH = 32
 CPU_PARAMETERS = 5000
 # On an accelerator, a few large nets already use all its bandwidth. More would only wait for the
 # wave's slowest run, and fill the host's memory.
 ACCELERATOR_WIDTH = 8
+SPARSE_ACCELERATOR_WIDTH = 32  # Its many small kernels leave bandwidth over.
 ACCELERATOR_PARAMETERS = 2**26  # Of a whole wave of smaller nets.
 log = logging.getLogger("adn_jax")
 
@@ -84,7 +85,10 @@ def _runs_that_fit(needed: int, budget: float, where: str) -> int:
 def _best_width(group: Group, machine: Machine) -> int:
     parameters = group.footprint.parameters
     if machine.device_bytes is None:
-        return CPU_WIDTH if parameters <= CPU_PARAMETERS else 1
+        is_small = parameters <= CPU_PARAMETERS or group.traits.engine == "fused"
+        return CPU_WIDTH if is_small else 1
+    if group.traits.engine == "sparse":
+        return max(ACCELERATOR_PARAMETERS // parameters, SPARSE_ACCELERATOR_WIDTH)
     return max(ACCELERATOR_PARAMETERS // parameters, ACCELERATOR_WIDTH)
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from adn_jax.array_types import Array, Device
 from adn_jax.models import Variables
 from adn_jax.tasks import Tasks
-from adn_jax.training import loop
+from adn_jax.training import checks, loop
 from adn_jax.training.learner import Learner
 from adn_jax.training.recording import Probe, Readings, Snapshot
 from adn_jax.training.setup import Setup
@@ -42,10 +42,15 @@ class Functions(NamedTuple):
     chunk_epochs: int
 
     def start(
-        self, inputs: Inputs, is_padding: jax.Array, variables: Variables | None = None
+        self,
+        inputs: Inputs,
+        is_padding: jax.Array,
+        variables: Variables | None = None,
+        is_checked: bool = False,
     ) -> Held:
+        checks.check_tasks(inputs.tasks)
         learner = self.learner(inputs.traced)
-        state = learner.init(inputs.key, inputs.tasks, variables)
+        state = learner.call(loop.init, inputs.tasks, inputs.key, variables, is_checked)
         references = tuple(probe.reference(state.variables) for probe in self.probes)
         return state.replace(task_done=is_padding, finished=is_padding), references
 
@@ -94,7 +99,10 @@ def _across_runs(function: Callable[..., Any], width: int) -> Callable[..., Any]
 
 def _cpu_options(brief: bool, uses_all_cores: bool) -> dict[str, Any]:
     """What suits a CPU, where the user's XLA_FLAGS do not say otherwise."""
-    options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+    options: dict[str, Any] = {
+        "xla_cpu_prefer_vector_width": 512,
+        "xla_llvm_disable_expensive_passes": True,  # They cost compile time, and save none here.
+    }
     if brief:  # It would take longer to optimise than to run.
         options["xla_backend_optimization_level"] = 1
     if uses_all_cores:
@@ -133,7 +141,7 @@ class Program:
         # Those that take longest to compile come first.
         self._functions: dict[str, tuple[Callable[..., Any], tuple[Any, ...]]] = {
             "advance": (functions.advance, (state, example, epochs)),
-            "start": (functions.start, (example, no, None)),
+            "start": (functools.partial(functions.start, is_checked=True), (example, no, None)),
             **{
                 f"read_{when}": (
                     functools.partial(functions.read, when),
@@ -183,7 +191,7 @@ class Program:
     ) -> jax.stages.Compiled:
         with self._locks.setdefault(key, threading.Lock()):
             if key not in self._compiled:
-                brief = name == "start" or self.width > 1  # On a CPU only tiny nets are vmapped.
+                brief = name != "advance"
                 on_cpu = device.platform == "cpu"
                 options = _cpu_options(brief, self.uses_all_cores) if on_cpu else None
                 self._compiled[key] = self.lower(name, device, arguments).compile(options)

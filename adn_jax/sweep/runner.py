@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from adn_jax import kernels
 from adn_jax.config.loading import load_config
 from adn_jax.config.making import Config, flatten, is_mapping, make_config
 from adn_jax.errors import InputError, Interrupted
@@ -108,6 +109,9 @@ def _train(
 ) -> None:
     crew = Crew(job.machine.devices, job.machine.host_bytes)
     pending = [job.pending(share) for share in job.shares]
+    for share, runs in zip(job.shares, pending, strict=True):
+        if runs:
+            kernels.load_soon(share.group.traits.engine)
     job.folder.checkpoints.remove_leftovers({run.name for runs in pending for run in runs})
     resumable = job.folder.checkpoints.names()
     listeners = [listener for listener in (options.on_scalars, board) if listener]

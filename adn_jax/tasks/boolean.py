@@ -1,5 +1,6 @@
 """Boolean functions as tasks."""
 
+import functools
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -26,6 +27,7 @@ class BooleanFunction(NamedTuple):
         return cls(name, *graph.truth_table(), graph)
 
 
+@functools.lru_cache(maxsize=64)  # Every run of a sweep asks again.
 def named_function(name: str) -> BooleanFunction:
     """One of the study's graphs, `1` to `3`, or `random` and a seed, as in `random7`."""
     if seed := re.fullmatch(r"random(\d{1,9})", name):

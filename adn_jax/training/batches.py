@@ -46,6 +46,7 @@ def epoch_steps(setup: Setup, state: State, differentiable: bool) -> Steps:
     if setup.input_noise is not None:  # Ahead and flat, or XLA redraws it per use, without SIMD.
         shape = (len(order), setup.batch_size * tasks.x.shape[1])
         noise = setup.input_noise * jax.random.normal(state.epoch_key(Purpose.NOISE), shape)
+        noise = jax.lax.optimization_barrier(noise)
 
     def batch(step: jax.Array) -> Batch:
         drawn = protocol.batch(tasks, state.task, order[step])

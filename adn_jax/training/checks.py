@@ -183,6 +183,9 @@ def use_strategy(setup: Setup, state: State) -> chex.ArrayTree:
     return results
 
 
+USES_BESIDE_THE_MODEL = (use_loss, use_optimizer, use_schedule, use_strategy)
+
+
 def _check_answer(kind: str, answer: Any, state: State, what: str) -> None:
     match kind:
         case "state":

@@ -26,7 +26,10 @@ def initial_variables(setup: Setup, run_key: jax.Array) -> Variables:
     return checks.with_params(variables)
 
 
-def init(setup: Setup, key: chex.PRNGKey, variables: Variables | None = None) -> State:
+def init(
+    setup: Setup, key: chex.PRNGKey, variables: Variables | None = None, is_checked: bool = False
+) -> State:
+    """A setup that `is_checked` has been through here before, which spares some tracing."""
     run_key = key_data(key)
     zero, no = jnp.zeros((), jnp.int32), jnp.zeros((), bool)
     state = State(
@@ -43,14 +46,16 @@ def init(setup: Setup, key: chex.PRNGKey, variables: Variables | None = None) ->
         finished=no,
         diverged=no,
     )
-    checks.trace(checks.use_model, setup, state)
+    if not is_checked:
+        checks.trace(checks.use_model, setup, state)
     with explained("the optimiser's init", "pass an Optax optimiser"):
         state = state.replace(opt_state=setup.optimizer.init(state.params))
     with explained("the strategy's init", "it is called as init(params, lesson)"):
         memory = setup.strategy.init(state.params, lesson_of(setup, state))
         state = state.replace(strategy_state=jax.tree.map(jnp.asarray, memory))
-    for use in (checks.use_loss, checks.use_optimizer, checks.use_schedule, checks.use_strategy):
-        checks.trace(use, setup, state)
+    if not is_checked:
+        for use in checks.USES_BESIDE_THE_MODEL:
+            checks.trace(use, setup, state)
     state = _after_earlier_tasks(setup, state)
     state = apply_hook(setup.strategy.start_task, state, lesson_of(setup, state))
     if not setup.protocol.pooled:

@@ -100,7 +100,7 @@ def _train_steps(rates: Rates, setup: Setup, state: State, steps: Steps) -> tupl
         _step_factors(rates, setup, state, steps, most),
         *_inputs(setup, batches.x, batches.task),
         batches.labels.astype(jnp.float32),
-        batches.valid,
+        batches.valid.astype(jnp.float32),
         _sizes(setup, model),
     )
     *trained, logits = kernels.call(
@@ -119,18 +119,16 @@ def _train_steps(rates: Rates, setup: Setup, state: State, steps: Steps) -> tupl
 
 
 def _predictor(setup: Setup, state: State, task: jax.Array) -> Predictor:
-    densely = DENSE.predictor(setup, state, task)
     if not _applies(setup):
-        return densely
+        return DENSE.predictor(setup, state, task)
     model = cast(Modular, setup.model.source)
     params = without_derivative("fused", _flat(model, state.params))
 
     def predict(x: jax.Array) -> tuple[jax.Array, list[jax.Array]]:
-        result = ((len(x), model.outputs), jnp.float32)
+        results = [((len(x), width), jnp.float32) for width in (model.outputs, sum(model.layers))]
         arguments = params, *_inputs(setup, x, task), _sizes(setup, model)
-        (logits,) = kernels.call("modular_logits", [result], *arguments, takes_many=True)
-        _, hidden = densely(x)  # Compiled only for a probe that reads it.
-        return logits, hidden
+        logits, units = kernels.call("modular_outputs", results, *arguments, takes_many=True)
+        return logits, jnp.split(units, np.cumsum(model.layers[:-1]), axis=1)
 
     return predict
 

@@ -33,7 +33,7 @@ def memory_bytes(executable: jax.stages.Compiled) -> int:
     return memory.argument_size_in_bytes + new_results + memory.temp_size_in_bytes
 
 
-def compile_all(program: Program, device: Device) -> tuple[Executables, Compilation]:
+def compile_all(program: Program, device: Device, blocks: float) -> tuple[Executables, Compilation]:
     reads = [f"read_{when}" for when in program.moments]
     names = ["start", "advance", "end_task", "start_next", *reads]
     started = _processor_seconds()
@@ -41,11 +41,11 @@ def compile_all(program: Program, device: Device) -> tuple[Executables, Compilat
     seconds = _processor_seconds() - started
     memory = {name: memory_bytes(executable) for name, executable in executables.items()}
     largest = max(memory, key=memory.__getitem__)
-    step = traffic.step_kernels(hlo.parse(executables["advance"].as_text() or ""))
+    step = traffic.step_kernels(hlo.parse(executables["advance"].as_text() or ""), blocks)
     return executables, Compilation(
         compile_seconds=round(seconds, 1),
         memory_bytes=round(memory[largest] / program.width),
         largest_program=largest,
         step_bytes=round(traffic.total_bytes(step) / program.width),
-        step_kernels=sum(kernel.launches for kernel in step),
+        step_kernels=round(sum(kernel.launches for kernel in step)),
     )

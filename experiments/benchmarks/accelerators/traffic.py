@@ -23,7 +23,7 @@ _GRADIENT = "transpose(jvp("  # How JAX names the operations of a backward pass.
 class Kernel(NamedTuple):
     name: str
     bytes: float
-    launches: int = 1
+    launches: float = 1
 
 
 def _updated_entries(computation: Computation, update: Instruction) -> int:
@@ -99,8 +99,8 @@ def _bytes_read(module: Module, computation: Computation, kernel: Instruction) -
     return read
 
 
-def _passes(module: Module, loop: Instruction) -> int:
-    """Of a loop inside the step. One whose length depends on the data counts once."""
+def _passes(module: Module, loop: Instruction, unknown: float) -> float:
+    """Of a loop inside the step; `unknown` where its length depends on the data."""
     known = re.search(r'"known_trip_count":\{"n":"(\d+)"', loop.attributes)
     if known:
         return int(known[1])
@@ -108,29 +108,28 @@ def _passes(module: Module, loop: Instruction) -> int:
     condition = module.callee(loop, "condition")
     test = condition.instructions[condition.root]
     if "direction=LT" not in test.attributes:
-        return 1
+        return unknown
     bound = condition.instructions[test.operands[1]]
-    return (
-        int(bound.arguments) if bound.operation == "constant" and bound.arguments.isdigit() else 1
-    )
+    is_constant = bound.operation == "constant" and bound.arguments.isdigit()
+    return int(bound.arguments) if is_constant else unknown
 
 
-def kernels(module: Module, computation: Computation) -> list[Kernel]:
+def kernels(module: Module, computation: Computation, blocks: float) -> list[Kernel]:
     """All that one pass through `computation` launches."""
     found = []
     for instruction in computation.instructions.values():
         if instruction.operation in _NOT_KERNELS or _NO_WORK.search(instruction.attributes):
             continue
         if instruction.operation == "while":
-            passes = _passes(module, instruction)
-            for kernel in kernels(module, module.callee(instruction, "body")):
+            passes = _passes(module, instruction, blocks)
+            for kernel in kernels(module, module.callee(instruction, "body"), blocks):
                 found.append(Kernel(kernel.name, passes * kernel.bytes, passes * kernel.launches))
         elif instruction.operation == "call":
-            found += kernels(module, module.callee(instruction, "to_apply"))
+            found += kernels(module, module.callee(instruction, "to_apply"), blocks)
         elif instruction.operation == "conditional":  # Its costliest branch counts.
             names = instruction.callees("(?:branch_computations|true_computation)")
             names += instruction.callees("false_computation")
-            branches = [kernels(module, module.computations[name]) for name in names]
+            branches = [kernels(module, module.computations[name], blocks) for name in names]
             found += max(branches, key=total_bytes)
         else:
             read = _bytes_read(module, computation, instruction)
@@ -161,7 +160,7 @@ def _training_loop(module: Module, computation: Computation) -> Computation:
     return training[0]
 
 
-def step_kernels(module: Module) -> list[Kernel]:
-    """Of a program that loops over epochs, and within them over several steps."""
+def step_kernels(module: Module, blocks: float = 1) -> list[Kernel]:
+    """Of a program that loops over epochs, over their steps, and in those over `blocks` of rows."""
     epoch = _training_loop(module, module.computations[module.entry])
-    return kernels(module, _training_loop(module, epoch))
+    return kernels(module, _training_loop(module, epoch), blocks)

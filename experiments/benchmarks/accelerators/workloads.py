@@ -17,6 +17,7 @@ class Workload(NamedTuple):
     changes: dict[str, Any]
     width: int  # Runs side by side on the device.
     timed_epochs: int
+    engine: str = "dense"
 
 
 # The rate is data, so it changes neither the program nor its speed. A small one keeps a near-tie
@@ -24,16 +25,18 @@ class Workload(NamedTuple):
 _PARITY = {"train.learning_rate": 5e-6}
 WORKLOADS = {
     "ADN": Workload("parity1", _PARITY | {"variants": "u_u"}, 8, 5),
+    "ADN, sparse": Workload("parity1", _PARITY | {"variants": "u_u"}, 8, 5, "sparse"),
     "MLP": Workload("parity1", _PARITY | {"variants": "mlp"}, 8, 5),
     "Modular": Workload("boolean_12", {"variants": "modular"}, 256, 500),
 }
 
 
 class Sweep:
-    """A workload's runs, on the engine that an accelerator gets. None of them stops early."""
+    """A workload's runs. None of them stops early."""
 
     def __init__(self, workload: Workload) -> None:
-        fixed = {"seeds": workload.width, "train.engine": "dense", "train.target_accuracy": None}
+        fixed = {"seeds": workload.width, "train.target_accuracy": None}
+        fixed["train.engine"] = workload.engine
         self.study = check_config(adn.preset(workload.preset, workload.changes | fixed))
         [self.group] = survey(self.study, 0).groups
 

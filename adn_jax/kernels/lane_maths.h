@@ -1,0 +1,30 @@
+// Functions of all lanes at once, to float32's precision.
+
+#pragma once
+
+#include "common.h"
+
+const Lanes kOnes = Lanes{} + 1;
+
+inline Lanes exponential(Lanes x) {
+  typedef int32_t Integers __attribute__((vector_size(sizeof(Lanes))));
+  x = x < -87.0f ? -87.0f * kOnes : x > 87.0f ? 87.0f * kOnes : x;
+  const float rounder = 12582912.0f;  // Adding 1.5 × 2²³ drops the fraction.
+  const Lanes twos = (x * 1.44269504f + rounder) - rounder;
+  const Lanes rest = (x - twos * 0.693359375f) + twos * 2.12194440e-4f;  // ln 2, in two parts.
+  Lanes series = kOnes;
+  for (int n = 7; n > 0; --n) series = 1 + series * (rest * (1.0f / n));
+  const Integers exponent_bits = (__builtin_convertvector(twos, Integers) + 127) << 23;
+  return series * (Lanes)exponent_bits;
+}
+
+inline Lanes sigmoid(Lanes x) { return 1 / (1 + exponential(-x)); }
+
+inline Lanes square_root(Lanes x) {
+  float values[kLanes];
+  std::memcpy(values, &x, sizeof x);
+#pragma omp simd
+  for (int lane = 0; lane < kLanes; ++lane) values[lane] = __builtin_sqrtf(values[lane]);
+  std::memcpy(&x, values, sizeof x);
+  return x;
+}
