@@ -182,12 +182,14 @@ def _show(args: argparse.Namespace) -> int:
 
 
 def _probe(args: argparse.Namespace) -> int:
-    from adn_jax.report import as_text, write_probes
+    from adn_jax.report import as_text
+    from adn_jax.report.probing import probe_folder
 
     log_to_stderr(quiet=True)
     config = load_config(args.config) if args.config else None
     files = args.changes.get("task.files")
-    print(as_text(write_probes(args.folder, config, files, args.share)))
+    summary, formulas = probe_folder(args.folder, config, files, args.share)
+    print(as_text(summary), *map(str.rstrip, formulas), sep="\n\n")
     print(f"saved {Path(args.folder, 'probes')}", file=sys.stderr)
     return 0
 

@@ -23,6 +23,7 @@ class Purpose(enum.IntEnum):
     NOISE = 6
     STRATEGY = 7
     GRAPH = 8
+    RESTARTS = 9
 
 
 def key_data(key: Array) -> jax.Array:

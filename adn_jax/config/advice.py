@@ -44,6 +44,8 @@ def pitfalls(study: Study, condition: Condition, settings: Settings, setup: Setu
             f"{variant} gets its task vector as further channels of each image; "
             "task.task_vector=none leaves it out"
         )
+    if setup.restarts > 1 and settings.peek("train.init_from"):
+        yield "with train.init_from, restarts share their weights, and differ only in their batches"
     if is_nnx_module(setup.model.source) and len(study.seeds) > 1:
         yield (
             f"every seed of {variant} starts from that module's weights; "

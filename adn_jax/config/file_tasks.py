@@ -22,7 +22,7 @@ from adn_jax.tasks.labelled import (
     tasks_in_turn,
 )
 from adn_jax.tasks.readers import format_1 as old_readers
-from adn_jax.tasks.readers.boolean_files import read_function
+from adn_jax.tasks.readers.boolean_files import has_columns, read_function
 from adn_jax.tasks.readers.files import listed
 from adn_jax.tasks.readers.idx import files_in, is_idx, read_images
 from adn_jax.tasks.readers.labelled_files import lined_up, read_labelled
@@ -134,7 +134,9 @@ def boolean_functions(settings: Settings, files: Files) -> list[BooleanFunction]
     """Those of `task.files`, or else of `task.graphs`, as listed."""
     if names := settings["task.files"]:
         names = first_tasks(names, settings, "task.files")
-        return [files.once(read_function, Path(name)) for name in names]
+        paths = list(map(Path, names))
+        outputs = settings["task.label_column"] if any(map(has_columns, paths)) else None
+        return [files.once(read_function, path, tuple(outputs or ())) for path in paths]
     names = first_tasks(settings["task.graphs"], settings, "task.graphs")
     return [files.once(named_function, name) for name in names]
 

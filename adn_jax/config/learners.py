@@ -16,7 +16,7 @@ TRACED = tuple(key for key, setting in SETTINGS.items() if setting.traced)
 
 
 def traced_values(settings: Settings, keys: Sequence[str]) -> dict[str, np.float32]:
-    """The numbers that a compiled program takes as data. No target is one that is never reached."""
+    """The numbers that a compiled program takes as data. None is infinite, as for a target."""
     values = {key: settings.peek(key) for key in keys}
     with np.errstate(over="ignore"):
         return {key: np.float32(math.inf if v is None else v) for key, v in values.items()}
@@ -45,6 +45,7 @@ def build_learner(settings: Settings, model: object, engine: str | None = None) 
         schedule=settings["train.schedule"],
         hide_unseen_classes=has_classes_in_turn and settings["task.unseen_classes"] == "hide",
         first_task=settings["train.first_task"] or 0,
+        restarts=settings["train.restarts"],
     )
 
 

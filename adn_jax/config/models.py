@@ -58,7 +58,7 @@ def _modular(settings: Settings, tasks: Tasks, functions: Functions, shared: boo
     outputs = tasks.model_outputs
     known = bool(functions) and not tasks.head_per_task
     if functions and known:
-        fit = fitting_sizes(functions)
+        fit = fitting_sizes(functions, with_room=not settings.format_1)
     else:
         slots = (4 * outputs, 2 * outputs)
         fit = Sizes(tuple(width * tasks.num_tasks for width in slots), slots, 3, 2)

@@ -28,7 +28,13 @@ def _moments(settings: Settings) -> optax.GradientTransformation:
 
 def _rate_of(settings: Settings, path: jax.tree_util.KeyPath) -> chex.Numeric:
     """Only a modular net has logits, so only such a net reads their rate."""
-    return settings["train.selection_rate" if path[:1] == (_SELECTION,) else "train.learning_rate"]
+    if path[:1] != (_SELECTION,):
+        return settings["train.learning_rate"]
+    rate = settings["train.selection_rate"]
+    if not jax.tree_util.keystr(path[1:], simple=True).startswith("modules_"):
+        return rate
+    own = settings["train.module_selection_rate"]  # Where it is traced, None is infinite.
+    return rate if own is None else jnp.where(jnp.isinf(own), rate, own)
 
 
 def _descent(settings: Settings) -> optax.GradientTransformation:

@@ -27,7 +27,7 @@ _BOOLEAN = {
     "train.batch_size": 16,
     "train.max_epochs": 1000,
     "train.target_accuracy": None,
-    # These and the presets' own rates are what experiments/boolean_search.py chose.
+    # These and the presets' own rates are the best of 18 settings by validation accuracy.
     "train.learning_rate": 0.01,
     "train.weight_decay": {"dense": 1e-3, "default": 1e-4},
 }
@@ -129,6 +129,20 @@ PRESETS: dict[str, tuple[str, dict[str, Any]]] = {
         | {
             "task.graphs": ("1", "2", "3"),
             "train.learning_rate": {"dense": 0.02, "shared": 0.003, "default": 0.01},
+        },
+    ),
+    "truth_table": (
+        "fits your whole truth table (task.files) with a modular net, for 'adn probe' to export",
+        _BOOLEAN
+        | {
+            "variants": ("modular",),
+            "seeds": 1,
+            "task.train_fraction": 1.0,
+            "train.restarts": 64,
+            "train.max_epochs": 3000,
+            # What experiments/truth_tables.py chose.
+            "train.selection_rate": 0.01,
+            "train.weight_decay": 1e-5,
         },
     ),
     "own_data": (

@@ -15,10 +15,17 @@ from adn_jax.probes.metrics import (
     forgetting,
     forward_transfer,
 )
-from adn_jax.probes.routing import compare_circuits, graph_circuit, read_circuit, shared_modules
+from adn_jax.probes.routing import (
+    Circuit,
+    compare_circuits,
+    graph_circuit,
+    read_circuit,
+    shared_modules,
+)
 from adn_jax.probes.subnets import active_subnet, fires, functional_subnet, overlap
 
 __all__ = [
+    "Circuit",
     "activation_movement",
     "active_subnet",
     "average_accuracy",

@@ -19,10 +19,13 @@ def live_sizes(variables: Variables) -> dict[str, int]:
     return sizes
 
 
-def forward_operations(model: object, variables: Variables, inputs: int) -> int:
+def forward_operations(
+    model: object, variables: Variables, inputs: int, whole_pool: bool = True
+) -> int:
     """The operations of one example's forward pass: two per weight that it goes through.
 
     A bias takes the place of the addition that a sum of n products saves. Activations are free.
+    A slot is charged for the `whole_pool`, or else only for the module that it picks.
     """
     if not isinstance(model, Modular):
         sizes = live_sizes(variables)
@@ -32,7 +35,7 @@ def forward_operations(model: object, variables: Variables, inputs: int) -> int:
     if model.routing is not None:
         return module * sum(model.layers)
     # Straight-through selection needs every candidate, and every module of the pool.
-    unit = model.pool * (module + 2) if model.pool else module
+    unit = model.pool * (module + 2) if model.pool and whole_pool else module
     layers = zip((inputs, *model.layers), model.layers, strict=False)
     hidden = sum(width * (2 * model.module_inputs * before + unit) for before, width in layers)
     return hidden + 2 * model.outputs * candidates

@@ -1,12 +1,17 @@
 """Reads a modular net back as a Boolean circuit. These probes run on the host, in NumPy."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
+from adn_jax.errors import InputError
 from adn_jax.models import Modular, Variables, forward
+from adn_jax.probes.logic import Logic
+from adn_jax.probes.synthesis import Node, synthesise
 from adn_jax.tasks.graphs import FunctionGraph, all_inputs
 from adn_jax.tasks.wiring import depths
 
@@ -34,15 +39,66 @@ class Unit(NamedTuple):
     bits: np.ndarray  # Its value on every row of the truth table, cut in two.
 
 
-class Circuit(NamedTuple):
-    """The units that reach the outputs of one task."""
-
+class _Wiring(NamedTuple):
     inputs: int
     units: dict[Place, Unit]
     outputs: tuple[Place, ...]
 
+
+class Circuit(_Wiring):
+    """The units that reach the outputs of one task, and logic that computes those outputs.
+
+    The units are a reading, with one bit each. The logic is exact, with as many bits as it takes.
+
+    >>> from adn_jax.tasks import function_graph
+    >>> gates = {"sum": ["xor", "a", "b"], "carry": ["and", "a", "b"]}
+    >>> half_adder = graph_circuit(function_graph(["a", "b"], gates, ["carry", "sum"]))
+    >>> print(half_adder)
+    carry = a & b
+    sum = a ^ b
+    >>> half_adder([1, 1]).tolist()
+    [True, False]
+    """
+
+    # An attribute and no field, so that a circuit still unpacks into three.
+    _synthesis: Callable[[], Logic] | None = None
+
+    def with_logic(self, synthesis: Callable[[], Logic]) -> "Circuit":
+        circuit = Circuit(*self)
+        circuit._synthesis = synthesis
+        return circuit
+
+    @functools.cached_property
+    def logic(self) -> Logic:
+        if self._synthesis is None:
+            raise InputError("this circuit is only a drawing; get one from read_circuit")
+        return self._synthesis()
+
     def bits(self, place: Place) -> np.ndarray:
         return all_inputs(self.inputs)[:, place[1]] if place[0] < 0 else self.units[place].bits
+
+    def __call__(self, x: ArrayLike) -> np.ndarray:
+        """The output bits `[..., output]` for input bits `[..., input]`."""
+        return self.logic(x)
+
+    def __str__(self) -> str:
+        return self.formulas() if self._synthesis else repr(self)
+
+    def formulas(self) -> str:
+        """One line for each wire and output, with `~`, `&`, `|` and `^`."""
+        return self.logic.formulas()
+
+    def verilog(self, name: str = "circuit") -> str:
+        return self.logic.verilog(name)
+
+    def blif(self, name: str = "circuit") -> str:
+        return self.logic.blif(name)
+
+
+def _names(given: Sequence[str] | None, letter: str, count: int) -> Sequence[str]:
+    if given is not None and len(given) != count:
+        raise InputError(f"{len(given)} names were given where the net has {count}; give {count}")
+    return given or [f"{letter}{number}" for number in range(count)]
 
 
 def _cut(values: np.ndarray) -> np.ndarray:
@@ -63,8 +119,16 @@ def _fit_gate(inputs: Sequence[np.ndarray], bits: np.ndarray) -> tuple[str, floa
     return _GATE_NAMES.get(name, name), float(np.mean(table[cell] == bits))
 
 
-def read_circuit(model: Modular, variables: Variables, task: int, inputs: int) -> Circuit:
+def read_circuit(
+    model: Modular,
+    variables: Variables,
+    task: int,
+    inputs: int,
+    input_names: Sequence[str] | None = None,
+    output_names: Sequence[str] | None = None,
+) -> Circuit:
     """What a net with `inputs` Boolean inputs computes for one task."""
+    names = _names(input_names, "x", inputs), _names(output_names, "y", model.outputs)
     x = jnp.asarray(all_inputs(inputs), jnp.float32)
     values = [np.asarray(layer) for layer in forward(model, variables, x, jnp.asarray(task))[1]]
 
@@ -95,7 +159,10 @@ def read_circuit(model: Modular, variables: Variables, task: int, inputs: int) -
 
     for place in outputs:
         visit(place)
-    return circuit
+    nodes: dict[Hashable, Node] = {(-1, i): Node((), np.asarray(x[:, i])) for i in range(inputs)}
+    for (layer, index), unit in sorted(circuit.units.items()):
+        nodes[layer, index] = Node(unit.inputs, values[layer][:, index])
+    return circuit.with_logic(functools.partial(synthesise, nodes, outputs, *names))
 
 
 def graph_circuit(graph: FunctionGraph) -> Circuit:
@@ -109,7 +176,13 @@ def graph_circuit(graph: FunctionGraph) -> Circuit:
         places[name] = layer, sum(place[0] == layer for place in units)
         bits = values[name] ^ values[name][0]
         units[places[name]] = Unit(tuple(places[s] for s in sources), name, kind, 1.0, bits)
-    return Circuit(len(graph.inputs), units, tuple(places[name] for name in graph.outputs))
+    sources = {gate.name: gate.inputs for gate in graph.gates}
+    nodes: dict[Hashable, Node] = {
+        name: Node(sources.get(name, ()), bits.astype(np.float32)) for name, bits in values.items()
+    }
+    circuit = Circuit(len(graph.inputs), units, tuple(places[name] for name in graph.outputs))
+    names = graph.inputs, graph.outputs
+    return circuit.with_logic(functools.partial(synthesise, nodes, graph.outputs, *names))
 
 
 def compare_circuits(learned: Circuit, true: Circuit) -> dict[str, float]:

@@ -11,6 +11,7 @@ from adn_jax.arithmetic import divide_up
 from adn_jax.report.statistics import mean_and_combined_error, mean_and_deviation
 from adn_jax.report.style import error_line, heat_map, legend_beside, panels, styles, wrapped
 from adn_jax.report.tables import is_continual, score_name
+from adn_jax.store.comparison import is_whole
 from adn_jax.store.conditions import by_condition, done, grouped
 from adn_jax.store.content import Entry
 from adn_jax.store.results import Results
@@ -72,7 +73,8 @@ def _draw_constant(line: str, ax: Axes, runs: Sequence[Entry]) -> None:
 
 
 def _axis_label(runs: Sequence[Entry], key: str) -> str:
-    name = "operations until learned" if key == "operations" else f"test {score_name(runs)}"
+    score = key.replace("_accuracy", f" {score_name(runs)}")
+    name = "operations until learned" if key == "operations" else score
     return wrapped(f"{name} (± s.e.)")
 
 
@@ -108,9 +110,13 @@ def _draw_rows(ax: Axes, conditions: Conditions, key: str) -> None:
 
 
 def multi_task_accuracy(runs: Runs) -> Figure:
-    """The test score and the operations, with their combined standard errors."""
-    finished = _finished(runs)
-    keys = ("test_accuracy", "operations")
+    """The test score and the operations, with their combined standard errors.
+
+    Runs on whole tables have no test score. They are drawn, by training score, only if all are.
+    """
+    tested = [run for run in _finished(runs) if not is_whole(run)]
+    finished = tested or _finished(runs)
+    keys = ("test_accuracy" if tested else "train_accuracy", "operations")
     if all(FRACTION in run["overrides"] for run in finished):
         figure, axes = panels(1, 2)
         _drawn(figure, by_condition(finished, ignoring=[FRACTION]))
@@ -137,7 +143,8 @@ def learning_curves(results: Results) -> Figure:
         look = style | {"markersize": 4, "markevery": 0.15, "linewidth": 1.2}
         name = wrapped(f"{label}, seed {run['seed']}", 60)
         axes[0, 0].plot(np.arange(1, len(curve) + 1), curve, label=name, **look)
-    axes[0, 0].set(xlabel="epoch", ylabel=wrapped(f"validation {score_name(results.runs)}"))
+    rows = "train" if all(map(is_whole, _finished(results))) else "validation"
+    axes[0, 0].set(xlabel="epoch", ylabel=wrapped(f"{rows} {score_name(results.runs)}"))
     legend_beside(figure)
     return figure
 

@@ -18,10 +18,12 @@ from adn_jax.probes import routing
 from adn_jax.randomness import seed_key_data
 from adn_jax.report.circuits import circuit_diagrams
 from adn_jax.report.formats import Table
+from adn_jax.report.handing_over import Agreement, agreement, write_circuits
 from adn_jax.report.style import save_figure
 from adn_jax.report.subnets import anatomy_figure
 from adn_jax.report.tables import plus_minus
 from adn_jax.store.arrays import flat_variables
+from adn_jax.store.comparison import final_validation
 from adn_jax.store.conditions import by_condition, done
 from adn_jax.store.content import Entry, name_of
 from adn_jax.store.files import plain, write_json
@@ -64,6 +66,16 @@ class Prober:
         state = state.replace(variables=trained)
         return jax.device_get(learner.probe(state, tasks, anatomy(self.share), untrained))
 
+    def agreements(self, run: Entry, circuits: Sequence[routing.Circuit]) -> list[Agreement]:
+        settings, _, model = self.reopen(run)
+        assert isinstance(model, Modular)
+        variables = self.results.variables(run)
+        functions = boolean_functions(settings, self.reopen.study.files) or ()
+        return [
+            agreement(circuit, model, variables, task, function)
+            for task, (circuit, function) in enumerate(zip(circuits, functions, strict=True))
+        ]
+
 
 def _leaves(stored: Variables, state: State) -> list[jax.Array]:
     """In the state's order: a file keeps no difference between a list and a tuple."""
@@ -76,7 +88,8 @@ def _circuit_readings(
 ) -> dict[str, Any]:
     circuits, comparison = [], []
     for task, function in enumerate(functions):
-        circuits.append(routing.read_circuit(model, variables, task, function.x.shape[1]))
+        names = function.input_names, function.output_names
+        circuits.append(routing.read_circuit(model, variables, task, function.x.shape[1], *names))
         true = function.graph and routing.graph_circuit(function.graph)
         comparison.append(routing.compare_circuits(circuits[-1], true) if true else None)
     shared = routing.shared_modules(circuits)
@@ -117,6 +130,12 @@ def _figure(readings: dict[str, Any]) -> Figure | None:
     return anatomy_figure(readings) if readings["overlap"] else None
 
 
+def _best(runs: Sequence[Entry]) -> int:
+    """By the validation score and then the training score, so by no test row."""
+    scores = [(final_validation(run) or 0, run.get("train_accuracy", 0)) for run in runs]
+    return scores.index(max(scores))
+
+
 def write_probes(
     folder: str | os.PathLike[str],
     config: Config | None = None,
@@ -126,8 +145,17 @@ def write_probes(
     """Writes `probes/probes.json` and a figure per condition into `folder`; returns a summary.
 
     `config` is needed if the runs used objects of your own, and `files` if their data has moved.
-    `share` is the part of a layer that makes a task's active subnet.
+    `share` is the part of a layer that makes a task's active subnet. The best run of each
+    condition of modular nets also gets its circuits as formulas, Verilog and BLIF.
     """
+    summary, _ = probe_folder(folder, config, files, share)
+    return summary
+
+
+def probe_folder(
+    folder: str | os.PathLike[str], config: Config | None, files: object, share: float
+) -> tuple[Table, list[str]]:
+    """`write_probes`, which here also returns the circuits' formulas."""
     if not 0 < share <= 1:
         raise InputError(f"the subnet's share is a fraction of a layer, up to 1, not {share}")
     results = load_run(folder)
@@ -135,17 +163,24 @@ def write_probes(
         raise InputError(f"{folder} holds no finished run; run it to its end first")
     probe = Prober(results, config, files, share)
     out = results.path / "probes"
-    entries, rows = [], []
+    entries, rows, formulas = [], [], []
     for label, runs in by_condition(done(results.runs)).items():
         readings = [probe(run) for run in runs]
-        for run, of_run in zip(runs, readings, strict=True):
-            identity = {key: run[key] for key in ("variant", "seed", "overrides")}
-            entries.append(identity | as_json(of_run))
         numbers = list(map(_headline, readings))
         means = {name: plus_minus([of_run[name] for of_run in numbers]) for name in numbers[0]}
         rows.append({"model": label} | means)
-        if len(rows) <= MAX_FIGURES and (figure := _figure(readings[0])):
-            save_figure(figure, out / name_of(runs[0]))
+        drawn = {0}
+        if "circuits" in readings[0]:
+            drawn.add(best := _best(runs))
+            circuits = readings[best]["circuits"]
+            agreements = probe.agreements(runs[best], circuits)
+            readings[best]["agreement"] = [agrees._asdict() for agrees in agreements]
+            formulas += write_circuits(out, name_of(runs[best]), circuits, agreements)
+        for index, (run, of_run) in enumerate(zip(runs, readings, strict=True)):
+            identity = {key: run[key] for key in ("variant", "seed", "overrides")}
+            entries.append(identity | as_json(of_run))
+            if index in drawn and len(rows) <= MAX_FIGURES and (figure := _figure(of_run)):
+                save_figure(figure, out / name_of(run))
     write_json(out / "probes.json", {"subnet_share": share, "runs": entries})
     header = list(dict.fromkeys(name for row in rows for name in row))
-    return [header, *([row.get(name, "") for name in header] for row in rows)]
+    return [header, *([row.get(name, "") for name in header] for row in rows)], formulas

@@ -8,6 +8,7 @@ import numpy as np
 
 from adn_jax.report import statistics
 from adn_jax.report.formats import Table
+from adn_jax.store.comparison import is_whole
 from adn_jax.store.conditions import by_condition, done, show
 from adn_jax.store.content import MISSING, Entry
 from adn_jax.store.results import Results
@@ -62,14 +63,14 @@ def _continual_row(runs: Sequence[Entry]) -> dict[str, str]:
 
 
 def _multi_task_row(runs: Sequence[Entry]) -> dict[str, str]:
-    mean, error = statistics.mean_and_combined_error(runs, "test_accuracy")
-    best = statistics.best_of_each_split(runs)
+    rows = "train" if is_whole(runs[0]) else "test"
+    mean, error = statistics.mean_and_combined_error(runs, f"{rows}_accuracy")
     row = {
-        f"test {score_name(runs)}": f"{mean:.3f} ± {error:.3f}",
+        f"{rows} {score_name(runs)}": f"{mean:.3f} ± {error:.3f}",
         "operations": f"{np.mean([run['operations'] for run in runs]):.2e}",
         "learned": f"{sum(run['learned'] for run in runs)}/{len(runs)}",
     }
-    if len(best) < len(runs):
+    if rows == "test" and len(best := statistics.best_of_each_split(runs)) < len(runs):
         row["best seed per split"] = f"{np.mean([run['test_accuracy'] for run in best]):.3f}"
     return row
 

@@ -38,15 +38,23 @@ class Difference(NamedTuple):
         return f"{self.mean:+.3f} [{self.low:+.3f}, {self.high:+.3f}]"
 
 
+def is_whole(run: Entry) -> bool:
+    """Whether a run trained on all rows, and so has a training score alone."""
+    return run.get("train_accuracy") is not None and run["test_accuracy"] is None
+
+
 def final_test(run: Entry) -> float | None:
-    """The mean over all tasks, at the end. None if the run diverged."""
+    """The mean over all tasks, at the end. None if the run diverged, or had no test rows."""
     return run["average_accuracy"][-1] if "average_accuracy" in run else run["test_accuracy"]
 
 
 def final_validation(run: Entry) -> float | None:
-    """The same on the validation rows. None also for a run of format 1, which did not record it."""
+    """The same on the validation rows, or on a whole table's training rows.
+
+    None also for a continual run of format 1, which did not record it.
+    """
     if "average_accuracy" not in run:
-        return run["validation_accuracy"]
+        return run["train_accuracy" if is_whole(run) else "validation_accuracy"]
     last = run.get("validation_matrix", [[None]])[-1]
     return None if None in last else float(np.mean(last))
 

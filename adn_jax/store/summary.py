@@ -56,8 +56,7 @@ def summarise(
         entry["classes"] = tasks.classes
     if not traits.pooled:
         return plain(entry | _continual(settings, outcome))
-    forward = forward_operations(model, outcome.variables, tasks.x.shape[1])
-    return plain(entry | _multi_task(settings, traits, tasks, outcome, forward))
+    return plain(entry | _multi_task(settings, traits, model, tasks, outcome))
 
 
 def _after_each_task(outcome: Outcome, name: str) -> np.ndarray:
@@ -106,26 +105,46 @@ def _continual(settings: Settings, outcome: Outcome) -> Entry:
 
 
 def _multi_task(
-    settings: Settings, traits: Traits, tasks: Tasks, outcome: Outcome, forward: int
+    settings: Settings, traits: Traits, model: object, tasks: Tasks, outcome: Outcome
 ) -> Entry:
     (accuracy,) = _after_each_task(outcome, "accuracy")
     (epochs,) = outcome.epochs.tolist()
-    curve = np.nan_to_num(outcome.arrays["curves/validation_accuracy"][0], nan=-np.inf)
-    reached = np.flatnonzero(curve >= np.float32(settings.peek("train.learned_accuracy")))
-    spent = int(reached[0]) + 1 if reached.size else epochs
-    operations = training_operations(forward, int(tasks.train.counts.sum()), spent)
-    diverged = outcome.diverged
+    arrays, diverged = outcome.arrays, outcome.diverged
+    curve = np.nan_to_num(arrays["curves/validation_accuracy"][0], nan=-np.inf)
+    restarts = settings.peek("train.restarts")
+    best_epoch = arrays["task/best_epoch"][-1] if restarts > 1 else curve.argmax() + 1
+    train = np.nan if diverged else arrays["task/train_accuracy"][-1]
+    validation = np.nan if diverged else curve[best_epoch - 1]
+
+    # A few validation rows can be right by luck, so every split must agree.
+    needed = np.float32(settings.peek("train.learned_accuracy"))
+    learned = all(score >= needed for score in (train, validation, accuracy.mean()))
+    spent = epochs
+    if learned:
+        reached = (curve >= needed) & (arrays["curves/train_accuracy"][0] >= needed)
+        spent = int(min([best_epoch, *np.flatnonzero(reached)[:1] + 1]))
+
+    def operations(whole_pool: bool) -> int | None:
+        forward = forward_operations(model, outcome.variables, tasks.x.shape[1], whole_pool)
+        rows = restarts * int(tasks.train.counts.sum())
+        return None if diverged else training_operations(forward, rows, spent)
+
     constant = [_constant_score(traits.score, tasks, task) for task in range(tasks.num_tasks)]
-    return {
-        "test_accuracy": accuracy.mean(),
-        "task_accuracy": accuracy,
+    entry = {
+        "test_accuracy": None if tasks.is_whole else accuracy.mean(),
+        "task_accuracy": [None] * len(accuracy) if tasks.is_whole else accuracy,
         "constant_accuracy": constant,
-        "validation_accuracy": None if diverged else curve.max(),
-        "best_epoch": None if diverged else curve.argmax() + 1,
+        "train_accuracy": train,
+        "validation_accuracy": None if tasks.is_whole else validation,
+        "best_epoch": None if diverged else best_epoch,
         "epochs": epochs,
-        "learned": bool(reached.size and not diverged),
-        "operations": None if diverged else operations,
+        "learned": learned,
+        "operations": operations(whole_pool=True),
+        "operations_picked_only": operations(whole_pool=False),
     }
+    if restarts > 1:
+        entry["best_start"] = None if diverged else arrays["task/best_start"][-1]
+    return entry
 
 
 def _constant_score(score: str, tasks: Tasks, task: int) -> float | None:

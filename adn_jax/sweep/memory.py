@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 
 from adn_jax.arithmetic import divide_up
 from adn_jax.sweep.program import References
@@ -18,7 +19,8 @@ from adn_jax.training.state import EpochInfo, State
 class Footprint(NamedTuple):
     """In bytes, for one run."""
 
-    parameters: int  # A count.
+    parameters: int  # A count, over all starts.
+    starts: int
     device: int
     host: int  # Beside the device's, also where the device is the host's CPU.
     records: int  # Curves and readings on the host, if every task takes all its epochs.
@@ -59,9 +61,11 @@ def footprint(
     for probe, shapes in zip(probes, readings, strict=True):
         records += (1 + moments[probe.when]) * _bytes(shapes)
     # While it trains: a working copy of the state, the gradients, and a pass through the model.
-    working = _bytes(state) + _bytes(state.params) + _activation_bytes(setup, state)
+    per_start = _bytes(state.params) + _activation_bytes(setup, state)
+    working = _bytes(state) + setup.restarts * per_start
     return Footprint(
-        parameters=sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(state.params)),
+        parameters=setup.restarts * optax.tree.size(state.params),
+        starts=setup.restarts,
         device=_bytes(held) + _bytes(setup.tasks) + working,
         # A copy of the state to save, and the data as built and as stacked.
         host=_bytes(held) + 2 * _bytes(setup.tasks),

@@ -85,8 +85,9 @@ def _runs_that_fit(needed: int, budget: float, where: str) -> int:
 def _best_width(group: Group, machine: Machine) -> int:
     parameters = group.footprint.parameters
     if machine.device_bytes is None:
-        is_small = parameters <= CPU_PARAMETERS or group.traits.engine == "fused"
-        return CPU_WIDTH if is_small else 1
+        starts = group.footprint.starts
+        is_small = parameters <= starts * CPU_PARAMETERS or group.traits.engine == "fused"
+        return max(CPU_WIDTH // starts, 1) if is_small else 1
     if group.traits.engine == "sparse":
         return max(ACCELERATOR_PARAMETERS // parameters, SPARSE_ACCELERATOR_WIDTH)
     return max(ACCELERATOR_PARAMETERS // parameters, ACCELERATOR_WIDTH)

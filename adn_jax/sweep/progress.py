@@ -108,7 +108,7 @@ class Progress:
             f"{self.done}/{self.total} runs done; "
             f"{runs[shown].condition.variant} seed {runs[shown].seed}"
             + (f", task {task} ({turns} in all)" if turns > 1 else "")
-            + f"{epoch}, validation {score} {record.curves[-1][-1, -1]:.3f}"
+            + f"{epoch}, {score} {record.curves[-1][-1, -1]:.3f}"
         )
         if not self.bar.disable:
             self.bar.n = max(self.bar.n, self.done + float(np.sum(wave.position.task)) / turns)

@@ -144,9 +144,9 @@ class Workers:
 
     def _train_wave(self, group: Group, runs: Sequence[Run], wave: Wave) -> bool:
         """Whether it finished. If told to stop, it saves and gives up."""
-        update = functools.partial(
-            self.progress.update, runs, wave, group.turns, group.traits.score
-        )
+        rows = "training" if group.example.tasks.is_whole else "validation"
+        score = f"{rows} {group.traits.score}"
+        update = functools.partial(self.progress.update, runs, wave, group.turns, score)
         epochs = 1
         next_save = time.monotonic() + self._interval(0.0)
         while not wave.finished:

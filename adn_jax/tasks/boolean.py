@@ -1,6 +1,5 @@
 """Boolean functions as tasks."""
 
-import functools
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -21,13 +20,14 @@ class BooleanFunction(NamedTuple):
     x: np.ndarray
     y: np.ndarray
     graph: FunctionGraph | None = None
+    input_names: tuple[str, ...] | None = None
+    output_names: tuple[str, ...] | None = None
 
     @classmethod
     def from_graph(cls, name: str, graph: FunctionGraph) -> "BooleanFunction":
-        return cls(name, *graph.truth_table(), graph)
+        return cls(name, *graph.truth_table(), graph, graph.inputs, graph.outputs)
 
 
-@functools.lru_cache(maxsize=64)  # Every run of a sweep asks again.
 def named_function(name: str) -> BooleanFunction:
     """One of the study's graphs, `1` to `3`, or `random` and a seed, as in `random7`."""
     if seed := re.fullmatch(r"random(\d{1,9})", name):
@@ -40,19 +40,21 @@ def named_function(name: str) -> BooleanFunction:
 def boolean_tasks(
     functions: Sequence[BooleanFunction], train_fraction: float, split_seed: int
 ) -> Tasks:
-    """Splits each table on its own. All fractions get the same shapes, so one compilation."""
+    """Splits each table on its own. Fractions below 1 share their shapes, so one compilation."""
     first = functions[0]
+    is_whole = train_fraction == 1
     splits = []
     start = 0
-    for task, (name, x, y, _) in enumerate(functions):
+    for task, (name, x, y, *_) in enumerate(functions):
         if (x.shape[1], y.shape[1]) != (first.x.shape[1], first.y.shape[1]):
             raise InputError(
                 f"{name} has {x.shape[1]} inputs and {y.shape[1]} outputs, but {first.name} has "
                 f"{first.x.shape[1]} and {first.y.shape[1]}; give all tasks the same widths"
             )
         rng = host_rng(split_seed, Purpose.SPLIT, task)
+        table = Rows(start + np.arange(len(x)), y)
         try:
-            splits.append(split_rows(Rows(start + np.arange(len(x)), y), train_fraction, rng))
+            splits.append((table,) * 3 if is_whole else split_rows(table, train_fraction, rng))
         except InputError as error:
             raise InputError(f"task {name}: {error}") from None
         start += len(x)
@@ -60,7 +62,8 @@ def boolean_tasks(
     return assemble(
         np.concatenate([function.x for function in functions]),
         splits,
-        capacities=(rows, rows // 2, rows // 2),
+        capacities=None if is_whole else (rows, rows // 2, rows // 2),
+        is_whole=is_whole,
         outputs=first.y.shape[1],
         loss="binary_cross_entropy",
     )

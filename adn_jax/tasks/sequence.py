@@ -65,6 +65,8 @@ class Tasks:
     input_shape: tuple[int, ...] | None = dataclasses.field(default=None, metadata={"static": True})
     # What each class is called in the user's data.
     classes: tuple[str, ...] | None = dataclasses.field(default=None, metadata={"static": True})
+    # No row is held out: the validation and test splits are the training rows again.
+    is_whole: bool = dataclasses.field(default=False, metadata={"static": True})
 
     def replace(self, **changes: Any) -> "Tasks":
         """A copy with `changes`. A bound on non-zero entries goes with its old array."""

@@ -11,6 +11,7 @@ from adn_jax.tasks.boolean import BooleanFunction
 from adn_jax.tasks.graphs import FunctionGraph
 
 MAX_LAYERS = 16
+ROOMY_LAYERS, ROOMY_WIDTH = 3, 6  # The least that a net with room has.
 Node = tuple[str, tuple[int, ...]]  # A gate's kind, and its inputs' places in the layer before.
 
 
@@ -68,8 +69,11 @@ def layered(graphs: Sequence[FunctionGraph]) -> Layered:
     return Layered(nodes, [used for used, _ in added], [outputs for _, outputs in added])
 
 
-def fitting_sizes(functions: Sequence[BooleanFunction]) -> Sizes:
-    """The smallest nets that hold the graphs; for tables, a tree per output over its inputs."""
+def fitting_sizes(functions: Sequence[BooleanFunction], with_room: bool = True) -> Sizes:
+    """The smallest nets that hold the graphs; for tables, a tree per output over its inputs.
+
+    An adder or a majority gate reads an input more than once, and so needs a net `with_room`.
+    """
     outputs = functions[0].y.shape[1]
     graphs = [function.graph for function in functions if function.graph]
     if len(graphs) == len(functions):
@@ -80,8 +84,13 @@ def fitting_sizes(functions: Sequence[BooleanFunction]) -> Sizes:
         pool = len(plan.kinds)
     else:
         fan_in, pool = 2, 3
-        layers = max(2, int(np.ceil(np.log2(max(2, *map(_widest_support, functions))))))
+        support = max(2, *map(_widest_support, functions))
+        layers = max(2, int(np.ceil(np.log2(support))))
         slots = [outputs * 2**layer for layer in reversed(range(layers))]
+        if with_room:
+            least_width = max(ROOMY_WIDTH, support + 2, 2 * outputs)
+            slots = [max(width, least_width) for width in slots]
+            slots += [least_width] * (ROOMY_LAYERS - layers)
         modules = [width * len(functions) for width in slots]
     # A selection picks distinct candidates, so there must be enough of them.
     least = [fan_in] * (len(modules) - 1) + [outputs]

@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from typing import TypeVar
 
+import chex
 import jax
 import jax.numpy as jnp
 
 from adn_jax.arithmetic import divide_up
 from adn_jax.losses import valid_sum
 from adn_jax.tasks import Batch, Split, Tasks
-from adn_jax.training.setup import Setup
+from adn_jax.training.setup import Setup, Totals
 from adn_jax.training.state import State
 
 BLOCK_ROWS = 256
@@ -89,12 +90,34 @@ def validation_score(setup: Setup, state: State) -> jax.Array:
     split = setup.tasks.validation
     if not setup.protocol.pooled:
         return score(setup, state, split, state.task)
-    return jax.lax.map(
-        lambda task: score(setup, state, split, task),
-        jnp.arange(setup.tasks.num_tasks),
-        # Small tasks go side by side; large ones in turn, to bound memory.
-        batch_size=max(BLOCK_ROWS // split.capacity, 1),
-    ).mean()
+    return _mean_over_tasks(setup, split, lambda task: score(setup, state, split, task))
+
+
+def pooled_means(setup: Setup, state: State, split: Split) -> Totals:
+    """The loss and the score from one pass, as means over all tasks."""
+
+    def of_task(task: jax.Array) -> Totals:
+        predict = setup.engine.predictor(setup, state, task)
+
+        def total(batch: Batch) -> Totals:
+            _, totals = setup.batch_loss(predict(batch.x)[0], batch)
+            return totals
+
+        means = split_mean(setup.tasks, split, task, total)
+        return means._replace(score=reported_score(setup, means.score, split, task))
+
+    return _mean_over_tasks(setup, split, of_task)
+
+
+def _mean_over_tasks(setup: Setup, split: Split, measure: Callable[[jax.Array], Tree]) -> Tree:
+    # Small tasks go side by side; large ones in turn, to bound memory.
+    side_by_side = max(BLOCK_ROWS // split.capacity, 1)
+    values = jax.lax.map(measure, jnp.arange(setup.tasks.num_tasks), batch_size=side_by_side)
+    return jax.tree.map(jnp.mean, values)
+
+
+def is_finite(tree: chex.ArrayTree) -> jax.Array:
+    return jnp.isfinite(sum(jnp.sum(leaf * 0) for leaf in jax.tree.leaves(tree)))
 
 
 def scores(setup: Setup, state: State, split: Split) -> tuple[jax.Array, jax.Array | None]:

@@ -185,6 +185,7 @@ def learner(
     schedule: str | Schedule = "constant",
     hide_unseen_classes: bool = False,
     first_task: int = 0,
+    restarts: int = 1,
 ) -> Learner:
     """Pure functions that train `model`. Rates, strengths and the target may be traced.
 
@@ -207,6 +208,8 @@ def learner(
             `"cosine"`, `"warmup_cosine"`, or a function of the share of steps taken.
         hide_unseen_classes: leaves classes that no task so far had out of the loss and the score.
         first_task: the tasks before it count as learned, as by weights given to `init`.
+        restarts: under `"multi_task"`, so many starts train side by side. The start and the epoch
+            that score best on the training and validation rows together are kept.
 
     >>> import adn_jax as adn
     >>> tasks = adn.tasks.parity(0, num_tasks=2, num_bits=8, num_samples=200)
@@ -231,6 +234,9 @@ def learner(
     has_hooks = any(strategy[1:])
     if presentation.pooled and has_hooks:
         raise InputError("strategies need one task after another; use the continual protocol")
+    restarts = _count("restarts", restarts)
+    if restarts > 1 and not presentation.pooled:
+        raise InputError("restarts need all tasks at once; use the multi_task protocol, or 1 start")
     max_epochs = _count("max_epochs", max_epochs)
     batch_size = None if batch_size is None else _count("batch_size", batch_size)
     adapted = as_model(model)
@@ -254,6 +260,11 @@ def learner(
             raise InputError(f"first_task must be from 0 to {turns - 1} here, not {first_task}")
         if hide_unseen_classes and tasks.train.labels.ndim > 2:
             raise InputError("only tasks with class labels have unseen classes to hide")
+        if tasks.is_whole and not presentation.pooled:
+            raise InputError(
+                "task.train_fraction=1 leaves no rows on which to measure forgetting; "
+                "use a smaller fraction, or the multi_task protocol"
+            )
         rows = presentation.capacity(tasks)
         flat = Setup(
             tasks=tasks.replace(active_features=None) if is_noisy else tasks,
@@ -272,6 +283,7 @@ def learner(
             schedule=schedule if callable(schedule) else SCHEDULES[schedule],
             first_task=first_task,
             seen_classes=evaluation.classes_seen(tasks) if hide_unseen_classes else None,
+            restarts=restarts,
         )
         return dataclasses.replace(flat, input_shape=input_shape(flat))
 

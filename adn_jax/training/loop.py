@@ -7,15 +7,15 @@ import jax
 import jax.numpy as jnp
 
 from adn_jax.arithmetic import divide_up
-from adn_jax.errors import explained
+from adn_jax.errors import InputError, explained
 from adn_jax.models.interface import Variables
 from adn_jax.randomness import Purpose, key_data, key_for
 from adn_jax.tasks import Batch
-from adn_jax.training import checks, evaluation
+from adn_jax.training import checks, evaluation, restarts
 from adn_jax.training.batches import epoch_steps, model_state
 from adn_jax.training.engines.dense import steps_key, train_step
 from adn_jax.training.lessons import apply_hook, lesson_of, trainable_params
-from adn_jax.training.setup import Setup
+from adn_jax.training.setup import Setup, Totals
 from adn_jax.training.state import EpochInfo, History, State, StepInfo
 
 
@@ -30,7 +30,23 @@ def init(
     setup: Setup, key: chex.PRNGKey, variables: Variables | None = None, is_checked: bool = False
 ) -> State:
     """A setup that `is_checked` has been through here before, which spares some tracing."""
-    run_key = key_data(key)
+    start = functools.partial(_start, setup, variables=variables, is_checked=is_checked)
+    if setup.restarts > 1:
+        state = restarts.with_starts(setup.restarts, key_data(key), start)
+    else:
+        state = start(key_data(key))
+    if not setup.protocol.pooled:
+        return state
+    return state.replace(
+        best_score=jnp.full((), -jnp.inf, jnp.float32),
+        best_params=state.params,
+        best_state=model_state(state.variables),
+    )
+
+
+def _start(
+    setup: Setup, run_key: jax.Array, variables: Variables | None, is_checked: bool
+) -> State:
     zero, no = jnp.zeros((), jnp.int32), jnp.zeros((), bool)
     state = State(
         variables=initial_variables(setup, run_key)
@@ -57,14 +73,7 @@ def init(
         for use in checks.USES_BESIDE_THE_MODEL:
             checks.trace(use, setup, state)
     state = _after_earlier_tasks(setup, state)
-    state = apply_hook(setup.strategy.start_task, state, lesson_of(setup, state))
-    if not setup.protocol.pooled:
-        return state
-    return state.replace(
-        best_score=jnp.full((), -jnp.inf, jnp.float32),
-        best_params=state.params,
-        best_state=model_state(state.variables),
-    )
+    return apply_hook(setup.strategy.start_task, state, lesson_of(setup, state))
 
 
 def _after_earlier_tasks(setup: Setup, state: State) -> State:
@@ -78,6 +87,8 @@ def _after_earlier_tasks(setup: Setup, state: State) -> State:
 
 
 def step(setup: Setup, state: State, batch: Batch) -> tuple[State, StepInfo]:
+    if setup.restarts > 1:
+        raise InputError("each restart draws its own batches, so use epoch; or leave restarts at 1")
     checks.check_batch(setup.tasks, batch)
     key = jax.random.fold_in(steps_key(state), state.step)
     trainable = trainable_params(setup, state)
@@ -90,9 +101,17 @@ def step(setup: Setup, state: State, batch: Batch) -> tuple[State, StepInfo]:
 
 def epoch(setup: Setup, state: State, differentiable: bool = True) -> tuple[State, EpochInfo]:
     setup = setup.during(state.task)
-    steps = epoch_steps(setup, state, differentiable)
-    state, totals = setup.engine.train_steps(setup, state, steps)
-    validation = evaluation.validation_score(setup, state)
+
+    def train(state: State) -> tuple[State, Totals]:
+        return setup.engine.train_steps(setup, state, epoch_steps(setup, state, differentiable))
+
+    if setup.restarts > 1:
+        state, totals, validation = restarts.train_starts(setup, state, train)
+    else:
+        state, totals = train(state)
+        validation = evaluation.validation_score(setup, state)
+        if state.best_score is not None:
+            state = restarts.keep_best(state, validation, validation > state.best_score)
     target = jnp.inf if setup.target_accuracy is None else setup.target_accuracy
     generalised = validation >= target
     epochs = state.epoch + 1
@@ -104,10 +123,8 @@ def epoch(setup: Setup, state: State, differentiable: bool = True) -> tuple[Stat
         )
         state = state.with_params(params).replace(strategy_state=memory)
         generalised &= jnp.logical_not(goes_on)
-    if setup.protocol.pooled:
-        state = _keep_if_best(state, validation)
     # κWTA can hide a NaN from the loss, so the weights are checked too.
-    diverged = state.diverged | ~_is_finite((totals, state.params))
+    diverged = state.diverged | ~evaluation.is_finite((totals, state.params))
     state = state.replace(
         epoch=epochs,
         step=jnp.zeros_like(state.step),
@@ -118,19 +135,6 @@ def epoch(setup: Setup, state: State, differentiable: bool = True) -> tuple[Stat
     rows = setup.protocol.rows(setup.tasks, state.task).sum()
     train_score = evaluation.training_score(setup, totals.score / rows, state.task)
     return state, EpochInfo(totals.loss / rows, train_score, validation)
-
-
-def _is_finite(tree: chex.ArrayTree) -> jax.Array:
-    return jnp.isfinite(sum(jnp.sum(leaf * 0) for leaf in jax.tree.leaves(tree)))
-
-
-def _keep_if_best(state: State, validation: jax.Array) -> State:
-    assert state.best_score is not None
-    improved = validation > state.best_score
-    now = (validation, state.params, model_state(state.variables))
-    best = (state.best_score, state.best_params, state.best_state)
-    score, params, others = jax.tree.map(lambda new, old: jnp.where(improved, new, old), now, best)
-    return state.replace(best_score=score, best_params=params, best_state=others)
 
 
 def advance(setup: Setup, state: State, epochs: chex.Numeric, most: int) -> tuple[State, EpochInfo]:
@@ -157,6 +161,8 @@ def end_task(setup: Setup, state: State) -> State:
     def end(state: State) -> State:
         if state.best_state is not None:
             best = {**state.variables, **state.best_state, "params": state.best_params}
+            if state.starts is not None:  # Each start has drawn masks of its own.
+                best |= restarts.fixed_variables(state.starts)
             state = state.replace(variables=best)
         return apply_hook(setup.strategy.end_task, state, lesson_of(setup, state))
 
@@ -175,7 +181,7 @@ def start_next(setup: Setup, state: State) -> State:
         task_done=finished,
         finished=finished,
     )
-    if setup.reset_optimizer:
+    if setup.reset_optimizer and state.starts is None:
         state = state.replace(opt_state=setup.optimizer.init(state.params))
     if setup.strategy.start_task is None:
         return state

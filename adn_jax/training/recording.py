@@ -84,6 +84,10 @@ def _scores(snapshot: Snapshot) -> Readings:
     readings = _accuracy(snapshot)
     if not setup.protocol.pooled:
         readings["validation_matrix"], _ = evaluation.scores(setup, state, setup.tasks.validation)
+    else:
+        readings["train_accuracy"] = evaluation.pooled_means(setup, state, setup.tasks.train).score
+    if starts := state.starts:
+        readings |= {"best_start": starts.best_start, "best_epoch": starts.best_epoch}
     if report := setup.strategy.report:
         for name, value in report(state.strategy_state).items():
             readings[f"strategy/{name}"] = value

@@ -84,6 +84,7 @@ class Setup:
     first_task: int
     # [task, class]: those that training has shown by that task, if the others are left out.
     seen_classes: jax.Array | None
+    restarts: int = 1
 
     def during(self, task: jax.Array) -> "Setup":
         """With the loss and score that hold while `task` trains."""

@@ -12,6 +12,15 @@ from adn_jax.randomness import Purpose, key_for
 from adn_jax.strategies.base import Memory
 
 
+class Starts(flax.struct.PyTreeNode):
+    """A run's restarts, and where among them its best variables came from."""
+
+    states: "State"  # With a leading axis of starts.
+    best_loss: jax.Array
+    best_start: jax.Array
+    best_epoch: jax.Array  # From 1.
+
+
 class State(flax.struct.PyTreeNode):
     """All that training changes."""
 
@@ -29,6 +38,7 @@ class State(flax.struct.PyTreeNode):
     best_score: jax.Array | None = None
     best_params: Params | None = None
     best_state: Variables | None = None  # The model's other collections.
+    starts: Starts | None = None  # With restarts, `variables` are those of the leading start.
 
     @property
     def params(self) -> Params:

@@ -1,41 +1,11 @@
-"""Our side of the benchmarks."""
+"""Our side of the benchmarks that use the pure core."""
 
-import resource
 import time
 from typing import Any
 
 import jax
-import numpy as np
 
-import adn_jax as adn
 from experiments.benchmarks.workloads import first_run
-
-
-def _covered(spans: list[tuple[float, float]]) -> float:
-    """The time within any of the spans, which may overlap."""
-    total = reached = 0.0
-    for start, end in sorted(spans):
-        total, reached = total + max(end - max(start, reached), 0), max(reached, end)
-    return total
-
-
-def time_sweep(preset: str, changes: dict[str, Any]) -> dict[str, Any]:
-    """A whole sweep as users run it. The caller times the process."""
-    compiling = []
-
-    def note(event: str, start: float, end: float, **_: Any) -> None:
-        if event.endswith("backend_compile_duration"):
-            compiling.append((start, end))
-
-    jax.monitoring.register_event_time_span_listener(note)
-    runs = adn.run(adn.preset(preset, changes), quiet=True).runs
-    return {
-        "engine": runs[0]["engine"],
-        "epochs": int(sum(np.sum(run["epochs"]) for run in runs)),
-        "compile_seconds": _covered(compiling),
-        "compilations": len(compiling),
-        "peak_gb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9,
-    }
 
 
 def time_epoch(preset: str, changes: dict[str, Any], rows: int | None = None) -> dict[str, Any]:

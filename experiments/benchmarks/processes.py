@@ -1,9 +1,9 @@
 """Runs a measurement in a fresh process, and keeps its result."""
 
+import compileall
 import importlib
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -13,8 +13,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from adn_jax.cache import cache_folder
-from adn_jax.kernels import has_kernels
 from adn_jax.store.environment import environment
 from adn_jax.store.files import write_json
 from experiments.harness import ROOT, SAVED
@@ -24,22 +22,53 @@ BASELINE_PYTHON = os.environ.get("BASELINE_PYTHON", sys.executable)  # One that 
 CORES = sorted(os.sched_getaffinity(0))
 
 
-def measure(
-    function: str, *arguments: Any, cores: Sequence[int] = CORES, **variables: str
-) -> dict[str, Any]:
-    """Calls `module.function`, with no compiled program cached but the C++ kernels built."""
+def timed_process(
+    arguments: Sequence[str],
+    package: Path = ROOT,
+    cores: Sequence[int] = CORES,
+    python: str = sys.executable,
+    **variables: str,
+) -> tuple[bytes, dict[str, Any]]:
+    """Python's output, time and peak memory, with `adn_jax` from `package` and an empty cache."""
+    compileall.compile_dir(package / "adn_jax", quiet=1)  # As an installation does.
     with tempfile.TemporaryDirectory() as cache:
-        if has_kernels() and (built := cache_folder()):
-            for library in built.glob("kernels-*.so"):
-                shutil.copy(library, cache)
-        python = BASELINE_PYTHON if function.startswith("pytorch") else sys.executable
+        environment = {"ADN_JAX_CACHE": cache, "PYTHONPATH": str(package)} | variables
+        command = ["taskset", "-c", ",".join(map(str, cores)), python, *arguments]
         started = time.perf_counter()
-        output = subprocess.check_output(
-            [python, "-m", __spec__.name, json.dumps([function, cores, *arguments])],
-            cwd=ROOT,
-            env=os.environ | {"ADN_JAX_CACHE": cache} | variables,
+        child = subprocess.Popen(
+            command, cwd=package, env=os.environ | environment, stdout=subprocess.PIPE
         )
-        return json.loads(output.splitlines()[-1]) | {"seconds": time.perf_counter() - started}
+        assert child.stdout
+        output = child.stdout.read()
+        _, status, usage = os.wait4(child.pid, 0)
+        seconds = time.perf_counter() - started
+    if status:
+        raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), command)
+    return output, {"seconds": seconds, "peak_gb": usage.ru_maxrss * 1024 / 1e9}
+
+
+def _figures(arguments: Sequence[str], **options: Any) -> dict[str, Any]:
+    output, figures = timed_process(arguments, **options)
+    return json.loads(output.splitlines()[-1]) | figures
+
+
+def measure(function: str, *arguments: Any, **options: Any) -> dict[str, Any]:
+    """Calls `module.function` in a `timed_process`."""
+    python = BASELINE_PYTHON if function.startswith("pytorch") else sys.executable
+    call = json.dumps([function, *arguments])
+    return _figures(["-m", __spec__.name, call], python=python, **options)
+
+
+def whole_run(*arguments: Any, **options: Any) -> dict[str, Any]:
+    """Calls `whole_run.time_sweep` in a `timed_process`."""
+    script = Path(__file__).with_name("whole_run.py")
+    return _figures(["-P", str(script), json.dumps(arguments)], **options)
+
+
+def median_of(repeats: int, take: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """The measurement with the median time, and all the times."""
+    taken = sorted((take() for _ in range(repeats)), key=lambda figures: figures["seconds"])
+    return taken[repeats // 2] | {"all_seconds": [figures["seconds"] for figures in taken]}
 
 
 def on_every_core(function: str, *arguments: Any, **variables: str) -> dict[str, Any]:
@@ -63,8 +92,7 @@ def kept(name: str, take: Callable[[], dict[str, Any]], path: Path = PATH) -> di
 
 
 if __name__ == "__main__":
-    function, cores, *own_arguments = json.loads(sys.argv[1])
-    os.sched_setaffinity(0, cores)
+    function, *own_arguments = json.loads(sys.argv[1])
     module, name = function.split(".")
     target = getattr(importlib.import_module(f"{__package__}.{module}"), name)
     print(json.dumps(target(*own_arguments)))

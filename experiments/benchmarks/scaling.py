@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from experiments.benchmarks.processes import kept, measure, on_every_core
+from experiments.benchmarks.processes import kept, on_every_core, whole_run
 from experiments.benchmarks.workloads import U_U
 from experiments.harness import publish
 
@@ -25,7 +25,7 @@ KAPPAS = (0.01, 0.1, 0.3, 1.0)
 
 
 def sweep_row(name: str, changes: dict[str, Any], options: dict[str, Any]) -> list[Any]:
-    own = kept(name, lambda: measure("ours.time_sweep", "parity1", changes, **options))
+    own = kept(name, lambda: whole_run("parity1", changes, **options))
     times = (f"{own[key]:.1f}" for key in ("seconds", "compile_seconds", "peak_gb"))
     return [name, own["epochs"], *times, own["compilations"]]
 

@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from experiments.benchmarks.processes import CORES, kept, measure
+from experiments.benchmarks.processes import CORES, kept, measure, whole_run
 from experiments.benchmarks.workloads import U_U
 from experiments.harness import SAVED, publish
 
@@ -24,7 +24,10 @@ ONE_RUN = {
 
 
 def seconds(name: str, function: str, changes: dict[str, Any], cores: list[int] = CORES) -> float:
-    take = functools.partial(measure, f"ours.{function}", "parity1", changes, cores=cores)
+    timer = (
+        whole_run if function == "time_sweep" else functools.partial(measure, f"ours.{function}")
+    )
+    take = functools.partial(timer, "parity1", changes, cores=cores)
     return kept(name, take, PATH)["seconds"]
 
 

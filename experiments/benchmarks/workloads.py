@@ -6,36 +6,45 @@ import adn_jax as adn
 from adn_jax.config.learners import build_learner
 from adn_jax.config.settings import Settings
 from adn_jax.config.study import check_config
+from experiments.benchmarks.processes import kept, median_of, whole_run
 
 
 class Workload(NamedTuple):
     preset: str
     changes: dict[str, Any]
+    skipped: int | None = None  # The epochs after which an epoch's own time is taken, if it is.
+    repeats: int = 1
 
 
+SETTLED_AFTER = 200  # Epochs of Modular Addition, after which few neurons still fire.
+PARITY = "Parity1 U_U, 8 seeds"
+MODULAR = "Modular nets, 1,024 seeds"
+ADDITION = {
+    "c_c": "Modular Addition C_C, 2 seeds of 250 epochs",
+    "mlp": "Modular Addition MLP, 2 seeds of 250 epochs",
+}
+_FIRST_SUM = {"seeds": 2, "task.primes": 113, "train.max_epochs": 250}
 U_U = {"variants": "u_u", "seeds": 2}
 WORKLOADS = {
-    "Parity1 U_U, 3 seeds": Workload("parity1", U_U | {"seeds": 3}),
-    "Parity1 U_U, 8 seeds": Workload("parity1", U_U | {"seeds": 8}),
+    PARITY: Workload("parity1", U_U | {"seeds": 8}, repeats=3),
     "Parity1, 10 tasks, κ 2.5%, 2 seeds": Workload(
         "parity1", U_U | {"task.num_tasks": 10, "model.kappa": 0.025}
     ),
     "Parity1, width 8,192, 20 winners, 2 seeds": Workload(
         "parity1", U_U | {"model.hidden": "8192,8192", "model.kappa": 20 / 8192}
     ),
-    "Modular Addition C_C, 100 epochs, 2 seeds": Workload(
-        "modular_addition",
-        {
-            "variants": "c_c",
-            "seeds": 2,
-            "task.primes": 113,
-            "model.segments": 4,
-            "train.max_epochs": 100,
-        },
+    ADDITION["c_c"]: Workload(
+        "modular_addition", _FIRST_SUM | {"variants": "c_c", "model.segments": 4}, SETTLED_AFTER
     ),
+    ADDITION["mlp"]: Workload("modular_addition", _FIRST_SUM | {"variants": "mlp"}, SETTLED_AFTER),
     "Parity1 MLP, 2 seeds": Workload("parity1", {"variants": "mlp", "seeds": 2}),
-    "Modular nets, 256 seeds": Workload("boolean_12", {"variants": "modular", "seeds": 256}),
+    MODULAR: Workload("boolean_12", {"variants": "modular", "seeds": 1024}),
 }
+
+
+def our_run(name: str) -> dict[str, Any]:
+    work = WORKLOADS[name]
+    return kept(name, lambda: median_of(work.repeats, lambda: whole_run(*work[:3])))
 
 
 class FirstRun(NamedTuple):

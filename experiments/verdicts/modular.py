@@ -1,87 +1,124 @@
-"""Claims M1 to M6. Accuracies and operations are averaged over all training fractions."""
+"""Claims M1 to M6. Accuracies and operations are averaged over all training fractions.
 
-from collections.abc import Iterator
+Each claim is judged under two rules, which treat the three models alike. Under the second, a
+split's five seeds count as one attempt, and so its operations are those of all five.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from statistics import fmean
 
 import numpy as np
 
 from adn_jax.report.statistics import mean_and_combined_error
 from adn_jax.store.conditions import grouped
+from adn_jax.store.content import Entry
 from experiments.harness import Study
-from experiments.studies.boolean import COMPARISON, ONE_TASK
+from experiments.studies.boolean import COMPARISON, FRACTION, ONE_TASK
 from experiments.verdicts import Check
 
 ALIKE = 0.02
+CONVENTIONS = {"operations": "the whole pool", "operations_picked_only": "the picked module"}
+Studies = Mapping[str, Study]  # By model.
+Rule = Callable[[Study], list[Entry]]
 
 
-def lead(study: Study, model: str, other: str) -> tuple[float, float]:
+def every_seed(study: Study) -> list[Entry]:
+    return study.runs()
+
+
+def best_of_five(study: Study) -> list[Entry]:
+    """For each split and fraction, the seed that is best by validation, then by training score."""
+    attempts = []
+    points = grouped(study.runs(), lambda run: (run["split"], run["overrides"][FRACTION]))
+    for runs in points.values():
+        best = max(runs, key=lambda run: (run["validation_accuracy"], run["train_accuracy"]))
+        costs = {key: sum(run[key] for run in runs) for key in CONVENTIONS}
+        attempts.append(best | costs | {"seed": None})
+    return attempts
+
+
+RULES: dict[str, Rule] = {"Mean over seeds": every_seed, "Best of five": best_of_five}
+
+
+def lead(rule: Rule, studies: Studies, model: str, other: str) -> tuple[float, float]:
     """The difference in test accuracy and its combined error, paired by split and seed."""
 
     def repeats(variant: str) -> dict[tuple[int, int], float]:
-        groups = grouped(study.runs(variant), lambda run: (run["split"], run["seed"]))
-        return {
-            key: float(np.mean([r["test_accuracy"] for r in own])) for key, own in groups.items()
-        }
+        groups = grouped(rule(studies[variant]), lambda run: (run["split"], run["seed"]))
+        return {key: fmean(run["test_accuracy"] for run in own) for key, own in groups.items()}
 
     first, second = repeats(model), repeats(other)
     pairs = [{"split": key[0], "lead": first[key] - second[key]} for key in first]
     return mean_and_combined_error(pairs, "lead")
 
 
-def cost(study: Study, model: str, other: str) -> float:
-    first, second = (np.mean([run["operations"] for run in study.runs(v)]) for v in (model, other))
-    return float(first / second)
+def cost(rule: Rule, studies: Studies, model: str, other: str, key: str) -> float:
+    first, second = (fmean(run[key] for run in rule(studies[own])) for own in (model, other))
+    return first / second
 
 
 def text(difference: tuple[float, float]) -> str:
     return "{:+.3f} ± {:.3f}".format(*difference)
 
 
-def m1() -> Iterator[Check]:
-    for name, study in COMPARISON.items():
-        leads = [lead(study, model, "dense") for model in ("modular", "shared")]
-        rule = f"{name}: modular and shared each beat dense by over 2 s.e."
-        yield Check(rule, "; ".join(map(text, leads)), all(m > 2 * e for m, e in leads))
+def m1(rule: Rule) -> Iterator[Check]:
+    for name, studies in COMPARISON.items():
+        leads = [lead(rule, studies, model, "dense") for model in ("modular", "shared")]
+        test = f"{name}: modular and shared each beat dense by over 2 s.e."
+        yield Check(test, "; ".join(map(text, leads)), all(m > 2 * e for m, e in leads))
 
 
-def m2() -> Iterator[Check]:
-    for name, study in COMPARISON.items():
-        costs = [cost(study, model, "dense") for model in ("modular", "shared")]
-        rule = f"{name}: modular and shared each need under half of dense's operations"
-        yield Check(rule, "{:.2f}×; {:.2f}×".format(*costs), max(costs) < 0.5)
+def m2(rule: Rule) -> Iterator[Check]:
+    for name, studies in COMPARISON.items():
+        costs = [cost(rule, studies, own, "dense", "operations") for own in ("modular", "shared")]
+        test = f"{name}: each needs under half of dense's operations, charged for the whole pool"
+        yield Check(test, "{:.2f}×; {:.2f}×".format(*costs), max(costs) < 0.5)
 
 
-def _alike(study: Study, name: str) -> Check:
-    own = lead(study, "shared", "modular")
+def _alike(rule: Rule, name: str) -> Check:
+    own = lead(rule, COMPARISON[name], "shared", "modular")
     return Check(f"{name}: shared within {ALIKE} of modular", text(own), abs(own[0]) <= ALIKE)
 
 
-def m3() -> Iterator[Check]:
-    yield _alike(COMPARISON["boolean_12"], "boolean_12")
-    ratio = cost(COMPARISON["boolean_12"], "shared", "modular")
-    yield Check("their operations within a factor of 1.5", f"{ratio:.2f}×", 1 / 1.5 <= ratio <= 1.5)
+def m3(rule: Rule) -> Iterator[Check]:
+    yield _alike(rule, "boolean_12")
+    for key, charged in CONVENTIONS.items():
+        ratio = cost(rule, COMPARISON["boolean_12"], "shared", "modular", key)
+        test = f"their operations within a factor of 1.5, charged for {charged}"
+        yield Check(test, f"{ratio:.2f}×", 1 / 1.5 <= ratio <= 1.5)
 
 
-def m4() -> Iterator[Check]:
-    (more, e), (less, f) = (
-        lead(COMPARISON[n], "shared", "modular") for n in ("boolean_13", "boolean_12")
+def m4(rule: Rule) -> Iterator[Check]:
+    more, less = (
+        lead(rule, COMPARISON[n], "shared", "modular") for n in ("boolean_13", "boolean_12")
     )
-    rule = "shared leads modular on boolean_13, by over 2 s.e. more than on boolean_12"
-    ours = f"{text((more, e))} against {text((less, f))}"
-    yield Check(rule, ours, more > 0 and more - less > 2 * np.hypot(e, f))
+    test = "shared leads modular on boolean_13, by over 2 s.e. more than on boolean_12"
+    holds = more[0] > 0 and more[0] - less[0] > 2 * np.hypot(more[1], less[1])
+    yield Check(test, f"{text(more)} against {text(less)}", holds)
 
 
-def m5() -> Iterator[Check]:
-    yield _alike(COMPARISON["boolean_123"], "boolean_123")
-    costs = [cost(COMPARISON["boolean_123"], "shared", other) for other in ("modular", "dense")]
-    ours = "{:.2f}× modular's; {:.2f}× dense's".format(*costs)
-    yield Check("shared needs the fewest operations", ours, max(costs) < 1)
+def m5(rule: Rule) -> Iterator[Check]:
+    yield _alike(rule, "boolean_123")
+    for key, charged in CONVENTIONS.items():
+        studies = COMPARISON["boolean_123"]
+        costs = [cost(rule, studies, "shared", other, key) for other in ("modular", "dense")]
+        ours = "{:.2f}× modular's; {:.2f}× dense's".format(*costs)
+        yield Check(
+            f"shared needs the fewest operations, charged for {charged}", ours, max(costs) < 1
+        )
 
 
-def m6() -> Iterator[Check]:
-    mean, error = own = lead(ONE_TASK, "modular", "dense")
-    yield Check(
-        "task 1 alone: modular does not beat dense by over 2 s.e.", text(own), mean <= 2 * error
-    )
+def m6(rule: Rule) -> Iterator[Check]:
+    mean, error = own = lead(rule, ONE_TASK, "modular", "dense")
+    test = "task 1 alone: modular does not beat dense by over 2 s.e."
+    yield Check(test, text(own), mean <= 2 * error)
 
 
-CLAIMS = (m1, m2, m3, m4, m5, m6)
+CLAIMS = {
+    m1: "Both modular nets generalise better than the dense one.",
+    m2: "Both learn in far fewer operations.",
+    m3: "Where tasks share two gates, modular is close to shared.",
+    m4: "Where they share none, shared leads by more.",
+    m5: "On three tasks the two are alike, and shared is the cheapest.",
+    m6: "On one task, modularity without sharing is no better than dense.",
+}

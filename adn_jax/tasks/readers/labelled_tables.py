@@ -29,8 +29,8 @@ class Columns(NamedTuple):
 
 
 def table_dataset(table: Table, columns: Columns) -> Dataset:
-    labels = [_position(table, key, "task.label_column") for key in columns.labels or ["label"]]
-    task = [_position(table, columns.task, "task.task_column")] if columns.task else []
+    labels = [table.position(key, "task.label_column") for key in columns.labels or ["label"]]
+    task = [table.position(columns.task, "task.task_column")] if columns.task else []
     text = labels + task
     features = [column for column, name in enumerate(table.names) if name and column not in text]
     if not features or len(set(text)) < len(text):
@@ -72,21 +72,6 @@ def _all_rows(table: Table, features: list[int], others: list[int], mark: str) -
         all_lines.append(lines)
         all_text.append(text)
     return Chunk(np.concatenate(all_lines), np.concatenate(all_text), x[:filled])
-
-
-def _position(table: Table, key: str, setting: str) -> int:
-    names = [name.lower() for name in table.names]
-    if key.lower() in names:
-        return names.index(key.lower())
-    if key.removeprefix("-").isdecimal() and -len(names) <= int(key) < len(names):
-        return int(key) % len(names)
-    choices = (
-        f"one of {listed([name for name in table.names if name])}, or " if table.has_header else ""
-    )
-    raise InputError(
-        f"{table.path} has {'' if choices else 'no header, and '}no column '{key}'; "
-        f"set {setting} to {choices}a position from 0 to {len(names) - 1}"
-    )
 
 
 def _decimal_mark(table: Table, columns: list[int]) -> str:

@@ -45,6 +45,20 @@ class Table(NamedTuple):
         problem = f"'{cells[column]:.40}' {problem}" if cells[column] else "is empty; fill it in"
         return InputError(f"{self.path}, line {line}, column {self.names[column]}: {problem}")
 
+    def position(self, key: str, setting: str) -> int:
+        """The column that a user's `setting` means by a name or a number."""
+        names = [name.lower() for name in self.names]
+        if key.lower() in names:
+            return names.index(key.lower())
+        if key.removeprefix("-").isdecimal() and -len(names) <= int(key) < len(names):
+            return int(key) % len(names)
+        given = [name for name in self.names if name]
+        choices = f"one of {listed(given)}, or " if self.has_header else ""
+        raise InputError(
+            f"{self.path} has {'' if choices else 'no header, and '}no column '{key}'; "
+            f"set {setting} to {choices}a position from 0 to {len(names) - 1}"
+        )
+
     def chunks(self, as_text: Sequence[int], mark: str = ".", size: int = 2**22) -> Iterator[Chunk]:
         """The rows, about `size` characters at a time. Columns not `as_text` become numbers."""
         line, start = self.start, _offset(self.text, self.start)

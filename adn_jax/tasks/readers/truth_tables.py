@@ -1,0 +1,112 @@
+"""Truth tables in CSV, with columns of any names."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from adn_jax.errors import InputError
+from adn_jax.tasks.boolean import BooleanFunction
+from adn_jax.tasks.graphs import MAX_INPUTS
+from adn_jax.tasks.readers.cells import number
+from adn_jax.tasks.readers.files import listed, warn
+from adn_jax.tasks.readers.tables import Table, read_table
+
+MAX_BYTES = 4 * 2**20
+_WORDS = {"t": "1", "yes": "1", "f": "0", "no": "0"}
+_SETTING = "task.label_column"
+
+
+def check_inputs(path: Path, count: int) -> None:
+    if count > MAX_INPUTS:
+        raise InputError(f"{path}: {count} inputs are over the limit of {MAX_INPUTS}")
+
+
+def read_csv(path: Path, output_columns: Sequence[str] = ()) -> BooleanFunction:
+    """The distinct rows in counting order, so that their order in the file does not matter."""
+    table = read_table(path, MAX_BYTES, {"x0", *map(str.lower, output_columns)})
+    chunks = list(table.chunks(range(len(table.names)), size=MAX_BYTES))
+    if not chunks or not len(chunks[0].lines):
+        raise InputError(f"{path}: the table has no rows; add one for each combination of inputs")
+    ((lines, text, _),) = chunks
+    filled = [column for column in range(len(table.names)) if text[:, column].any()]
+
+    def bits(columns: Sequence[int]) -> np.ndarray:
+        return np.stack([_bits(table, column, text[:, column], lines) for column in columns], 1)
+
+    named = [column for column in filled if table.names[column]]
+    if output_columns:
+        outputs = list(dict.fromkeys(table.position(key, _SETTING) for key in output_columns))
+        inputs = [column for column in named if column not in outputs]
+    elif (inputs := _numbered(table, "x")) and (outputs := _numbered(table, "y")):
+        pass
+    else:
+        count = _enumerated_columns(table, bits(named))
+        inputs, outputs = named[:count], named[count:]
+        table.notes.append(
+            f"{listed([table.names[c] for c in inputs])} are taken for the inputs, and "
+            f"{listed([table.names[c] for c in outputs])} for the outputs; {_SETTING} names others"
+        )
+    if not inputs:
+        raise InputError(f"{path}: {_SETTING} leaves no column for the inputs; name fewer")
+    check_inputs(path, len(inputs))
+    x, y = _distinct_rows(table, bits(inputs), bits(outputs), lines)
+    if unused := [table.names[c] or c for c in filled if c not in inputs + outputs]:
+        table.notes.append(f"column {listed(unused)} is not used as an input or an output")
+    warn(path, table.notes)
+    if not table.has_header:
+        return BooleanFunction(str(path), x, y)
+    names = (tuple(table.names[column] for column in columns) for columns in (inputs, outputs))
+    return BooleanFunction(str(path), x, y, None, *names)
+
+
+def _numbered(table: Table, letter: str) -> list[int]:
+    """The columns x0, x1, ... or y0, y1, ..., if there are such without a gap."""
+    names = [name.lower() for name in table.names]
+    count = sum(bool(re.fullmatch(rf"{letter}\d+", name)) for name in names)
+    wanted = [f"{letter}{i}" for i in range(count)]
+    return [names.index(name) for name in wanted] if set(wanted) <= set(names) else []
+
+
+def _enumerated_columns(table: Table, bits: np.ndarray) -> int:
+    """How many columns at the left go through all their combinations, as a whole table's inputs."""
+    rows = len(np.unique(bits, axis=0))
+    count = rows.bit_length() - 1
+    is_whole = rows == 2**count and len(np.unique(bits[:, :count], axis=0)) == rows
+    if not (is_whole and 0 < count < bits.shape[1]):
+        raise InputError(
+            f"{table.path}: cannot tell the outputs among {listed(table.names)}, since the columns "
+            f"at the left do not list every combination once; name the outputs in {_SETTING}, or "
+            "give it the header x0,x1,...,y0,y1,... without gaps"
+        )
+    return count
+
+
+def _distinct_rows(
+    table: Table, x: np.ndarray, y: np.ndarray, lines: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    x, first, inverse = np.unique(x, axis=0, return_index=True, return_inverse=True)
+    first_alike = first[inverse.ravel()]
+    differs = (y != y[first_alike]).any(axis=1)
+    if differs.any():
+        row = differs.argmax()
+        raise InputError(
+            f"{table.path}: line {lines[row]} contradicts line {lines[first_alike[row]]}: "
+            "the same inputs have other outputs; remove one"
+        )
+    if len(x) < len(y):
+        table.notes.append(f"line {listed(np.delete(lines, first).tolist())} repeats a row")
+    return x, y[first]
+
+
+def _bits(table: Table, column: int, cells: np.ndarray, lines: np.ndarray) -> np.ndarray:
+    words = [cell.strip().lower().replace(",", ".") for cell in cells]
+    values = np.array([number(_WORDS.get(word) or word, ".") for word in words])
+    valid = np.isin(values, (-1, 0, 1))
+    if not valid.all():
+        raise table.error(lines[valid.argmin()], column, "is not 0/1, -1/+1 or true/false; fix it")
+    if 0 in values and -1 in values:
+        row = int(max((values == 0).argmax(), (values == -1).argmax()))
+        raise table.error(lines[row], column, "makes both 0 and -1 stand for false; use one")
+    return values == 1

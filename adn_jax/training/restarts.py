@@ -1,0 +1,90 @@
+"""Several starts of one run, side by side. The run keeps the start and the epoch that fit best.
+
+The fit is the score on the clean training and validation rows together, and among equal scores
+the lower loss. No test row is read.
+"""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+
+from adn_jax.models import Variables
+from adn_jax.randomness import Purpose, key_data, key_for
+from adn_jax.training import evaluation
+from adn_jax.training.batches import model_state
+from adn_jax.training.setup import Setup, Totals
+from adn_jax.training.state import Starts, State
+
+# Scores are compared to so many decimals, since sums of shares round differently.
+SCORE_DECIMALS = 5
+
+
+def with_starts(count: int, run_key: jax.Array, start: Callable[[jax.Array], State]) -> State:
+    """Start 0 is the run without restarts, and more starts leave the earlier ones alone."""
+    numbers = jnp.arange(count)
+    others = jax.vmap(lambda number: key_data(key_for(run_key, Purpose.RESTARTS, number)))(numbers)
+    states = jax.vmap(start)(jnp.where(numbers[:, None] == 0, run_key, others))
+    first = jax.tree.map(lambda leaf: leaf[0], states)
+    zero = jnp.zeros((), jnp.int32)
+    starts = Starts(states, jnp.full((), jnp.inf, jnp.float32), best_start=zero, best_epoch=zero)
+    return first.replace(opt_state=(), starts=starts)
+
+
+def _fit(setup: Setup, state: State) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The score and the loss on all rows that may be seen, and the validation score."""
+    tasks = setup.tasks
+    validation = evaluation.pooled_means(setup, state, tasks.validation)
+    if tasks.is_whole:
+        return validation.score, validation.loss, validation.score
+    train = evaluation.pooled_means(setup, state, tasks.train)
+    rows = jnp.array([jnp.sum(tasks.train.counts), jnp.sum(tasks.validation.counts)])
+    loss, score = jnp.average(jnp.array([train, validation]), axis=0, weights=rows)
+    return score, loss, validation.score
+
+
+def train_starts(
+    setup: Setup, state: State, train: Callable[[State], tuple[State, Totals]]
+) -> tuple[State, Totals, jax.Array]:
+    """An epoch of every start. The variables, totals and validation score are the leader's.
+
+    A start that diverges drops out, so the run does only if all have.
+    """
+    assert state.starts is not None and state.best_score is not None
+    states, totals = jax.vmap(train)(state.starts.states)
+    scores, losses, validation = jax.vmap(lambda own: _fit(setup, own))(states)
+    is_sound = jax.vmap(evaluation.is_finite)((totals, states.params, losses))
+    scores = jnp.where(is_sound, jnp.round(scores, SCORE_DECIMALS), -jnp.inf)
+    leader = jnp.argmin(jnp.where(is_sound & (scores == scores.max()), losses, jnp.inf))
+    states = states.replace(epoch=states.epoch + 1)
+    variables, totals, score, loss, validation = jax.tree.map(
+        lambda leaf: leaf[leader], (states.variables, totals, scores, losses, validation)
+    )
+    state = state.replace(variables=variables, starts=state.starts.replace(states=states))
+    return _keep_if_best(state, score, loss, leader), totals, validation
+
+
+def _keep_if_best(state: State, score: jax.Array, loss: jax.Array, leader: jax.Array) -> State:
+    starts, best_score = state.starts, state.best_score
+    assert starts is not None and best_score is not None
+    improved = (score > best_score) | ((score == best_score) & (loss < starts.best_loss))
+    now = (loss, leader, state.epoch + 1)
+    before = (starts.best_loss, starts.best_start, starts.best_epoch)
+    loss, start, epoch = (jnp.where(improved, *pair) for pair in zip(now, before, strict=True))
+    starts = starts.replace(best_loss=loss, best_start=start, best_epoch=epoch)
+    return keep_best(state.replace(starts=starts), score, improved)
+
+
+def fixed_variables(starts: Starts) -> Variables:
+    """The best start's collections that training does not change."""
+    variables = starts.states.variables
+    fixed = {name: variables[name] for name in ("masks", "frozen") if name in variables}
+    return jax.tree.map(lambda leaf: leaf[starts.best_start], fixed)
+
+
+def keep_best(state: State, score: jax.Array, improved: jax.Array) -> State:
+    """Notes the variables as the best so far, if they have `improved`."""
+    now = (score, state.params, model_state(state.variables))
+    best = (state.best_score, state.best_params, state.best_state)
+    score, params, others = jax.tree.map(lambda new, old: jnp.where(improved, new, old), now, best)
+    return state.replace(best_score=score, best_params=params, best_state=others)
