@@ -14,6 +14,8 @@ inline void pack_tile(const Entries& x, const Array& matrix, int64_t first, floa
   if (width < kTile) std::fill_n(tile, x.num_used * kTile, 0.0f);
   for (int32_t number = 0; number < x.num_used; ++number) {
     const float* from = matrix.row(x.used[number]) + first;
+    // The next tile's part, since the processor does not foresee jumps from row to row.
+    for (int j = 0; j < kTile; j += 16) __builtin_prefetch(from + kTile + j, 0, 2);
     if (width == kTile) std::memcpy(tile + number * kTile, from, kTile * sizeof(float));
     else std::copy_n(from, width, tile + number * kTile);
   }

@@ -1,6 +1,10 @@
 // The sparse engine's heavy operations for CPUs. portable.py defines what each computes.
 // Arrays come in the order that native.py passes them.
 
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
 #include "gradients.h"
 #include "products.h"
 #include "winners.h"
@@ -28,6 +32,20 @@ void winners_of_product(const Array* in, const Array* out) {
   for_each_product({in[0], in[1]}, in[2], [&](int64_t example, const float* row) {
     ranking.winners(row, values.row(example), places.row<int32_t>(example));
   });
+}
+
+// Steps read scattered rows, and on small pages spend much of their time translating addresses.
+// This is only advice to Linux: where it is refused, nothing changes.
+void use_huge_pages(const Array* in, const Array* out) {
+#ifdef __linux__
+  constexpr uintptr_t kHugePage = 2 << 20;
+  constexpr int kCollapse = 25;  // MADV_COLLAPSE, which older headers lack.
+  for (const Array* array = out; array < out + 3; ++array) {
+    const uintptr_t start = round_up(reinterpret_cast<uintptr_t>(array->row(0)), kHugePage);
+    const uintptr_t end = reinterpret_cast<uintptr_t>(array->row(array->rows)) / kHugePage * kHugePage;
+    if (start < end) madvise(reinterpret_cast<void*>(start), end - start, kCollapse);
+  }
+#endif
 }
 
 void catch_up(const Array* in, const Array* out) {
@@ -72,5 +90,6 @@ void backward(const Array* in, const Array* out) {
 KERNEL(product)
 KERNEL(winners)
 KERNEL(winners_of_product)
+KERNEL(use_huge_pages)
 KERNEL(catch_up)
 KERNEL(backward)

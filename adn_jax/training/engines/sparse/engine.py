@@ -29,6 +29,7 @@ def _train_steps(rates: Rates, setup: Setup, state: State, steps: Steps) -> tupl
     layers = [network.pack(state, weights, plan) for plan in passes.plans]
     numbers = rates.learning_rate, rates.weight_decay, rates.clip_norm, setup.input_noise
     layers, *_ = without_derivative("sparse", (layers, numbers, setup.tasks.x))
+    layers = [own._replace(matrix=passes.ops.for_scattered_reads(own.matrix)) for own in layers]
     layers, totals = jax.lax.fori_loop(0, steps.count, step, (layers, Totals.zero()))
     for plan, layer in zip(passes.plans, layers, strict=True):
         weights |= network.unpack(weights, plan, passes.settled(layer))

@@ -8,6 +8,8 @@ from adn_jax.kernels.calling import Result
 from adn_jax.training.engines.sparse.adam import Weights
 from adn_jax.training.engines.sparse.portable import Gradients, Sparse
 
+_IN_PLACE = {0: 0, 1: 1, 2: 2}  # The values and both moments.
+
 
 def _arrays(batch: Sparse) -> tuple[jax.Array, jax.Array]:
     values, places = batch
@@ -34,9 +36,13 @@ def winners_of_product(
     return Sparse(*call("winners_of_product", results, *_arrays(x), matrix, offset, gate))
 
 
+def for_scattered_reads(weights: Weights) -> Weights:
+    arrays = call("use_huge_pages", like(*weights[:3]), *weights[:3], in_place=_IN_PLACE)
+    return Weights(*arrays, free=weights.free)
+
+
 def catch_up(weights: Weights, factors: jax.Array, rows: jax.Array, most: int) -> Weights:
-    in_place = {0: 0, 1: 1, 2: 2}
-    arrays = call("catch_up", like(*weights[:3]), *weights, factors, rows, in_place=in_place)
+    arrays = call("catch_up", like(*weights[:3]), *weights, factors, rows, in_place=_IN_PLACE)
     return Weights(*arrays, free=weights.free)
 
 

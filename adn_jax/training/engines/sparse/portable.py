@@ -116,6 +116,11 @@ def winners_of_product(
     return winners(product(x, matrix), offset, gate, k)
 
 
+def for_scattered_reads(weights: Weights) -> Weights:
+    """The same weights, in whichever memory suits reading a few rows at a time."""
+    return weights
+
+
 def catch_up(weights: Weights, factors: jax.Array, rows: jax.Array, most: int) -> Weights:
     """Pays the `rows` what they are owed."""
 
