@@ -28,7 +28,7 @@ def no_compilation(monkeypatch):
         ("demo --config.model.kappa=0.0001", "no winner"),
         ("demo --config.model.dendrite_sparsity=0.999", "0 live weights"),
         ("demo --config.task.num_tasks=6", "room for 5 tasks"),
-        ("demo --config.train.engine=sparse", "needs an ADN"),
+        ("demo --config.train.engine=fused", "needs a modular net"),
         ("demo --variant u_x", "unknown variant"),
         ("demo --seeds 0", "seeds"),
         ("demo --sweep model.kappa", "no values"),

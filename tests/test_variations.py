@@ -50,7 +50,7 @@ def test_a_boosted_adn_trains_its_duty_cycles():
     learner, _, tasks = parts(tiny({"model.boost": 1.5}))
     state, _ = learner.epoch(learner.init(KEY, tasks), tasks)
     duty_cycle = state.variables["boosting"]["winners_0"]["duty_cycle"]
-    assert learner.engine == "dense" and float(duty_cycle.sum()) == pytest.approx(8, abs=0.1)
+    assert learner.engine == "sparse" and float(duty_cycle.sum()) == pytest.approx(8, abs=0.1)
 
 
 def test_schedules_at_known_points():

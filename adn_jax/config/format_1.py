@@ -11,7 +11,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from adn_jax.models import Variables
+from adn_jax.models import ADN, Variables
 from adn_jax.models.from_linen import from_linen
 from adn_jax.models.interface import Model, Output
 from adn_jax.strategies import Strategy
@@ -50,3 +50,10 @@ def tasks(cued: Tasks, strategies: tuple[object, ...]) -> Tasks:
     """Rows were flat, and of the strategies with a gate only the name `xdg` hid the task."""
     inferred = cued.has_cues or "xdg" in strategies
     return cued.replace(means=cued.means if inferred else None, input_shape=None)
+
+
+def engine(wanted: str, model: object) -> str:
+    """`auto` was the dense engine for all but a κWTA ADN on a CPU."""
+    had_choice = isinstance(model, ADN) and model.activation == "kwta"
+    is_kept = wanted != "auto" or (had_choice and jax.default_backend() == "cpu")
+    return wanted if is_kept else "dense"

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from adn_jax.config import format_1
 from adn_jax.config.optimizers import build_optimizer
 from adn_jax.config.schema import SETTINGS
 from adn_jax.config.settings import Settings
@@ -27,6 +28,11 @@ def neutral(settings: Settings, keys: Sequence[str] = TRACED) -> Settings:
     return settings.tracing(dict.fromkeys(keys, 0.5))
 
 
+def _engine(settings: Settings, model: object) -> str:
+    wanted = settings["train.engine"]
+    return format_1.engine(wanted, model) if settings.format_1 else wanted
+
+
 def build_learner(settings: Settings, model: object, engine: str | None = None) -> Learner:
     has_classes_in_turn = settings.peek("task.scenario") == "class"
     return learner(
@@ -38,7 +44,7 @@ def build_learner(settings: Settings, model: object, engine: str | None = None) 
         target_accuracy=settings["train.target_accuracy"],
         loss=settings["train.loss"],
         protocol=settings["train.protocol"],
-        engine=engine or settings["train.engine"],
+        engine=engine or _engine(settings, model),
         reset_optimizer=settings["train.reset_optimizer"],
         input_noise=settings["task.input_noise"],
         precision=settings["train.precision"],

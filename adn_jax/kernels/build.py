@@ -20,7 +20,14 @@ from adn_jax.cache import cache_folder
 SOURCES = Path(__file__).parent
 # By engine, whose name is also that of its source file.
 KERNELS = {
-    "sparse": ("product", "winners", "winners_of_product", "use_huge_pages", "catch_up", "backward"),
+    "sparse": (
+        "product",
+        "winners",
+        "winners_of_product",
+        "use_huge_pages",
+        "catch_up",
+        "backward",
+    ),
     "fused": ("modular_outputs", "modular_epoch"),
 }
 _FLAGS = "-O3 -fopenmp-simd -fno-math-errno -fno-trapping-math -ffp-contract=fast"

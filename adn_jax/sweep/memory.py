@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 
 from adn_jax.arithmetic import divide_up
 from adn_jax.sweep.program import References
@@ -64,7 +63,7 @@ def footprint(
     per_start = _bytes(state.params) + _activation_bytes(setup, state)
     working = _bytes(state) + setup.restarts * per_start
     return Footprint(
-        parameters=setup.restarts * optax.tree.size(state.params),
+        parameters=setup.restarts * sum(leaf.size for leaf in jax.tree.leaves(state.params)),
         starts=setup.restarts,
         device=_bytes(held) + _bytes(setup.tasks) + working,
         # A copy of the state to save, and the data as built and as stacked.

@@ -147,6 +147,8 @@ def test_a_new_run_equals_that_of_the_release(name, tmp_path):
     config.sweep = {key: values[-1:] for key, values in config.sweep.items()}  # The stopped one.
     results = case.run(config, tmp_path)
     for entry, arrays in unbroken_runs(name):
+        if name == "shared":  # A new folder gets the faster engine.
+            entry["engine"] = "fused"
         assert_same_run(results, find(results, entry), entry, arrays, TOLERANCE)
 
 

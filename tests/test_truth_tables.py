@@ -1,0 +1,89 @@
+"""Truth tables in CSV, `.pla` and `.truth`."""
+
+import gzip
+import subprocess
+
+import numpy as np
+import pytest
+
+import adn_jax as adn
+from adn_jax.sweep.progress import log_to_stderr
+from adn_jax.tasks.graphs import all_inputs
+from adn_jax.tasks.readers.boolean_files import read_function
+from tests.test_circuits import ABC, needs_abc
+
+# Two outputs of a, b and c: a and not b; b or c.
+Y = [[0, 0], [0, 1], [0, 1], [0, 1], [1, 0], [1, 1], [0, 1], [0, 1]]
+ROWS = [",".join(map(str, [*(1 * x), *y])) for x, y in zip(all_inputs(3), Y, strict=True)]
+CSV = "\n".join(["A,b,c,p,Q", *ROWS])
+PLA = ".i 3\n.o 2\n.ilb A b c\n.ob p Q\n.p 3\n10- 10\n-1- 01\n--1 01\n.e\n"
+
+
+def read(tmp_path, name, text, *columns):
+    log_to_stderr(quiet=True)
+    data = text.encode()
+    (tmp_path / name).write_bytes(gzip.compress(data) if name.endswith(".gz") else data)
+    return read_function(tmp_path / name, columns)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("t.csv", CSV),
+        ("t.csv", "My table\n" + CSV.replace(",", ";") + "\n" + ROWS[0].replace(",", ";")),
+        ("t.pla", PLA),
+        ("T.PLA.gz", "\ufeffMy table\r\n# note\r\n" + PLA.replace(".i", ".I").replace("- ", "2|")),
+        ("t.truth", "00100010\n11111100\n"),
+        ("t.truth", "My table\n\n0010 0010  # p\r\n11111100"),
+    ],
+)
+def test_every_format_gives_the_same_table(tmp_path, name, text):
+    function = read(tmp_path, name, text)
+    assert (function.x == all_inputs(3)).all() and (function.y == Y).all()
+    if "truth" not in name:
+        assert (function.input_names, function.output_names) == (("A", "b", "c"), ("p", "Q"))
+
+
+def test_outputs_are_named_or_else_the_guess_is_told(tmp_path, capsys):
+    read(tmp_path, "t.csv", CSV)
+    assert "A, b, c are taken for the inputs, and p, Q for the outputs" in capsys.readouterr().err
+    function = read(tmp_path, "t.csv", "out,a,b\n1,0,1\n0,0,0\n1,1,0\n", "OUT")
+    assert function.y.ravel().tolist() == [0, 1, 1] and not capsys.readouterr().err
+
+
+def test_don_t_cares_leave_rows_out_or_are_told(tmp_path, capsys):
+    function = read(tmp_path, "t.pla", ".i 2\n.o 2\n00 --\n01 1-\n11 11\n")
+    assert (1 * function.x).tolist() == [[0, 1], [1, 0], [1, 1]]
+    assert (1 * function.y).tolist() == [[1, 0], [0, 0], [1, 1]]
+    assert "1 don't-care output" in capsys.readouterr().err
+    function = read(tmp_path, "t.pla", ".i 2\n.o 1\n.type fr\n0- 0\n11 1\n")
+    assert function.y.ravel().tolist() == [0, 0, 1] and not function.x[:2, 0].any()
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("t.csv", "\n".join(["A,b,c,p,Q", *ROWS[:5]]), "name the outputs in task.label_column"),
+        ("t.pla", PLA.replace(".i 3\n", ""), "number of inputs is missing"),
+        ("t.pla", PLA.replace("-1- 01", "-1 01"), "line 7: '-1 01' is no cube"),
+        ("t.pla", PLA.replace(".p 3", ".phase 10"), "line 5: .phase is not read"),
+        ("t.pla", PLA.replace(" c", ""), ".ilb has 2 names"),
+        ("t.pla", PLA.replace(".p 3", ".type fr"), "both 0 and 1 for the inputs 101"),
+        ("t.pla", ".i 99\n.o 1\n", "over the limit of 12"),
+        ("t.truth", "0110\n011\n", "line 2: has 3 characters"),
+        ("t.truth", "01" * 4096, "over the limit of 12"),
+        ("t.truth", "", "outputs, not 0"),
+    ],
+)
+def test_a_bad_table_is_refused(tmp_path, name, text, message):
+    with pytest.raises(adn.InputError, match=message):
+        read(tmp_path, name, text)
+
+
+@needs_abc
+def test_a_truth_file_means_what_it_does_to_abc(tmp_path):
+    bits = np.random.default_rng(0).integers(0, 2, (2, 32))
+    ours = read(tmp_path, "t.truth", "".join("".join(map(str, row)) + "\n" for row in bits))
+    script = f"read_truth -xf {tmp_path / 't.truth'}; collapse; write_pla {tmp_path / 'abc.pla'}"
+    subprocess.run([ABC, "-s", "-c", script], check=True, capture_output=True)
+    np.testing.assert_array_equal(read_function(tmp_path / "abc.pla").y, ours.y)
