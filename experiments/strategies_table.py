@@ -3,7 +3,7 @@
 from adn_jax.report.tables import plus_minus
 from experiments.drawing import final_text
 from experiments.harness import publish
-from experiments.studies.strategies import METHODS, MNIST, PROTECT_MNIST, TUNED
+from experiments.studies.strategies import METHODS, MNIST, PROTECT_MNIST, TUNED, TUNED_PROTECT_MNIST
 
 # Iyer et al.'s final accuracy on ten permuted MNIST tasks, and their epochs a task.
 PUBLISHED = {"ADN": (94.6, 3), "ADN + SI": (97.2, 20), "SI + gating": (97.95, 20)}
@@ -31,7 +31,12 @@ def mnist_table() -> list[list[object]]:
     table: list[list[object]] = [
         ["Method", "From", "Epochs a task", "Final AA, %", "Forgetting, %"]
     ]
-    for label, study in {"ADN": MNIST, "ADN + `protect`": PROTECT_MNIST}.items():
+    ours = {
+        "ADN": MNIST,
+        "ADN + `protect`": PROTECT_MNIST,
+        "ADN + `protect`, tuned": TUNED_PROTECT_MNIST,
+    }
+    for label, study in ours.items():
         for run in study.runs():
             final = 100 * run["average_accuracy"][-1]
             forgetting = 100 * run["forgetting"]
@@ -45,7 +50,7 @@ def mnist_table() -> list[list[object]]:
 def main() -> None:
     publish("strategies", "parity", parity_table())
     publish("strategies", "mnist", mnist_table())
-    wrong = sum(run["wrong_contexts"] for run in PROTECT_MNIST.runs())
+    wrong = sum(run["wrong_contexts"] for run in TUNED_PROTECT_MNIST.runs())
     print(f"Test rows that lie nearest to another task's mean: {wrong}")
 
 
