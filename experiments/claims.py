@@ -1,13 +1,17 @@
-"""The published claims beside our numbers, with the verdicts that the rules give."""
+"""The dendrite paper's claims beside our numbers, with the verdicts that the rules give."""
 
 from experiments.harness import publish
-from experiments.verdicts import dendrites, modular
+from experiments.verdicts.dendrites import CLAIMS
 
-for name, claims in (("dendrite claims", dendrites.CLAIMS), ("modular claims", modular.CLAIMS)):
+
+def main() -> None:
     table = [["#", "Rule", "Ours", "Verdict"]]
-    for claim in claims:
+    for claim in CLAIMS:
         for index, check in enumerate(claim()):
-            table.append(
-                [claim.__name__.upper() * (index == 0), check.rule, check.ours, check.verdict]
-            )
-    publish("reproduction", name, table)
+            number = claim.__name__.upper() if index == 0 else ""
+            table.append([number, check.rule, check.ours, check.verdict])
+    publish("reproduction", "dendrite claims", table)
+
+
+if __name__ == "__main__":
+    main()

@@ -6,7 +6,7 @@ import adn_jax as adn
 from adn_jax.config.schema import SETTINGS
 from adn_jax.config.study import check_config
 from experiments.harness import ALL, Study
-from experiments.studies import addition, boolean, grokking, parity, protection, strategies  # noqa: F401
+from experiments.studies import addition, boolean, grokking, parity, protection, strategies, tables  # noqa: F401
 from experiments.verdicts import near
 from tests.helpers import TINY
 
@@ -16,13 +16,16 @@ def test_every_study_has_its_results_saved(monkeypatch):
     assert len(ALL) > 50 and [name for name, study in ALL.items() if not study.saved()] == []
 
 
-@pytest.mark.parametrize(("preset", "model"), boolean.SEARCH)
-def test_the_boolean_presets_carry_what_the_search_chose(preset, model):
-    chosen, _ = boolean.best_settings(boolean.SEARCH[preset, model])
-    study = check_config(adn.preset(preset, {"variants": model}))
-    settings = study.settings(study.conditions[0])
-    for key, value in zip(boolean.SEARCHED, chosen, strict=True):
-        assert settings[key] == value or (model, key) == ("dense", "train.selection_rate")
+@pytest.mark.parametrize(("preset", "model"), boolean.SEARCHES)
+def test_no_grid_ends_at_the_value_that_it_chose(preset, model):
+    chosen = boolean.chosen(preset, model)
+    for key, values in (boolean.GRIDS[model] | boolean.MODULE_RATES).items():
+        assert key not in chosen or min(values) < chosen[key] < max(values), key
+
+
+def test_the_preset_for_tables_carries_what_its_search_chose():
+    values = check_config(adn.preset("truth_table")).values
+    assert {key: values[key] for key in tables.GRID} == tables.chosen()
 
 
 def test_a_study_trains_once_and_notices_a_changed_config(tmp_path, monkeypatch):

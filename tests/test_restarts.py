@@ -34,6 +34,7 @@ def seen_rows(model, variables, tasks):
 @pytest.mark.parametrize("changes", [{}, {"variants": "dense", "model.pruning": 0.5}])
 def test_the_best_start_and_epoch_are_kept_and_no_test_row_is_read(changes):
     quick = {"train.max_epochs": 4, "train.batch_size": 2, "train.learning_rate": 0.02}
+    quick["train.weight_decay"] = 0
     learner, model, tasks = parts(boolean(changes | quick))
     spoiled = tasks.replace(test=tasks.test.replace(labels=1 - tasks.test.labels))
     state = other = learner.init(KEY, tasks)

@@ -56,6 +56,7 @@ CASES = {
     "clipping": SMOOTH | {"train.clip_norm": 0.3, "model.hidden": "64,40"},
     "ReLU under gates": SMOOTH | {"model.activation": "relu", "model.hidden": "64,40"},
     "an MLP": SMOOTH | {"variants": "mlp", "model.hidden": "64,40", "model.pruning": 0.3},
+    "initial masks": SMOOTH | {"model.masks": "initial", "train.weight_decay": 0.5},
     "no dendrites": SMOOTH | {"model.segments": 0},
     "frozen dendrites": SMOOTH | {"model.frozen_dendrites": True, "train.weight_decay": 0.5},
     "modular addition": {
@@ -92,7 +93,7 @@ def check_against_dense(case):
             assert_trained_alike(*(optax.tree.get(t.opt_state, moment) for t in (ours, theirs)))
     assert_close(*(run[-1].variables.get("boosting", {}) for run in (sparse, dense)), 1e-3)
     weights = flatten_dict(sparse[-1].params | sparse[-1].variables.get("frozen", {}))
-    for path, live in flatten_dict(sparse[-1].variables["masks"]).items():
+    for path, live in flatten_dict(sparse[-1].variables.get("masks", {})).items():
         assert not weights[path][~live].any()
 
 

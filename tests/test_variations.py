@@ -9,7 +9,7 @@ import pytest
 import adn_jax as adn
 from adn_jax.layers import KWinners
 from adn_jax.training.schedules import SCHEDULES
-from tests.helpers import SMOOTH, assert_close, assert_identical, parts, tiny
+from tests.helpers import SMOOTH, assert_close, assert_identical, parts, states, tiny
 
 KEY = jax.random.key(0)
 
@@ -87,3 +87,13 @@ def test_unseen_classes_get_no_gradient_and_are_never_the_answer():
     assert state.params["head"]["bias"][2:].tolist() == [100, 100] and info.loss < 1
     assert learner.evaluate(state, tasks)[0] > 0.3
     assert learner.evaluate(learner.next_task(state, tasks), tasks)[0] == 0
+
+
+def test_initial_masks_start_from_the_same_weights_and_then_let_all_train():
+    fixed, initial = (states(tiny({"model.masks": masks})) for masks in ("fixed", "initial"))
+    assert_identical(fixed[0].params, initial[0].params)
+    assert "masks" not in initial[0].variables
+    for module, name in (("linear_0", "kernel"), ("dendrites_0", "segments"), ("head", "kernel")):
+        dead = ~fixed[0].variables["masks"][module][name]
+        assert initial[-1].params[module][name][dead].any()
+        assert not fixed[-1].params[module][name][dead].any()

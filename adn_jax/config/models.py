@@ -48,7 +48,7 @@ def _adn(settings: Settings, tasks: Tasks, functions: Functions) -> ADN:
         unused += of_dendrites
     fields = {
         name: settings.peek(f"model.{name}") if name in unused else settings[f"model.{name}"]
-        for name in ("kappa", "boost", "weight_sparsity", *of_dendrites)
+        for name in ("kappa", "boost", "weight_sparsity", "masks", *of_dendrites)
     }
     segments = tasks.num_tasks if segments is None else segments
     return ADN(tasks.model_outputs, hidden, segments=segments, activation=activation, **fields)

@@ -22,6 +22,7 @@ from adn_jax.config.values import (
     text,
 )
 from adn_jax.layers.dendrites import GATINGS
+from adn_jax.layers.masks import MASKS
 from adn_jax.losses import LOSSES, Loss
 from adn_jax.strategies import Strategy
 from adn_jax.tasks import Tasks
@@ -103,6 +104,8 @@ SETTINGS = {
         "segments per neuron; none: one per task; 0: no dendrites"),
     "model.weight_sparsity": Setting(0.5, _below_one, "share of dead feed-forward weights"),
     "model.dendrite_sparsity": Setting(0.9, _below_one, "share of dead dendrite weights"),
+    "model.masks": Setting("fixed", choice(*MASKS),
+        "whether the ADN's dead weights stay dead, or only start at zero"),
     "model.context_density": Setting(0.05, _up_to_one, "scales the initial dendrite weights"),
     "model.activation": Setting("kwta", choice("kwta", "relu"), "the ADN's activation"),
     "model.frozen_dendrites": Setting(False, boolean, "dendrites keep their initial weights"),

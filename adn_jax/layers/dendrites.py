@@ -62,12 +62,13 @@ class DendriticGate(nn.Module):
     context_density: float = 0.05
     frozen: bool = False
     gating: str = "absolute_max"
+    masks: str = "fixed"  # As in `SparseLinear`.
 
     @nn.compact
     def __call__(self, y: jax.Array, context: jax.Array) -> jax.Array:
         shape = (context.shape[-1], self.segments, y.shape[-1])
         collection = "frozen" if self.frozen else "params"
         segments = masked_weights(
-            self, "segments", shape, self.sparsity, self.context_density, collection
+            self, "segments", shape, self.sparsity, self.context_density, collection, self.masks
         )
         return y * gate_of(segment_responses(segments, context), self.gating)

@@ -1,10 +1,12 @@
-"""Fixed random masks, and the initialiser of the weights that they cover."""
+"""Random masks, and the initialiser of the weights that they cover."""
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from adn_jax.errors import InputError
+
+MASKS = ("fixed", "initial")
 
 
 def num_live(sparsity: float, fan_in: int) -> int:
@@ -42,21 +44,27 @@ def masked_weights(
     sparsity: float,
     input_density: float,
     collection: str = "params",
+    masks: str = "fixed",
 ) -> jax.Array:
-    """Declares weights `[fan_in, ...]` and their mask on `module`, and returns the product."""
+    """Declares weights `[fan_in, ...]` and their mask on `module`, and returns the product.
+
+    An `"initial"` mask zeroes the same initial weights, but is not kept, so they all train.
+    """
+    if masks not in MASKS:
+        raise InputError(f"unknown masks '{masks}'; use {' or '.join(MASKS)}")
     live = num_live(sparsity, shape[0])
     bound = (input_density * (1 - sparsity) * shape[0]) ** -0.5
 
     def draw_mask() -> jax.Array:
         return random_mask(module.make_rng("params"), shape, live)
 
-    def masked(weights: jax.Array) -> jax.Array:
-        return weights if mask is None else jnp.where(mask, weights, 0)
-
     def draw_weights() -> jax.Array:
-        return masked(uniform(module.make_rng("params"), shape, bound))
+        initial = draw_mask() if is_sparse and mask is None else mask
+        weights = uniform(module.make_rng("params"), shape, bound)
+        return weights if initial is None else jnp.where(initial, weights, 0)
 
-    has_mask = live < shape[0] or module.has_variable("masks", name)
+    is_sparse = live < shape[0]
+    has_mask = masks == "fixed" and (is_sparse or module.has_variable("masks", name))
     mask = module.variable("masks", name, draw_mask).value if has_mask else None
     weights = module.variable(collection, name, draw_weights).value
     if weights.shape != shape:
@@ -65,4 +73,4 @@ def masked_weights(
             f"but this input needs {shape}; check the input's and the context's width"
         )
     # Masked on use too, so that dead weights get no gradient under any optimiser.
-    return masked(weights)
+    return weights if mask is None else jnp.where(mask, weights, 0)

@@ -1,5 +1,6 @@
 """The Active Dendrite Network."""
 
+import functools
 from collections.abc import Sequence
 from typing import Literal
 
@@ -39,6 +40,7 @@ class ADN(nn.Module):
     frozen_dendrites: bool = False
     gating: str = "absolute_max"
     boost: float = 0.0
+    masks: str = "fixed"  # Or "initial": dead weights start at zero, and then train.
 
     @nn.nowrap
     def kappas(self) -> tuple[float, ...]:
@@ -46,9 +48,10 @@ class ADN(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array, context: jax.Array | None = None) -> jax.Array:
+        linear = functools.partial(SparseLinear, sparsity=self.weight_sparsity, masks=self.masks)
         density = 1.0
         for layer, (width, kappa) in enumerate(zip(self.hidden, self.kappas(), strict=True)):
-            x = SparseLinear(width, self.weight_sparsity, density, name=f"linear_{layer}")(x)
+            x = linear(width, input_density=density, name=f"linear_{layer}")(x)
             if self.segments:
                 if context is None:
                     raise InputError("an ADN with dendrites needs a context; or set segments=0")
@@ -58,6 +61,7 @@ class ADN(nn.Module):
                     self.context_density,
                     self.frozen_dendrites,
                     self.gating,
+                    self.masks,
                     name=f"dendrites_{layer}",
                 )(x, context)
             if self.activation == "kwta":
@@ -66,7 +70,7 @@ class ADN(nn.Module):
             else:
                 x = nn.relu(x)
             x = expose(self, x)
-        return SparseLinear(self.outputs, self.weight_sparsity, density, name="head")(x)
+        return linear(self.outputs, input_density=density, name="head")(x)
 
 
 def dendrite_weights(variables: Variables) -> list[jax.Array]:
