@@ -7,7 +7,7 @@ from experiments.harness import publish
 
 def row(name: str, work: Workload) -> list[str]:
     ours = our_run(name)
-    each = name.rpartition(",")[0]  # A step costs the same at any number of seeds.
+    each = name.rpartition(", ")[0]  # A step costs the same at any number of seeds.
     baselines = {
         label: kept(
             f"{each}: {label}",
