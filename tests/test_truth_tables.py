@@ -51,6 +51,12 @@ def test_outputs_are_named_or_else_the_guess_is_told(tmp_path, capsys):
     assert function.y.ravel().tolist() == [0, 1, 1] and not capsys.readouterr().err
 
 
+def test_inputs_at_the_right_remarks_and_an_empty_column_are_told_apart(tmp_path, capsys):
+    function = read(tmp_path, "t.csv", "y,a,b,z,note\n0,0,0,,ok\n0,0,1,,\n0,1,0,,\n1,1,1,,odd\n")
+    assert function.input_names == ("a", "b") and function.y.ravel().tolist() == [0, 0, 0, 1]
+    assert "column z, note is not used" in capsys.readouterr().err
+
+
 def test_don_t_cares_leave_rows_out_or_are_told(tmp_path, capsys):
     function = read(tmp_path, "t.pla", ".i 2\n.o 2\n00 --\n01 1-\n11 11\n")
     assert (1 * function.x).tolist() == [[0, 1], [1, 0], [1, 1]]
@@ -64,6 +70,7 @@ def test_don_t_cares_leave_rows_out_or_are_told(tmp_path, capsys):
     ("name", "text", "message"),
     [
         ("t.csv", "\n".join(["A,b,c,p,Q", *ROWS[:5]]), "name the outputs in task.label_column"),
+        ("t.csv", CSV.replace("\n0", "\nN/A", 1), "line 2: N/A, 0, 0, 0, 0 is neither a header"),
         ("t.pla", PLA.replace(".i 3\n", ""), "number of inputs is missing"),
         ("t.pla", PLA.replace("-1- 01", "-1 01"), "line 7: '-1 01' is no cube"),
         ("t.pla", PLA.replace(".p 3", ".phase 10"), "line 5: .phase is not read"),

@@ -50,7 +50,8 @@ class Functions(NamedTuple):
     ) -> Held:
         checks.check_tasks(inputs.tasks)
         learner = self.learner(inputs.traced)
-        state = learner.call(loop.init, inputs.tasks, inputs.key, variables, is_checked)
+        key = jnp.asarray(inputs.key)
+        state = learner.call(loop.init, inputs.tasks, key, variables, is_checked)
         references = tuple(probe.reference(state.variables) for probe in self.probes)
         return state.replace(task_done=is_padding, finished=is_padding), references
 

@@ -122,6 +122,11 @@ def read_table(path: Path, limit: int, wanted: Collection[str]) -> Table:
     lower = [name.lower() for name in names if name]
     if len(set(lower)) < len(lower):
         twice = next(name for name in lower if lower.count(name) > 1)
+        if possible_marks(twice):
+            raise InputError(
+                f"{path}, line {header}: {listed(names)} is neither a header nor a row of numbers; "
+                "fix the cell that is no number"
+            )
         raise InputError(f"{path}, line {header}: two columns are named '{twice}'; rename one")
     text, others = _values_only(text, _offset(text, start), delimiter, rows.get(header, []))
     titles = [line for line in rows if line < start]

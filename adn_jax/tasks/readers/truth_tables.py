@@ -35,24 +35,26 @@ def read_csv(path: Path, output_columns: Sequence[str] = ()) -> BooleanFunction:
     def bits(columns: Sequence[int]) -> np.ndarray:
         return np.stack([_bits(table, column, text[:, column], lines) for column in columns], 1)
 
-    named = [column for column in filled if table.names[column]]
+    # A column without a single bit holds remarks.
+    named = [c for c in filled if table.names[c] and _are_bits(_values(text[:, c])).any()]
     if output_columns:
         outputs = list(dict.fromkeys(table.position(key, _SETTING) for key in output_columns))
         inputs = [column for column in named if column not in outputs]
     elif (inputs := _numbered(table, "x")) and (outputs := _numbered(table, "y")):
         pass
     else:
-        count = _enumerated_columns(table, bits(named))
-        inputs, outputs = named[:count], named[count:]
+        inputs = named[_enumerating_columns(table, bits(named))] if named else []
+        outputs = [column for column in named if column not in inputs]
         table.notes.append(
             f"{listed([table.names[c] for c in inputs])} are taken for the inputs, and "
             f"{listed([table.names[c] for c in outputs])} for the outputs; {_SETTING} names others"
         )
     if not inputs:
-        raise InputError(f"{path}: {_SETTING} leaves no column for the inputs; name fewer")
+        raise InputError(f"{path}: no column of bits is left for the inputs; add one")
     check_inputs(path, len(inputs))
     x, y = _distinct_rows(table, bits(inputs), bits(outputs), lines)
-    if unused := [table.names[c] or c for c in filled if c not in inputs + outputs]:
+    present = [c for c, name in enumerate(table.names) if name or c in filled]
+    if unused := [table.names[c] or c for c in present if c not in inputs + outputs]:
         table.notes.append(f"column {listed(unused)} is not used as an input or an output")
     warn(path, table.notes)
     if not table.has_header:
@@ -69,18 +71,19 @@ def _numbered(table: Table, letter: str) -> list[int]:
     return [names.index(name) for name in wanted] if set(wanted) <= set(names) else []
 
 
-def _enumerated_columns(table: Table, bits: np.ndarray) -> int:
-    """How many columns at the left go through all their combinations, as a whole table's inputs."""
+def _enumerating_columns(table: Table, bits: np.ndarray) -> slice:
+    """Those at the left, or else at the right, that go through all their combinations."""
     rows = len(np.unique(bits, axis=0))
     count = rows.bit_length() - 1
-    is_whole = rows == 2**count and len(np.unique(bits[:, :count], axis=0)) == rows
-    if not (is_whole and 0 < count < bits.shape[1]):
-        raise InputError(
-            f"{table.path}: cannot tell the outputs among {listed(table.names)}, since the columns "
-            f"at the left do not list every combination once; name the outputs in {_SETTING}, or "
-            "give it the header x0,x1,...,y0,y1,... without gaps"
-        )
-    return count
+    if rows == 2**count and 0 < count < bits.shape[1]:
+        for columns in (slice(count), slice(-count, None)):
+            if len(np.unique(bits[:, columns], axis=0)) == rows:
+                return columns
+    raise InputError(
+        f"{table.path}: cannot tell the outputs among {listed(table.names)}, since no columns at "
+        f"either end list every combination once; name the outputs in {_SETTING}, or "
+        "give it the header x0,x1,...,y0,y1,... without gaps"
+    )
 
 
 def _distinct_rows(
@@ -100,10 +103,18 @@ def _distinct_rows(
     return x, y[first]
 
 
-def _bits(table: Table, column: int, cells: np.ndarray, lines: np.ndarray) -> np.ndarray:
+def _values(cells: np.ndarray) -> np.ndarray:
     words = [cell.strip().lower().replace(",", ".") for cell in cells]
-    values = np.array([number(_WORDS.get(word) or word, ".") for word in words])
-    valid = np.isin(values, (-1, 0, 1))
+    return np.array([number(_WORDS.get(word) or word, ".") for word in words])
+
+
+def _are_bits(values: np.ndarray) -> np.ndarray:
+    return np.isin(values, (-1, 0, 1))
+
+
+def _bits(table: Table, column: int, cells: np.ndarray, lines: np.ndarray) -> np.ndarray:
+    values = _values(cells)
+    valid = _are_bits(values)
     if not valid.all():
         raise table.error(lines[valid.argmin()], column, "is not 0/1, -1/+1 or true/false; fix it")
     if 0 in values and -1 in values:

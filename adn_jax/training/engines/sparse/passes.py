@@ -130,6 +130,7 @@ class Passes:
         self, tape: list[_Passed], back: jax.Array, rates: Rates
     ) -> list[_Pulled]:
         """The norm is known only after a whole pass, so the moments wait for a second one."""
+        assert rates.clip_norm is not None
         measured = self._backward(tape, back, jnp.zeros(2))
         norm = jnp.sqrt(sum(pulled.squares for pulled in measured))
         factor = jnp.where(norm < rates.clip_norm, 1, rates.clip_norm / norm)
