@@ -22,9 +22,9 @@ _DECAYS = (1e-6, 1e-5, 1e-4, 1e-3)
 GRIDS: dict[str, dict[str, tuple[float, ...]]] = {
     "dense": {RATE: (3e-4, *_RATES, 0.3), DECAY: (1e-5, 1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03)},
     "modular": {RATE: _RATES, INPUT_RATE: _SELECTION_RATES, DECAY: _DECAYS},
-    "shared": {RATE: _RATES, INPUT_RATE: _SELECTION_RATES, DECAY: _DECAYS},
+    "shared": {RATE: _RATES, INPUT_RATE: _SELECTION_RATES, DECAY: (*_DECAYS, 3e-3, 0.01)},
 }
-MODULE_RATES = {MODULE_RATE: (0.001, *_SELECTION_RATES, 3.0)}
+MODULE_RATES = {MODULE_RATE: (0.001, *_SELECTION_RATES, 3.0, 10.0, 30.0)}
 _TUNING = {"first_seed": 100, "seeds": 8, FRACTION: 0.5}
 _VALIDATION = ("validation_accuracy",)
 
