@@ -7,7 +7,7 @@ import pytest
 
 import adn_jax as adn
 from adn_jax import kernels
-from tests.helpers import assert_close, assert_identical, parts
+from tests.helpers import assert_close, assert_identical, parts, train
 
 CASES = {
     "modular": {"variants": "modular"},
@@ -76,3 +76,11 @@ def test_probes_see_the_hidden_layers_and_a_derivative_is_refused():
     assert_close(*(own.loss(state, tasks) for own in (fused, dense)), 1e-6)
     with pytest.raises(adn.InputError, match='engine="dense"'):
         jax.grad(lambda params: fused.loss(state.with_params(params), tasks).sum())(state.params)
+
+
+def test_a_decay_swept_from_zero_stays_coupled():
+    sweep = {"train.weight_decay": (0, 0.1), "train.engine": ("fused", "dense")}
+    changes = {"variants": "modular", "seeds": 1, "train.max_epochs": 2, "sweep": sweep}
+    results = train(adn.preset("boolean_12", changes))
+    fused, dense = map(results.variables, results.select(overrides={"train.weight_decay": 0.1}))
+    assert_close(fused, dense, 1e-4)

@@ -55,8 +55,9 @@ def _adamw(settings: Settings) -> optax.GradientTransformation:
 def _adam(settings: Settings) -> optax.GradientTransformation:
     """The decay is added to the gradient, as in PyTorch."""
     chain = optax.chain(_decay(settings), _moments(settings), _descent(settings))
-    is_coupled = bool(settings.peek("train.weight_decay"))
-    return KnownAdam.of(chain, _rates(settings)._replace(is_coupled=is_coupled))
+    # Runs of any decay may share a program, so only the choice of engine may depend on this.
+    has_decay = bool(settings.peek("train.weight_decay"))
+    return KnownAdam.of(chain, _rates(settings)._replace(is_coupled=True, has_decay=has_decay))
 
 
 def _sgd(settings: Settings) -> optax.GradientTransformation:

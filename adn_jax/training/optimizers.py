@@ -23,6 +23,7 @@ class Rates(NamedTuple):
     clip_norm: chex.Numeric | None = None
     is_coupled: bool = False  # The decay is added to the gradient; if not, this is AdamW.
     own_rates: RateOfParam | None = None  # Where a modular net's params differ in their rates.
+    has_decay: bool = True  # False only where the decay is known to be zero.
 
     @property
     def keep(self) -> jax.Array:

@@ -46,7 +46,7 @@ class _Fast(NamedTuple):
 
 def _sparse_needs(training: Training) -> dict[str, bool]:
     rates = training.rates
-    is_adamw = rates is not None and not rates.is_coupled
+    is_adamw = rates is not None and not (rates.is_coupled and rates.has_decay)
     return {
         "an ADN or MLP": type(training.model) in (ADN, MLP),
         "the continual protocol": not training.pooled,
