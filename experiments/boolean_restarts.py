@@ -7,6 +7,7 @@ import numpy as np
 from adn_jax.report.statistics import mean_and_combined_error
 from adn_jax.report.style import error_line, legend_beside, panels, styles
 from adn_jax.store.content import Entry
+from adn_jax.tasks import STUDY_GRAPHS
 from experiments.harness import Study, publish, save
 from experiments.studies.boolean import MODELS, RESTARTED, RESTARTS
 
@@ -25,6 +26,7 @@ def points(study: Study, model: str) -> np.ndarray:
 
 
 def main() -> None:
+    floor = 1 - STUDY_GRAPHS["1"].truth_table()[1].mean()
     figure, axes = panels(2, len(RESTARTED), size=(4, 2.8), sharex=True, sharey="row")
     table = [["Training fraction", "Model", *(f"{count} start(s)" for count in RESTARTS)]]
     for (above, below), (fraction, study) in zip(axes.T, RESTARTED.items(), strict=True):
@@ -36,6 +38,7 @@ def main() -> None:
                 f"{mean:.3f} ({share:.0%})" for mean, share in zip(accuracy, exact, strict=True)
             ]
             table.append([str(fraction), model, *cells])
+        above.axhline(floor, color="grey", linestyle=":", label="constant answer, on task 1")
         above.set_title(f"three tasks, {fraction:.0%} of the rows train")
         below.set(xscale="log", xlabel="restarts", ylim=(-0.05, 1.05))
         below.set_xticks(RESTARTS, map(str, RESTARTS))

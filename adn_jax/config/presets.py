@@ -141,8 +141,8 @@ PRESETS: dict[str, tuple[str, dict[str, Any]]] = {
             "train.restarts": 64,
             "train.max_epochs": 3000,
             # What experiments/truth_tables.py chose.
-            "train.selection_rate": 0.003,
-            "train.weight_decay": 1e-4,
+            "train.selection_rate": 0.001,
+            "train.weight_decay": 1e-5,
         },
     ),
     "own_data": (
