@@ -80,6 +80,7 @@ def test_auto_falls_back_where_fused_is_refused(obstacle):
         (adn.models.MLP(1), None, "sparse dense dense"),
         (adn.models.MLP(1), 32, "dense dense dense"),
         (adn.models.MLP(1, (64,)), None, "dense dense dense"),
+        (adn.models.MLP(1, ()), None, "dense dense dense"),
         (adn.models.Modular(2, 2, (4, 2)), 16, "fused dense dense"),
     ],
 )

@@ -66,10 +66,14 @@ def _sparse_pays(training: Training, platform: str) -> bool:
     if not isinstance(model, ADN | MLP):
         return False
     if isinstance(model, MLP) or model.activation == "relu":
-        is_large = (batch_size or RELU_BATCH) >= RELU_BATCH and max(model.hidden) >= RELU_WIDTH
+        is_wide = any(width >= RELU_WIDTH for width in model.hidden)
+        is_large = is_wide and (batch_size is None or batch_size >= RELU_BATCH)
         return platform == "cpu" and is_large
     if platform == "gpu":
-        return batch_size is not None and batch_size * max(model.kappas()) <= GPU_SHARE_IN_USE
+        return (
+            batch_size is not None
+            and batch_size * max(model.kappas(), default=1) <= GPU_SHARE_IN_USE
+        )
     return platform == "cpu"
 
 
