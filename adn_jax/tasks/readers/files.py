@@ -49,6 +49,8 @@ def read_text(path: Path, limit: int) -> str:
         check_size(path, path.stat().st_size, limit)
         data = file.read(limit + 1)
     check_size(path, len(data), limit)
+    if not data:  # Older versions of the library would give "b''".
+        return ""
     text = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
     if "\0" in text:
         raise InputError(

@@ -37,12 +37,11 @@ def read_csv(path: Path, output_columns: Sequence[str] = ()) -> BooleanFunction:
 
     # A column without a single bit holds remarks.
     named = [c for c in filled if table.names[c] and _are_bits(_values(text[:, c])).any()]
+    inputs, outputs = _numbered(table, "x"), _numbered(table, "y")
     if output_columns:
         outputs = list(dict.fromkeys(table.position(key, _SETTING) for key in output_columns))
         inputs = [column for column in named if column not in outputs]
-    elif (inputs := _numbered(table, "x")) and (outputs := _numbered(table, "y")):
-        pass
-    else:
+    elif not (inputs and outputs):
         inputs = named[_enumerating_columns(table, bits(named))] if named else []
         outputs = [column for column in named if column not in inputs]
         table.notes.append(
