@@ -18,9 +18,10 @@ from adn_jax.config.study import Run, Study, stored_value
 from adn_jax.config.sweeps import Condition
 from adn_jax.errors import InputError
 from adn_jax.models import Variables
-from adn_jax.store.arrays import DAMAGE, Arrays, flat_variables, read_arrays
+from adn_jax.store.arrays import Arrays, flat_variables
 from adn_jax.store.conditions import done, grouped, show
 from adn_jax.store.content import Content, Entry, arrays_path, name_of, read_content
+from adn_jax.store.run_arrays import read_weights
 
 KEY = "train.init_from"
 # With these and the seed unchanged, the old tasks draw the cues that they had.
@@ -39,14 +40,7 @@ _WEIGHTS = ("variables/params/", "variables/frozen/")
 
 
 def _read(folder: Path, entry: Entry, prefix: str) -> Arrays:
-    path = arrays_path(folder, name_of(entry))
-    try:
-        arrays = read_arrays(path, lambda name: name.startswith(prefix))
-    except DAMAGE:
-        raise InputError(f"{path} is missing or damaged; restore it") from None
-    if not arrays:
-        raise InputError(f"{folder} holds no weights; run it with record.weights=true")
-    return arrays
+    return read_weights(folder, entry, prefix, "restore it")
 
 
 def sizes_of(folder: Path, entry: Entry) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from adn_jax.config.objects import OWN_OBJECT, Json, describe, holds_object, sam
 from adn_jax.config.study import for_variant, stored_value
 from adn_jax.errors import InputError
 from adn_jax.models import Variables
-from adn_jax.store.arrays import DAMAGE, Arrays, nested_variables, read_arrays
+from adn_jax.store.arrays import Arrays, nested_variables
 from adn_jax.store.comparison import (
     Choice,
     Difference,
@@ -28,8 +28,9 @@ from adn_jax.store.comparison import (
     paired_difference,
 )
 from adn_jax.store.conditions import SPLIT_KEY, by_condition, show
-from adn_jax.store.content import FORMAT, Content, Entry, arrays_path, name_of, read_content
+from adn_jax.store.content import FORMAT, Content, Entry, read_content
 from adn_jax.store.reopen import Reopener
+from adn_jax.store.run_arrays import read_run, read_weights
 from adn_jax.store.stored_models import model_from_json
 from adn_jax.tasks import Tasks
 
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 
 # Curves are stored as long as the longest task took, and padded to the cap if this much or less.
 _MOST_PADDED_VALUES = 2**20
+_IF_DAMAGED = "restore it, or delete it and run again"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -151,7 +153,7 @@ class Results:
 
     def arrays(self, run: Entry) -> Arrays:
         """A run's `curves/...`, and its recordings: `task/...` and `epoch/...`."""
-        arrays = self._read(run, ("curves/", "task/", "epoch/"))
+        arrays = read_run(self.path, run, ("curves/", "task/", "epoch/"), _IF_DAMAGED)
         cap = self.setting(run, "train.max_epochs")
         for name, curve in arrays.items():
             if name.startswith("curves/") and len(curve) * cap <= _MOST_PADDED_VALUES:
@@ -232,18 +234,7 @@ class Results:
         return json.loads(alike.pop()) if alike else label
 
     def _weights(self, run: Entry, prefix: str) -> Arrays:
-        if not (arrays := self._read(run, (prefix,))):
-            raise InputError(f"{self.path} holds no weights; run it with record.weights=true")
-        return arrays
-
-    def _read(self, run: Entry, prefixes: tuple[str, ...]) -> Arrays:
-        path = arrays_path(self.path, name_of(run))
-        try:
-            return read_arrays(path, lambda name: name.startswith(prefixes))
-        except DAMAGE:
-            raise InputError(
-                f"{path} is missing or damaged; restore it, or delete it and run again"
-            ) from None
+        return read_weights(self.path, run, prefix, _IF_DAMAGED)
 
 
 def load_run(folder: str | os.PathLike[str]) -> Results:
