@@ -160,10 +160,7 @@ def end_task(setup: Setup, state: State) -> State:
 
     def end(state: State) -> State:
         if state.best_state is not None:
-            best = {**state.variables, **state.best_state, "params": state.best_params}
-            if state.starts is not None:  # Each start has drawn masks of its own.
-                best |= restarts.fixed_variables(state.starts)
-            state = state.replace(variables=best)
+            state = state.replace(variables=restarts.best_variables(state))
         return apply_hook(setup.strategy.end_task, state, lesson_of(setup, state))
 
     if not (setup.protocol.pooled or setup.strategy.end_task):

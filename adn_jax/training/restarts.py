@@ -75,11 +75,12 @@ def _keep_if_best(state: State, score: jax.Array, loss: jax.Array, leader: jax.A
     return keep_best(state.replace(starts=starts), score, improved)
 
 
-def fixed_variables(starts: Starts) -> Variables:
-    """The best start's collections that training does not change."""
-    variables = starts.states.variables
-    fixed = {name: variables[name] for name in ("masks", "frozen") if name in variables}
-    return jax.tree.map(lambda leaf: leaf[starts.best_start], fixed)
+def best_variables(state: State) -> Variables:
+    """Those of the best epoch. With restarts, its start has drawn masks of its own too."""
+    variables = state.variables
+    if (starts := state.starts) is not None:
+        variables = jax.tree.map(lambda leaf: leaf[starts.best_start], starts.states.variables)
+    return {**variables, **(state.best_state or {}), "params": state.best_params}
 
 
 def keep_best(state: State, score: jax.Array, improved: jax.Array) -> State:
