@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from matplotlib.figure import Figure
 
 import adn_jax as adn
@@ -15,6 +16,7 @@ from adn_jax.config.objects import describe, without_marks
 from adn_jax.config.schema import SETTINGS
 from adn_jax.config.study import check_config
 from adn_jax.report.probing import Prober
+from adn_jax.report.tables import plus_minus
 from adn_jax.store.content import Entry, name_of
 from adn_jax.store.files import plain, write_json
 
@@ -24,6 +26,8 @@ DIGITS = 4
 IDENTITY = ("variant", "seed", "overrides", "status")
 ALL: dict[str, "Study"] = {}
 
+Run = dict[str, Any]  # One seed's result, as in `adn.Results.runs`.
+Runs = Sequence[Run]
 Measure = Callable[[adn.Results, Entry], dict[str, Any]]
 
 
@@ -106,6 +110,19 @@ def study(name: str, *fields: Any, **named: Any) -> Study:
     """Defines a study, and lists it for `python -m experiments.studies`."""
     ALL[name] = Study(name, *fields, **named)
     return ALL[name]
+
+
+def of_variant(runs: Runs, variant: str) -> list[Run]:
+    return [run for run in runs if run["variant"] == variant]
+
+
+def final_accuracy(runs: Runs) -> np.ndarray:
+    """Each run's average accuracy after its last task."""
+    return np.array([run["average_accuracy"][-1] for run in runs])
+
+
+def mean_and_deviation(values: np.ndarray) -> str:
+    return plus_minus(list(values))
 
 
 @functools.cache

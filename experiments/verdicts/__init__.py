@@ -1,6 +1,5 @@
 """The rules that turn saved results into verdicts on published claims."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,8 +20,8 @@ class Check(NamedTuple):
         return "reproduces" if self.holds else self.otherwise
 
 
-def near(what: str, values: Sequence[float], published: float, deviation: float = 0) -> Check:
+def near(what: str, values: np.ndarray, published: float, deviation: float = 0) -> Check:
     """Our mean is within twice the published deviation, or the least tolerance if that is more."""
     tolerance = max(2 * deviation, LEAST_TOLERANCE)
     holds = abs(np.mean(values) - published) <= tolerance
-    return Check(f"{what} within {tolerance:g} of {published:g}", plus_minus(values), holds)
+    return Check(f"{what} within {tolerance:g} of {published:g}", plus_minus(list(values)), holds)
