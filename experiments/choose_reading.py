@@ -4,6 +4,9 @@ The rule: from `START`, try each of `CHANGES` alone, and count the rules that it
 on ten parity tasks. Take every change that meets more than `START` does. The result must also take
 C_C through the four Modular Addition tasks on seed 100. If it does not, take fixed masks back, and
 then the lower target, until it does.
+
+Without the reset an ADN needs the dense engine, at twenty times the cost. That change is tried on
+U_U and the MLP with four tasks, and compared with `START` on the rules that those runs decide.
 """
 
 from typing import Any
@@ -42,10 +45,12 @@ def study_of(change: str, sequence: str, part: str) -> Study:
     if CHANGES[change].keys() <= unread:
         change = "start"
     reading = {key: value for key, value in (START | CHANGES[change]).items() if key not in unread}
+    if change == "no_reset" and part == "adns":
+        reading["variants"] = "u_u"
     return Study(
         f"reading_{change}_{sequence}_{part}",
         sequence,
-        reading | PARTS[part] | {"first_seed": 100, "seeds": 3},
+        PARTS[part] | reading | {"first_seed": 100, "seeds": 3},
         measures.subnets if part == "adns" else None,
     )
 
@@ -55,6 +60,7 @@ STUDIES = [
     for change in CHANGES
     for sequence in parity.SEQUENCES
     for part in PARTS
+    if (change, part) != ("no_reset", "ten_tasks")
 ]
 
 
