@@ -6,6 +6,7 @@ from adn_jax.config.objects import describe
 from adn_jax.config.settings import Settings
 from adn_jax.config.study import Study
 from adn_jax.config.sweeps import Condition
+from adn_jax.models import ADN
 from adn_jax.models.calling import is_nnx_module
 from adn_jax.training.setup import Setup
 
@@ -29,6 +30,16 @@ def unread_keys(study: Study, read: Mapping[Condition, set[str]]) -> Iterator[st
         yield f"{key} is swept, but changes nothing for {', '.join(names)}: no such run reads it"
 
 
+def _stalls_on_addition(settings: Settings, model: object) -> bool:
+    return (
+        isinstance(model, ADN)
+        and model.masks == "fixed"
+        and model.weight_sparsity >= 0.5
+        and settings.peek("task.source") == "modular_addition"
+        and settings.peek("train.batch_size") is None
+    )
+
+
 def pitfalls(study: Study, condition: Condition, settings: Settings, setup: Setup) -> Iterator[str]:
     variant, tasks = condition.variant, setup.tasks
     has_task_vector = (
@@ -43,6 +54,11 @@ def pitfalls(study: Study, condition: Condition, settings: Settings, setup: Setu
         yield (
             f"{variant} gets its task vector as further channels of each image; "
             "task.task_vector=none leaves it out"
+        )
+    if _stalls_on_addition(settings, setup.model.source):
+        yield (
+            "with fixed masks and the full batch, an ADN does not generalise on Modular Addition "
+            "in thousands of epochs; use the preset paper_addition, which has model.masks=initial"
         )
     if setup.restarts > 1 and settings.peek("train.init_from"):
         yield "with train.init_from, restarts share their weights, and differ only in their batches"

@@ -6,6 +6,12 @@ from typing import Any
 from adn_jax.config.making import Config, changed_config, suggestion
 from adn_jax.errors import InputError
 
+# What experiments/choose_reading.py chose, where the dendrite paper is silent.
+_PAPER_READING = {
+    "model.masks": "initial",
+    "model.context_density": 1.0,
+    "task.baseline_vectors": "c",
+}
 _MODULAR_ADDITION = {
     "task.source": "modular_addition",
     "model.kappa": 0.05,
@@ -64,11 +70,23 @@ PRESETS: dict[str, tuple[str, dict[str, Any]]] = {
             "train.learning_rate": 2e-3,
         },
     ),
-    "parity1": ("four parities on disjoint bits, at the published size", {}),
-    "parity2": ("four parities on overlapping bits", {"task.supports": "sliding"}),
-    "modular_addition": ("addition modulo four primes, as published", _MODULAR_ADDITION),
+    "paper_parity1": ("the dendrite paper's four parities on disjoint bits", _PAPER_READING),
+    "paper_parity2": (
+        "its four parities on overlapping bits",
+        _PAPER_READING | {"task.supports": "sliding"},
+    ),
+    "paper_addition": ("its addition modulo four primes", _PAPER_READING | _MODULAR_ADDITION),
+    "parity1": ("Parity1 with weights that stay sparse; for the paper, use paper_parity1", {}),
+    "parity2": (
+        "Parity2 with weights that stay sparse; for the paper, use paper_parity2",
+        {"task.supports": "sliding"},
+    ),
+    "modular_addition": (
+        "addition with weights that stay sparse; the ADN does not generalise: use paper_addition",
+        _MODULAR_ADDITION,
+    ),
     "modular_addition_tuned": (
-        "the same tasks, at settings on which all five models generalise",
+        "the same tasks on small, quick nets, at other settings than the paper's",
         _MODULAR_ADDITION
         | {
             "task.task_vector_scale": 0.05,
@@ -81,7 +99,7 @@ PRESETS: dict[str, tuple[str, dict[str, Any]]] = {
         },
     ),
     "grokking_parity": (
-        "one parity from 1,000 rows, with the settings of Merrill et al.",
+        "one parity from 1,000 rows, on the small net of Merrill et al.",
         {
             "variants": ("mlp", "u_u"),
             "task.num_tasks": 1,
@@ -97,7 +115,7 @@ PRESETS: dict[str, tuple[str, dict[str, Any]]] = {
         },
     ),
     "grokking_modular_addition": (
-        "addition modulo 113 from 30% of the pairs, with the optimiser of Chughtai et al.",
+        "addition from 30% of the pairs, on a small net; to see grokking, use paper_addition",
         _MODULAR_ADDITION
         | {
             "variants": ("mlp", "u_u"),
