@@ -1,14 +1,7 @@
 """`python -m experiments` redraws every figure and table from the saved results."""
 
-import importlib
-import pkgutil
+from experiments.studies import all_experiments
 
-import experiments
-
-NOT_FIGURES = ("__main__", "drawing", "harness")
-
-for module in pkgutil.iter_modules(experiments.__path__):
-    if not module.ispkg and module.name not in NOT_FIGURES:
-        experiment = importlib.import_module(f"experiments.{module.name}")
-        if hasattr(experiment, "main"):  # The others draw on import.
-            experiment.main()
+if __name__ == "__main__":
+    for experiment in all_experiments():
+        experiment.main()

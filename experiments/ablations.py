@@ -1,40 +1,93 @@
-"""Parity1 against weight decay, κ and the vectors' correlation, and without parts of the ADN."""
+"""Section B.1: U_U on Parity1 against weight decay and κ; and, beyond the paper, without its parts.
+
+Published: a weight decay of 1 takes the average accuracy from 0.95 to about 0.5, and a larger κ
+lowers it.
+"""
+
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from adn_jax.report.statistics import mean_and_deviation
-from adn_jax.report.style import PALETTE, error_line, panels
-from experiments.drawing import by_value, final, final_text
-from experiments.harness import publish, save
-from experiments.studies import parity
+import adn_jax as adn
+from experiments.drawing import mean_line
+from experiments.harness import Study
+from experiments.output import publish, save
+from experiments.runs import by_swept, final_accuracy, final_accuracy_text
+from experiments.verdicts import Check, Claim, publish_checks
 
-SWEEPS = [
-    (parity.DECAY, "weight decay (U_U)", "log"),
-    (parity.KAPPA, "κ (U_U)", "log"),
-    (parity.CORRELATION, "cosine between contexts, and between task vectors", "linear"),
-]
-figure, axes = panels(1, 3, size=(4, 3.1), sharey=True)
-for ax, (study, label, scale) in zip(axes.flat, SWEEPS, strict=True):
-    points = by_value(study.runs())
-    mean, spread = np.transpose([mean_and_deviation(final(runs)) for runs in points.values()])
-    error_line(ax, list(points), mean, spread, "", color=PALETTE[0], marker="o")
-    ax.set(xlabel=label, xscale=scale)
-axes[0, 0].set_ylabel("final AA (mean ± s.d.)")
-save(figure, "ablations")
+DECAY, KAPPA, CORRELATION = "train.weight_decay", "model.kappa", "task.correlation"
 
-whole = parity.PROBED["parity1"].runs("u_u")
-for name, studies in (("ablations", parity.ABLATIONS), ("readings", parity.READINGS)):
-    table = [["U_U on Parity1, seeds 0–2", "Final AA", "Change", "Epochs per task"]]
-    for label, runs in (
-        {"as in the preset": whole} | {k: s.runs() for k, s in studies.items()}
-    ).items():
-        change, epochs = np.mean(final(runs)) - np.mean(final(whole)), [r["epochs"] for r in runs]
-        table.append([label, final_text(runs), f"{change:+.3f}", f"{np.mean(epochs):.1f}"])
-    publish("reproduction", name, table)
 
-table = [["Number that we miss (published)", "In the preset", "With the other reading"]]
-for label, (usual, other) in parity.OTHER_READINGS.items():
-    table.append(
-        [label, final_text(usual.runs(other.runs()[0]["variant"])), final_text(other.runs())]
-    )
-publish("reproduction", "other readings", table)
+def changed(name: str, changes: dict[str, Any]) -> Study:
+    kept = ("average_accuracy", "epochs", "generalised")
+    return Study(f"ablation_{name}", "paper_parity1", {"variants": "u_u"} | changes, keep=kept)
+
+
+SWEEPS = {
+    DECAY: changed("decay", {"sweep": {DECAY: (1e-6, 1e-2, 0.1, 1.0)}}),
+    KAPPA: changed("kappa", {"sweep": {KAPPA: (0.005, 0.01, 0.025, 0.05, 0.1)}}),
+    CORRELATION: changed(
+        "correlation", {"variants": "c_c", "sweep": {CORRELATION: (0, 0.25, 0.5, 0.75, 0.9)}}
+    ),
+}
+AXES = {
+    DECAY: {"xlabel": "weight decay", "xscale": "log"},
+    KAPPA: {"xlabel": "κ", "xscale": "log"},
+    CORRELATION: {"xlabel": "cosine between contexts, and between task vectors"},
+}
+WITHOUT_PARTS = {
+    "κWTA without dendrites": changed("no_dendrites", {"model.segments": 0}),
+    "dendrites with ReLU for κWTA": changed("relu", {"model.activation": "relu"}),
+    "dendrites that never train": changed("frozen_dendrites", {"model.frozen_dendrites": True}),
+}
+STUDIES = [*SWEEPS.values(), *WITHOUT_PARTS.values()]
+
+
+def a7() -> Iterator[Check]:
+    runs = by_swept(SWEEPS[DECAY].runs(), DECAY)[1.0]
+    holds = final_accuracy(runs).mean() <= 0.6
+    yield Check("at a decay of 1, U_U ends at 0.6 or less", final_accuracy_text(runs), holds)
+
+
+def a8() -> Iterator[Check]:
+    points = by_swept(SWEEPS[KAPPA].runs(), KAPPA)
+    few, many = (final_accuracy(points[kappa]).mean() for kappa in (0.01, 0.1))
+    rule = "U_U ends over 0.03 lower at κ = 10% than at 1%"
+    yield Check(rule, f"{many:.3f} against {few:.3f}", many < few - 0.03)
+
+
+CLAIMS = (
+    Claim("A7", "Strong weight decay takes U_U's memory of parities down to chance.", a7),
+    Claim("A8", "With more winners per layer, U_U forgets more.", a8),
+)
+
+
+def parts_table() -> list[list[str]]:
+    whole = by_swept(SWEEPS[KAPPA].runs(), KAPPA)[0.01]
+    rows = {"the whole ADN": whole} | {
+        label: study.runs() for label, study in WITHOUT_PARTS.items()
+    }
+    table = [["U_U on Parity1", "Final AA", "Change", "Epochs a task"]]
+    for label, runs in rows.items():
+        change = final_accuracy(runs).mean() - final_accuracy(whole).mean()
+        epochs = np.mean([run["epochs"] for run in runs])
+        table.append([label, final_accuracy_text(runs), f"{change:+.3f}", f"{epochs:.1f}"])
+    return table
+
+
+def main() -> None:
+    figure, (axes,) = adn.report.panels(1, len(SWEEPS), size=(4, 3.1), sharey=True)
+    for ax, (key, study) in zip(axes, SWEEPS.items(), strict=True):
+        points = by_swept(study.runs(), key)
+        accuracy = np.transpose([final_accuracy(runs) for runs in points.values()])
+        mean_line(ax, list(points), accuracy, "u_u", **adn.report.styles(["u_u"])["u_u"])
+        ax.set(**AXES[key])
+    axes[0].set_ylabel("final average accuracy (mean ± s.d.)")
+    save(figure, "ablations")
+    publish("reproduction", "ablations", parts_table())
+    publish_checks(CLAIMS)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,9 +1,14 @@
 """The modular study's three function graphs."""
 
-from adn_jax.probes.routing import graph_circuit
-from adn_jax.report.circuits import circuit_diagrams
-from adn_jax.tasks.graphs import STUDY_GRAPHS
-from experiments.harness import save
+import adn_jax as adn
+from experiments.output import save
 
-graphs = {f"task {name}": graph_circuit(graph) for name, graph in STUDY_GRAPHS.items()}
-save(circuit_diagrams(graphs), "boolean_graphs")
+
+def main() -> None:
+    graphs = adn.tasks.STUDY_GRAPHS
+    circuits = {f"task {name}": adn.probes.graph_circuit(graph) for name, graph in graphs.items()}
+    save(adn.report.circuit_diagrams(circuits), "boolean_graphs")
+
+
+if __name__ == "__main__":
+    main()

@@ -9,11 +9,17 @@ Without the reset an ADN needs the dense engine, at twenty times the cost. That 
 U_U and the MLP with four tasks, and compared with `START` on the rules that those runs decide.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
-from experiments import measures
-from experiments.harness import Study, publish
-from experiments.verdicts import Check, parity
+import adn_jax as adn
+from experiments import fig2_average_accuracy as fig2
+from experiments import fig3_4_gates, fig5_dendrite_movement, fig6_task_correlation, figB7_ten_tasks
+from experiments import tableC1_overlap as table_c1
+from experiments.harness import Changes, Study
+from experiments.output import publish
+from experiments.runs import Run, by_variant, final_accuracy
+from experiments.verdicts import Check
 
 START = {
     "model.masks": "initial",
@@ -22,7 +28,7 @@ START = {
     "train.target_accuracy": 0.99,
     "train.reset_optimizer": True,
 }
-CHANGES = {
+CHANGES: dict[str, Changes] = {
     "start": {},
     "fixed_masks": {"model.masks": "fixed"},
     "context_density_1": {"model.context_density": 1.0},
@@ -32,11 +38,22 @@ CHANGES = {
 }
 ONLY_ADNS_READ = {"model.masks", "model.context_density"}
 ONLY_THE_MLP_READS = {"task.baseline_vectors"}
-PARTS: dict[str, dict[str, Any]] = {
-    "adns": {"variants": ("u_u", "u_c", "c_u", "c_c"), "record.probes": measures.SUBNET_PROBES},
-    "ten_tasks": {"variants": "u_u", "task.num_tasks": 10, "model.kappa": 0.025},
+PARTS: dict[str, Changes] = {
+    "adns": {"variants": fig2.ADNS, "record.probes": fig2.PROBED["record.probes"]},
     "mlp": {"variants": "mlp"},
+    "ten_tasks": {"variants": "u_u"} | figB7_ten_tasks.TEN_TASKS,
 }
+TUNING_SEEDS = {"first_seed": 100, "seeds": 3}
+
+
+def subnets(results: adn.Results, run: Run) -> dict[str, Any]:
+    """What the rules on overlaps, gates and movement need."""
+    movement = fig5_dendrite_movement.movement(results, run)
+    return table_c1.overlap(results, run) | {
+        "gates_after": fig3_4_gates.gates(results, run)["gates_after"],
+        "dwm": movement["dwm"],
+        "dam": movement["dam"],
+    }
 
 
 def study_of(change: str, sequence: str, part: str) -> Study:
@@ -50,44 +67,99 @@ def study_of(change: str, sequence: str, part: str) -> Study:
     return Study(
         f"reading_{change}_{sequence}_{part}",
         sequence,
-        PARTS[part] | reading | {"first_seed": 100, "seeds": 3},
-        measures.subnets if part == "adns" else None,
+        PARTS[part] | reading | TUNING_SEEDS,
+        subnets if part == "adns" else None,
+        keep=("accuracy", "average_accuracy", "epochs", "generalised"),
     )
 
 
+def four_tasks(change: str, sequence: str) -> list[Run]:
+    return study_of(change, sequence, "adns").runs() + study_of(change, sequence, "mlp").runs()
+
+
+def checks_of_u_u_and_mlp(change: str) -> Iterator[Check]:
+    for sequence in fig2.PARITIES:
+        for variant in ("u_u", "mlp"):
+            yield fig2.ends_as_published(sequence, four_tasks(change, sequence), variant)
+    yield from fig6_task_correlation.parity_checks(
+        *(four_tasks(change, sequence) for sequence in fig2.PARITIES)
+    )
+
+
+def all_checks(change: str) -> Iterator[Check]:
+    for sequence in fig2.PARITIES:
+        yield from fig2.parity_checks(sequence, four_tasks(change, sequence))
+        ten_tasks = study_of(change, sequence, "ten_tasks").runs()
+        yield figB7_ten_tasks.u_u_remembers(sequence, ten_tasks)
+    parity1, parity2 = (four_tasks(change, sequence) for sequence in fig2.PARITIES)
+    yield fig2.learns_the_first_task(parity1)
+    yield from table_c1.overlap_checks(parity1, parity2)
+    yield from fig3_4_gates.gate_checks(parity1, parity2)
+    yield from fig5_dendrite_movement.movement_checks(parity1)
+    yield from fig6_task_correlation.parity_checks(parity1, parity2)
+
+
+def rules_met(change: str) -> tuple[int, int, int]:
+    """How many the change meets, how many the start does, and of how many."""
+    checks = checks_of_u_u_and_mlp if change == "no_reset" else all_checks
+    changed, start = ([bool(check.holds) for check in checks(name)] for name in (change, "start"))
+    return sum(changed), sum(start), len(start)
+
+
+def gains(change: str) -> bool:
+    changed, start, _ = rules_met(change)
+    return changed > start
+
+
+def chosen() -> Changes:
+    reading = dict(START)
+    for change in filter(gains, CHANGES):
+        reading |= CHANGES[change]
+    return reading
+
+
+ADDITION = Study(
+    "reading_addition", "paper_addition", {"variants": "c_c", "first_seed": 100, "seeds": 1}
+)
 STUDIES = [
-    study_of(change, sequence, part)
-    for change in CHANGES
-    for sequence in parity.SEQUENCES
-    for part in PARTS
-    if (change, part) != ("no_reset", "ten_tasks")
+    ADDITION,
+    *(
+        study_of(change, sequence, part)
+        for change in CHANGES
+        for sequence in fig2.PARITIES
+        for part in PARTS
+        if (change, part) != ("no_reset", "ten_tasks")
+    ),
 ]
 
 
-def checks(change: str) -> list[Check]:
-    found, runs = [], {}
-    for sequence in parity.SEQUENCES:
-        adns, ten_tasks, mlp = (study_of(change, sequence, part).runs() for part in PARTS)
-        runs[sequence] = adns + mlp
-        found += parity.four_tasks(sequence, runs[sequence])
-        found.append(parity.ten_tasks_remembered(sequence, ten_tasks))
-    parity1, parity2 = runs.values()
+def row_of(change: str) -> list[str]:
+    def both_parities(part: str, variant: str) -> str:
+        if (change, part) == ("no_reset", "ten_tasks"):
+            return ""
+        studies = [study_of(change, sequence, part) for sequence in fig2.PARITIES]
+        means = [final_accuracy(by_variant(study.runs())[variant]).mean() for study in studies]
+        return "{:.3f}, {:.3f}".format(*means)
+
+    label = ", ".join(f"`{key}={value}`".lower() for key, value in CHANGES[change].items())
+    changed, start, total = rules_met(change)
     return [
-        *found,
-        parity.first_task(parity1),
-        *parity.overlaps(parity1, parity2),
-        *parity.gates(parity1, parity2),
-        *parity.movement(parity1),
-        *parity.later_tasks(parity1, parity2),
+        label or "the start",
+        both_parities("adns", "u_u"),
+        both_parities("mlp", "mlp"),
+        both_parities("ten_tasks", "u_u"),
+        f"{changed} of {total}",
+        ("**taken**" if changed > start else "not taken") + f" ({changed - start:+})"
+        if label
+        else "",
     ]
 
 
 def main() -> None:
-    table = [["Reading", "Rules met"]]
-    for change in CHANGES:
-        found = checks(change)
-        table.append([change, f"{sum(check.holds for check in found)} of {len(found)}"])
-    publish("reproduction", "readings", table)
+    header = ["Reading", "U_U", "MLP", "U_U, ten tasks", "Rules met", "Against the start"]
+    publish("reproduction", "readings", [header, *map(row_of, CHANGES)])
+    (run,) = ADDITION.runs()
+    print(f"Modular Addition: generalised {run['generalised']} after {run['epochs']} epochs")
 
 
 if __name__ == "__main__":

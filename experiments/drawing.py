@@ -1,44 +1,59 @@
 """What several figures share."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping
+from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
 
-from adn_jax.report.plots import draw_average_accuracy
-from adn_jax.report.style import legend_beside, panels
-from adn_jax.report.tables import plus_minus
-from adn_jax.store.conditions import grouped
-from adn_jax.store.content import Entry
+import adn_jax as adn
+from experiments.runs import Runs, by_variant
 
-
-def final(runs: Iterable[Entry]) -> list[float]:
-    """Each run's average accuracy after its last task."""
-    return [run["average_accuracy"][-1] for run in runs]
+PUBLISHED_MARK = {"marker": "*", "markersize": 11, "fillstyle": "none", "linestyle": "none"}
 
 
-def final_text(runs: Iterable[Entry]) -> str:
-    return plus_minus(final(runs))
+def mean_line(ax: Axes, x: ArrayLike, by_seed: ArrayLike, label: str, **style: Any) -> None:
+    """The mean of values `[seed, x]`, with their standard deviation as bars."""
+    values = np.asarray(by_seed, float)
+    deviation = values.std(axis=0, ddof=1) if len(values) > 1 else None
+    ax.errorbar(x, values.mean(axis=0), deviation, label=label, capsize=2.5, ms=4.5, **style)
 
 
-def by_value(runs: Iterable[Entry]) -> dict[float, list[Entry]]:
-    """The runs of a sweep over one key, by its value."""
-    return grouped(runs, lambda run: next(iter(run["overrides"].values())))
+def draw_average_accuracy(ax: Axes, lines: Mapping[str, Runs]) -> None:
+    for label, style in adn.report.styles(lines).items():
+        accuracy = np.array([run["average_accuracy"] for run in lines[label]])
+        mean_line(ax, range(accuracy.shape[1]), accuracy, label, **style)
+    ax.set(xlabel="after task", ylabel="average accuracy (mean ± s.d.)")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
 
 
 def accuracy_panels(
-    sequences: Mapping[str, Sequence[Entry]], *extras: Callable[[Axes], None]
-) -> Figure:
-    """A panel of average accuracy per sequence, with a line per variant.
-
-    `extras` draw into the last panel.
-    """
-    figure, axes = panels(1, len(sequences), sharey=True)
-    for ax, (title, runs) in zip(axes.flat, sequences.items(), strict=True):
-        draw_average_accuracy(ax, grouped(runs, lambda run: run["variant"]))
-        ax.set_title(title)
+    sequences: Mapping[str, Runs], published: Mapping[str, Mapping[str, float]]
+) -> tuple[Figure, np.ndarray]:
+    """A panel per sequence and a line per variant, with stars for the published final values."""
+    figure, (axes,) = adn.report.panels(1, len(sequences), sharey=True)
+    for ax, (sequence, runs) in zip(axes, sequences.items(), strict=True):
+        draw_average_accuracy(ax, by_variant(runs))
+        beside_the_end = 1.06 * (len(runs[0]["average_accuracy"]) - 1)
+        for variant, style in adn.report.styles(published[sequence]).items():
+            value = published[sequence][variant]
+            ax.plot(beside_the_end, value, color=style["color"], **PUBLISHED_MARK)
+        ax.plot([], [], color="grey", label="published", **PUBLISHED_MARK)
+        ax.set_title(sequence.title())
         ax.label_outer()
-    for decorate in extras:
-        decorate(axes[0, -1])
-    legend_beside(figure)
-    return figure
+    return figure, axes
+
+
+def draw_restored(ax: Axes, runs: Runs) -> None:
+    """The old tasks' accuracy with each group of weights put back; the first group is none."""
+    groups = list(runs[0]["restored"])
+    accuracy = np.array([list(run["restored"].values()) for run in runs])
+    mean, deviation = accuracy.mean(axis=0), accuracy.std(axis=0, ddof=1)
+    colour = adn.report.styles(["u_u"])["u_u"]["color"]
+    ax.errorbar(mean, groups, xerr=deviation, fmt="o", color=colour, capsize=3)
+    ax.axvline(mean[0], color="grey", linestyle=":")
+    ax.set_xlabel("final accuracy on tasks 0–2 (mean ± s.d.)")
+    ax.set_ylabel("put back as at that task's end")

@@ -1,29 +1,109 @@
-"""Fig. 1: the ADN and the MLP on one task with few training rows."""
+"""Fig. 1: on a single task, generalisation comes long after the fit ("grokking").
 
-from adn_jax.report.statistics import mean_and_deviation
-from adn_jax.report.style import panels, styles
-from adn_jax.store.conditions import grouped
-from experiments.drawing import by_value
-from experiments.harness import save
-from experiments.studies import grokking
+Published: the ADN and the MLP both grok parity at weight decays of 0.01 and 0.001, and Modular
+Addition at a decay of 1. Neither groks Modular Addition at 0.005.
+"""
 
-STUDIES = {
-    "parity": grokking.PARITY,
-    "addition": grokking.MODULAR_ADDITION,
-    "addition, other settings": grokking.MODULAR_ADDITION_QUICK,
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+import adn_jax as adn
+from experiments.harness import Study
+from experiments.output import save
+from experiments.runs import Run, by_variant
+from experiments.verdicts import Check, Claim, publish_checks
+
+# Whether the paper's nets grok, by task and weight decay.
+PUBLISHED = {
+    ("parity1", 0.01): True,
+    ("parity1", 0.001): True,
+    ("addition", 1.0): True,
+    ("addition", 0.005): False,
 }
-cases = [(name, *case) for name, own in STUDIES.items() for case in by_value(own.runs()).items()]
-figure, axes = panels(2, 3, size=(4, 2.9), sharey=True)
-for ax, (name, decay, runs) in zip(axes.T.flat[[0, 1, 2, 4, 5]], cases, strict=True):
-    variants = grouped(runs, lambda run: run["variant"])
-    for variant, style in styles(variants).items():
-        epochs, colour = variants[variant][0]["curve_epochs"], style["color"]
-        for split, line in (("train", "--"), ("validation", "-")):
-            mean, spread = mean_and_deviation([run[f"{split}_curve"] for run in variants[variant]])
-            ax.plot(epochs, mean, line, color=colour, label=f"{variant}, {split}")
-            ax.fill_between(epochs, mean - spread, mean + spread, color=colour, alpha=0.15, lw=0)
-    ax.set(xscale="log", xlabel="epoch", ylabel="accuracy (mean ± s.d.)")
-    ax.set_title(f"{name}, decay {decay:g}, {len(runs) // 2} seed(s)", fontsize=10)
-axes[1, 1].set_axis_off()
-axes[1, 1].legend(*axes[0, 0].get_legend_handles_labels(), loc="center", frameon=False)
-save(figure, "fig1_grokking")
+VARIANTS = ("mlp", "u_u")
+ONE_TASK = {"task.num_tasks": 1, "model.segments": 4}
+SETTINGS = {
+    # As in Merrill et al. (2023), whom the paper cites: 1,000 training rows and plain SGD.
+    "parity1": {
+        "task.num_samples": 2000,
+        "task.train_fraction": 0.5,
+        "train.optimizer": "sgd",
+        "train.learning_rate": 0.1,
+        "train.max_epochs": 300,
+    },
+    "addition": {"train.max_epochs": 1500},
+}
+CURVE_POINTS = 80
+
+
+def curves(results: adn.Results, run: Run) -> dict[str, Any]:
+    """At epochs that are spaced evenly on a log scale."""
+    epochs = np.unique(np.geomspace(1, run["epochs"][0], CURVE_POINTS).round().astype(int))
+    arrays = results.arrays(run)
+    return {
+        "curve_epochs": epochs,
+        "train_curve": arrays["curves/train_accuracy"][0, epochs - 1],
+        "validation_curve": arrays["curves/validation_accuracy"][0, epochs - 1],
+    }
+
+
+def study_of(task: str, decay: float, variant: str) -> Study:
+    changes = ONE_TASK | SETTINGS[task] | {"train.weight_decay": decay, "variants": variant}
+    return Study(f"fig1_{task}_{decay:g}_{variant}", f"paper_{task}", changes, curves, ("epochs",))
+
+
+STUDIES = [study_of(task, decay, variant) for task, decay in PUBLISHED for variant in VARIANTS]
+
+
+def runs_of(task: str, decay: float) -> dict[str, list[Run]]:
+    studies = [study_of(task, decay, variant) for variant in VARIANTS]
+    return by_variant([run for study in studies for run in study.runs()])
+
+
+def groks(run: Run) -> bool:
+    """Validation accuracy reaches 0.95, at least 1.5 times as late as training accuracy does."""
+    fits = np.array(run["train_curve"], float) >= 0.95
+    generalises = np.array(run["validation_curve"], float) >= 0.95
+    epochs = run["curve_epochs"]
+    return bool(generalises.any() and epochs[generalises.argmax()] >= 1.5 * epochs[fits.argmax()])
+
+
+def a6() -> Iterator[Check]:
+    for (task, decay), should_grok in PUBLISHED.items():
+        seeds = {name: list(map(groks, runs)) for name, runs in runs_of(task, decay).items()}
+        ours = ", ".join(f"{name.upper()} {sum(of)} of {len(of)}" for name, of in seeds.items())
+        case = f"{task.title()}, decay {decay:g}"
+        if should_grok:
+            holds = all(np.mean(grokked) > 0.5 for grokked in seeds.values())
+            yield Check(f"{case}: most seeds of both models grok", ours, holds)
+        else:
+            yield Check(f"{case}: no seed groks", ours, not any(map(any, seeds.values())))
+
+
+CLAIMS = (Claim("A6", "With enough weight decay, both nets generalise long after they fit.", a6),)
+
+
+def draw_curves(ax: Axes, variants: dict[str, list[Run]]) -> None:
+    for variant, style in adn.report.styles(variants).items():
+        for run in variants[variant]:
+            for split, line in (("train", ":"), ("validation", "-")):
+                look = {"color": style["color"], "linewidth": 1.1, "label": f"{variant}, {split}"}
+                ax.plot(run["curve_epochs"], run[f"{split}_curve"], line, **look)
+    ax.set(xscale="log", xlabel="epoch", ylabel="accuracy (a line per seed)")
+
+
+def main() -> None:
+    figure, axes = adn.report.panels(2, 2, size=(4.2, 2.9), sharey="row")
+    for ax, (task, decay) in zip(axes.flat, PUBLISHED, strict=True):
+        draw_curves(ax, runs_of(task, decay))
+        ax.set_title(f"{task.title()}, first task, decay {decay:g}")
+    adn.report.legend_beside(figure)
+    save(figure, "fig1_grokking")
+    publish_checks(CLAIMS)
+
+
+if __name__ == "__main__":
+    main()

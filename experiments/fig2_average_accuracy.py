@@ -1,19 +1,146 @@
-"""Fig. 2: five models on three sequences."""
+"""Fig. 2: the average accuracy of five models on three sequences of four tasks.
 
-from matplotlib.axes import Axes
+Published, after the last task:
 
-from adn_jax.tasks.modular_addition import last_task_only_accuracy
+                        U_U              MLP      C_C
+    Parity1             0.951 ± 0.008    0.667    0.622
+    Parity2             0.903 ± 0.034    0.620    0.622
+    Modular Addition                     0.412    0.622 ± 0.001
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+import adn_jax as adn
 from experiments.drawing import accuracy_panels
-from experiments.harness import save
-from experiments.studies import addition, parity
+from experiments.harness import Study
+from experiments.measures import WEIGHTS_PROBE
+from experiments.output import publish, save
+from experiments.runs import (
+    Run,
+    Runs,
+    by_variant,
+    final_accuracy,
+    final_accuracy_text,
+    tasks_at_the_cap,
+)
+from experiments.verdicts import Check, Claim, near, publish_checks
+
+PUBLISHED = {
+    "parity1": {"u_u": 0.951, "mlp": 0.667, "c_c": 0.622},
+    "parity2": {"u_u": 0.903, "mlp": 0.620, "c_c": 0.622},
+    "addition": {"mlp": 0.412, "c_c": 0.622},
+}
+PUBLISHED_DEVIATION = {"parity1": 0.008, "parity2": 0.034, "addition": 0.001}
+
+PARITIES = ("parity1", "parity2")
+ADNS = ("u_u", "u_c", "c_u", "c_c")
+MODELS = ("mlp", *ADNS)
+
+# Other figures read the same runs, and need these recordings.
+PROBED = {"record.probes": ("activations", "gates", "movement"), "record.weights": True}
+WEIGHED = {"record.probes": ("activations", "gates", WEIGHTS_PROBE), "record.weights": True}
+
+PARITY_ADNS = {
+    name: Study(f"fig2_{name}_adns", f"paper_{name}", {"variants": ADNS, "seeds": 5} | PROBED)
+    for name in PARITIES
+}
+PARITY_MLP = {
+    name: Study(f"fig2_{name}_mlp", f"paper_{name}", {"variants": "mlp", "seeds": 5})
+    for name in PARITIES
+}
+ADDITION = {
+    variant: Study(
+        f"fig2_addition_{variant}",
+        "paper_addition",
+        {"variants": variant} | (WEIGHED if variant == "u_u" else {}),
+    )
+    for variant in MODELS
+}
+STUDIES = [*PARITY_ADNS.values(), *PARITY_MLP.values(), *ADDITION.values()]
 
 
-def draw_last_task_only(ax: Axes) -> None:
-    primes = addition.TUNED.setting("task.primes")
-    floor = [last_task_only_accuracy(primes[: done + 1]) for done in range(len(primes))]
-    ax.plot(floor, ":", color="grey", label="knows only the last task")
+def runs_of(sequence: str) -> list[Run]:
+    if sequence == "addition":
+        return [run for study in ADDITION.values() for run in study.runs()]
+    return PARITY_MLP[sequence].runs() + PARITY_ADNS[sequence].runs()
 
 
-sequences = {name.title(): parity.five_models(name) for name in parity.SEQUENCES}
-sequences["Modular Addition, at other settings"] = addition.TUNED.runs()
-save(accuracy_panels(sequences, draw_last_task_only), "fig2_average_accuracy")
+def ends_as_published(sequence: str, runs: Runs, variant: str) -> Check:
+    """For the best ADN of a sequence, the paper gives a deviation too."""
+    deviation = 0 if variant == "mlp" else PUBLISHED_DEVIATION[sequence]
+    ours = final_accuracy(by_variant(runs)[variant])
+    return near(f"{variant.upper()} ends", ours, PUBLISHED[sequence][variant], deviation)
+
+
+def parity_checks(sequence: str, runs: Runs) -> Iterator[Check]:
+    yield ends_as_published(sequence, runs, "u_u")
+    yield ends_as_published(sequence, runs, "mlp")
+    c_c, mlp = (final_accuracy(by_variant(runs)[variant]) for variant in ("c_c", "mlp"))
+    published = round(PUBLISHED[sequence]["c_c"] - PUBLISHED[sequence]["mlp"], 3)
+    yield near("C_C minus MLP is", c_c - mlp, published)
+
+
+def learns_the_first_task(runs: Runs) -> Check:
+    least = min(run["accuracy"][0][0] for run in runs)
+    return Check("every run reaches 0.98 on the first task", f"least {least:.3f}", least >= 0.98)
+
+
+def a1() -> Iterator[Check]:
+    yield from parity_checks("parity1", runs_of("parity1"))
+    yield learns_the_first_task(runs_of("parity1"))
+
+
+def a2() -> Iterator[Check]:
+    yield from parity_checks("parity2", runs_of("parity2"))
+
+
+def a3() -> Iterator[Check]:
+    runs = runs_of("addition")
+    total, capped = 4 * len(runs), tasks_at_the_cap(runs)
+    yield Check("every run generalises on every task", f"{total - capped} of {total}", not capped)
+    yield ends_as_published("addition", runs, "c_c")
+    yield ends_as_published("addition", runs, "mlp")
+    best = max(final_accuracy(ADDITION[variant].runs()).mean() for variant in ADNS)
+    yield Check("no ADN ends above 0.7", f"best {best:.3f}", best <= 0.7)
+
+
+CLAIMS = (
+    Claim("A1", "On parities of separate bits, U_U remembers; the MLP and C_C forget.", a1),
+    Claim("A2", "The same holds where neighbouring parities share bits.", a2),
+    Claim("A3", "On Modular Addition all models forget, the MLP more than C_C.", a3),
+)
+
+
+def last_task_only_accuracy(primes: Sequence[int]) -> float:
+    """The average accuracy of a net that gives the last task's answer to every pair it knows."""
+    a, b = np.indices((primes[-1], primes[-1]))
+    right = [(a + b) % prime == (a + b) % primes[-1] for prime in primes]
+    return float(np.mean(np.sum(right, axis=(1, 2)) / np.square(primes)))
+
+
+def final_table() -> list[list[str]]:
+    table = [["Model", *(sequence.title() for sequence in PUBLISHED)]]
+    for variant in MODELS:
+        row = [variant.upper()]
+        for sequence, published in PUBLISHED.items():
+            ours = final_accuracy_text(by_variant(runs_of(sequence))[variant])
+            row.append(f"{ours} ({published[variant]:.3f})" if variant in published else ours)
+        table.append(row)
+    return table
+
+
+def main() -> None:
+    figure, axes = accuracy_panels({name: runs_of(name) for name in PUBLISHED}, PUBLISHED)
+    primes = adn.preset("paper_addition").task.primes
+    floor = [last_task_only_accuracy(primes[: task + 1]) for task in range(len(primes))]
+    axes[-1].plot(floor, ":", color="grey", label="knows only the last task")
+    adn.report.legend_beside(figure)
+    save(figure, "fig2_average_accuracy")
+    publish("reproduction", "final accuracy", final_table())
+    publish_checks(CLAIMS)
+
+
+if __name__ == "__main__":
+    main()

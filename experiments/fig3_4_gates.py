@@ -1,32 +1,118 @@
-"""Figs. 3, 4, C.1, C.2 and C.4: the gates of each task's active neurons, for seed 0."""
+"""Figs. 3, 4, C.1, C.2 and C.4: the gates of each task's active neurons, in the runs of Fig. 2.
+
+Published: a U_U neuron's gate ends high for one task and near 0.5 for the others, and a C_C
+neuron's high for all. On Parity2, several U_U neurons open for more than one task.
+"""
 
 import itertools
+from collections.abc import Iterator
+from typing import Any
 
-from adn_jax.report.style import panels
-from adn_jax.report.subnets import draw_gates
-from experiments.harness import save
-from experiments.studies.parity import ADNS, PROBED
+import numpy as np
+from matplotlib.figure import Figure
 
-for sequence, study in PROBED.items():
-    figure, axes = panels(4, 4, size=(3, 2.1))
-    for row, variant in zip(axes, ADNS, strict=True):
-        run = study.runs(variant)[0]
-        for ax, (layer, when) in zip(
-            row, itertools.product((0, 1), ("before", "after")), strict=True
-        ):
-            image = draw_gates(ax, run[f"gates_{when}"][layer])
+import adn_jax as adn
+from experiments.fig2_average_accuracy import PARITY_ADNS
+from experiments.measures import LAYERS, active_neurons
+from experiments.output import save
+from experiments.runs import Run, Runs, by_variant
+from experiments.verdicts import Check, Claim, publish_checks
+
+OPEN_GATE = 0.75
+
+
+def gates(results: adn.Results, run: Run) -> dict[str, Any]:
+    """Gates `[layer, task, neuron, context]`, and `[layer, task, context, segment]` for each
+    task's most active neuron."""
+    arrays = results.arrays(run)
+    before, after, by_segment = [], [], []
+    for layer in LAYERS:
+        neurons = active_neurons(arrays, layer)
+        readings = arrays[f"task/gates_{layer}"]
+        before.append(readings[0].T[neurons])
+        after.append(readings[-1].T[neurons])
+        segment_gates = np.moveaxis(arrays[f"task/segment_gates_{layer}"][-1], -1, 0)
+        by_segment.append(segment_gates[neurons[:, 0]])
+    return {"gates_before": before, "gates_after": after, "segment_gates": by_segment}
+
+
+SEQUENCES = {name: study.measured(f"fig3_4_{name}", gates) for name, study in PARITY_ADNS.items()}
+STUDIES = list(SEQUENCES.values())
+
+
+def own_and_other_gates(runs: Runs, variant: str) -> tuple[np.ndarray, np.ndarray]:
+    """Gates `[seed, layer, task, neuron]` in that task's context, and in the three others."""
+    after = np.array([run["gates_after"] for run in by_variant(runs)[variant]])
+    is_own = np.broadcast_to(np.eye(4, dtype=bool)[:, None], after.shape)
+    return after[is_own].reshape(after.shape[:-1]), after[~is_own].reshape(*after.shape[:-1], 3)
+
+
+def share_open_twice(runs: Runs) -> float:
+    own, others = own_and_other_gates(runs, "u_u")
+    return float(np.mean((own > OPEN_GATE) & (others > OPEN_GATE).any(axis=-1)))
+
+
+def gate_checks(parity1: Runs, parity2: Runs) -> Iterator[Check]:
+    own, others = map(np.mean, own_and_other_gates(parity1, "u_u"))
+    yield Check(
+        f"U_U: the mean gate is over {OPEN_GATE} for its own task, and 0.4 to 0.6 for the others",
+        f"{own:.2f}; {others:.2f}",
+        own > OPEN_GATE and abs(others - 0.5) <= 0.1,
+    )
+    own, others = map(np.mean, own_and_other_gates(parity1, "c_c"))
+    yield Check(
+        f"C_C: it is over {OPEN_GATE} for both",
+        f"{own:.2f}; {others:.2f}",
+        min(own, others) > OPEN_GATE,
+    )
+    separate, sharing = share_open_twice(parity1), share_open_twice(parity2)
+    yield Check(
+        "U_U: the share of neurons open for a second task too is 10 points higher on Parity2",
+        f"{sharing:.0%} against {separate:.0%}",
+        sharing > separate + 0.1,
+    )
+
+
+def a11() -> Iterator[Check]:
+    return gate_checks(*(study.runs() for study in STUDIES))
+
+
+CLAIMS = (Claim("A11", "A U_U neuron's gate opens for its own task, a C_C neuron's for all.", a11),)
+
+
+def neuron_figure(runs: Runs) -> Figure:
+    """Neurons differ between seeds and cannot be averaged, so this shows the first seed."""
+    figure, axes = adn.report.panels(4, 4, size=(3, 2.1))
+    for row, (variant, (run, *_)) in zip(axes, by_variant(runs).items(), strict=True):
+        columns = itertools.product(LAYERS, ("before", "after"))
+        for ax, (layer, when) in zip(row, columns, strict=True):
+            image = adn.report.draw_gates(ax, run[f"gates_{when}"][layer])
             ax.set_title(f"{variant}, layer {layer}, {when} training", fontsize=9)
             ax.label_outer()
-    figure.colorbar(image, ax=axes, label="gate", shrink=0.5)
-    save(figure, f"fig3_4_gates_{sequence}")
+    figure.colorbar(image, ax=axes, label=f"gate (seed {run['seed']})", shrink=0.5)
+    return figure
 
-figure, axes = panels(2, 4, size=(2.7, 2.4))
-for row, variant in zip(axes, ("u_u", "c_c"), strict=True):
-    for task, ax in enumerate(row):
-        gates = PROBED["parity1"].runs(variant)[0]["segment_gates"][0][task]
-        image = ax.imshow(gates, vmin=0, vmax=1, cmap="PuOr_r")
-        ax.set(xlabel="segment", ylabel="context", xticks=range(4), yticks=range(4))
-        ax.set_title(f"{variant}: top neuron of task {task}", fontsize=9)
-        ax.grid(False)
-figure.colorbar(image, ax=axes, label="gate of the segment (layer 0)", shrink=0.7)
-save(figure, "fig3_4_segment_gates")
+
+def segment_figure(runs: Runs) -> Figure:
+    figure, axes = adn.report.panels(2, 4, size=(2.7, 2.4))
+    for row, variant in zip(axes, ("u_u", "c_c"), strict=True):
+        run = by_variant(runs)[variant][0]
+        for task, ax in enumerate(row):
+            image = ax.imshow(run["segment_gates"][0][task], vmin=0, vmax=1, cmap="PuOr_r")
+            ax.set(xlabel="segment", ylabel="context", xticks=range(4), yticks=range(4))
+            ax.set_title(f"{variant}: top neuron of task {task}", fontsize=9)
+            ax.grid(False)
+    label = f"gate of the segment (layer 0, seed {run['seed']})"
+    figure.colorbar(image, ax=axes, label=label, shrink=0.7)
+    return figure
+
+
+def main() -> None:
+    for sequence, study in SEQUENCES.items():
+        save(neuron_figure(study.runs()), f"fig3_4_gates_{sequence}")
+    save(segment_figure(SEQUENCES["parity1"].runs()), "fig3_4_segment_gates")
+    publish_checks(CLAIMS)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,19 +1,66 @@
-"""Which weights' movement causes the forgetting that dendrites leave."""
+"""Which weights' movement causes the forgetting that dendrites leave, on Parity1."""
 
-from adn_jax.report.statistics import mean_and_deviation
-from adn_jax.report.style import PALETTE, panels
-from experiments.harness import save
-from experiments.studies.protection import CAUSES
+from typing import Any
 
-runs = CAUSES.runs()
-groups = list(runs[0]["restored"])
-mean, spread = mean_and_deviation([list(run["restored"].values()) for run in runs])
-figure, axes = panels(size=(6.5, 3.6))
-axes[0, 0].errorbar(mean, groups, xerr=spread, fmt="o", color=PALETTE[0], capsize=3)
-axes[0, 0].axvline(mean[0], color="grey", linestyle=":")
-axes[0, 0].set(
-    xlabel="final accuracy on tasks 0–2 (mean ± s.d.)",
-    ylabel="put back as at that task's end",
-    title=f"U_U on Parity1, {len(runs)} seeds",
+import numpy as np
+
+import adn_jax as adn
+from experiments.drawing import draw_restored
+from experiments.harness import Study
+from experiments.measures import WEIGHTS_PROBE, tester, weights_after
+from experiments.output import save
+from experiments.runs import Run
+
+BITS = 40
+OLD_TASKS = range(3)
+# Which weights to put back: an array, and the rows of it.
+GROUPS = {
+    "nothing": {},
+    "dendrites": {"dendrites_0/segments": ..., "dendrites_1/segments": ...},
+    "task-vector weights": {"linear_0/kernel": slice(BITS, None)},
+    "biases": {"linear_0/bias": ..., "linear_1/bias": ..., "head/bias": ...},
+    "head weights": {"head/kernel": ...},
+    "layer 1 weights": {"linear_1/kernel": ...},
+    "layer 0 input weights": {"linear_0/kernel": slice(BITS)},
+    "both layers' weights": {"linear_0/kernel": slice(BITS), "linear_1/kernel": ...},
+}
+
+
+def restored_accuracy(results: adn.Results, run: Run) -> dict[str, Any]:
+    """The old tasks' final accuracy, with one group of weights as it was at that task's end."""
+    arrays, accuracy = results.arrays(run), tester(results, run)
+
+    def restored(group: dict[str, Any], task: int) -> float:
+        final, then = weights_after(arrays, 3), weights_after(arrays, task)
+        for name, rows in group.items():
+            final[name][rows] = then[name][rows]
+        return accuracy(final)[task]
+
+    means = {
+        label: np.mean([restored(group, task) for task in OLD_TASKS])
+        for label, group in GROUPS.items()
+    }
+    means["everything"] = np.mean([run["accuracy"][task][task] for task in OLD_TASKS])
+    return {"restored": means}
+
+
+STUDY = Study(
+    "forgetting_causes",
+    "parity1",
+    {"variants": "u_u", "seeds": 5, "record.weights": True, "record.probes": WEIGHTS_PROBE},
+    restored_accuracy,
+    keep=("accuracy",),
 )
-save(figure, "forgetting_causes")
+STUDIES = [STUDY]
+
+
+def main() -> None:
+    runs = STUDY.runs()
+    figure, ((ax,),) = adn.report.panels(size=(6.5, 3.6))
+    draw_restored(ax, runs)
+    ax.set_title(f"U_U on Parity1, {len(runs)} seeds")
+    save(figure, "forgetting_causes")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,52 +1,54 @@
-"""Numbers that a study takes from a run's recorded arrays, and saves beside its result."""
+"""What several experiments read from a run folder."""
 
-from typing import Any
+from collections.abc import Callable, Mapping
 
+import flax.traverse_util
+import jax
 import numpy as np
+import optax
 
 import adn_jax as adn
-from experiments.harness import Run
+from experiments.runs import Run
 
-# What `subnets` reads, as a value of `record.probes`.
-SUBNET_PROBES = ("activations", "gates", "movement")
 LAYERS = (0, 1)
+Arrays = Mapping[str, np.ndarray]
+Weights = dict[str, np.ndarray]  # By names such as `linear_0/kernel`.
 
 
-def subnets(results: adn.Results, run: Run) -> dict[str, Any]:
-    """Each task's active neurons: what they share, their gates, and how their dendrites moved.
-
-    Every value is a list by layer.
-    """
-    arrays = results.arrays(run)
-    layers = [_subnets_of_layer(arrays, layer) for layer in LAYERS]
-    return {name: [layer[name] for layer in layers] for name in layers[0]}
-
-
-def _subnets_of_layer(arrays: dict[str, np.ndarray], layer: int) -> dict[str, Any]:
+def active_neurons(arrays: Arrays, layer: int) -> np.ndarray:
+    """Each task's active subnet after the last task, as `[task, neuron]`, the most active first."""
     mean_activation = arrays[f"task/mean_activation_{layer}"][-1]
-    active = adn.probes.active_subnet(mean_activation)
-    size = int(active[0].sum())
-    neurons = np.argsort(-mean_activation)[:, :size]  # [task, neuron], the most active first.
-    gates = arrays[f"task/gates_{layer}"]
-    tasks = [_movement(arrays, layer, task, neurons[task]) for task in range(len(neurons))]
-    return {
-        "overlap": adn.probes.overlap(active),
-        "gates_before": gates[0].T[neurons],  # [task, neuron, context]
-        "gates_after": gates[-1].T[neurons],
-        "segment_gates": arrays[f"task/segment_gates_{layer}"][-1].T[neurons[:, 0]],
-    } | {name: [task[name] for task in tasks] for name in tasks[0]}
+    size = int(adn.probes.active_subnet(mean_activation[0]).sum())
+    return np.argsort(-mean_activation)[:, :size]
 
 
-def _movement(
-    arrays: dict[str, np.ndarray], layer: int, task: int, neurons: np.ndarray
-) -> dict[str, np.ndarray]:
-    """Means over `neurons` by epoch, for the segments that the task chose at its end."""
-    segments = arrays[f"task/chosen_segments_{layer}"][task + 1, task, neurons]
-    dwm = arrays[f"epoch/dwm_{layer}"][:, segments, neurons].mean(axis=-1)
-    dam_by_context = arrays[f"epoch/dam_{layer}"][:, :, segments, neurons].mean(axis=-1)
-    task_in_training = arrays["epoch/position"][:, 0]
+def weights(snapshot: adn.Snapshot) -> dict[str, jax.Array]:
+    flat = flax.traverse_util.flatten_dict(snapshot.variables["params"], sep="/")
+    return {f"weights/{name}": array for name, array in flat.items()}
+
+
+WEIGHTS_PROBE = adn.Probe(weights)
+
+
+def weights_after(arrays: Arrays, task: int) -> Weights:
+    """A copy of what `WEIGHTS_PROBE` recorded. Its first reading is from before training."""
+    prefix = "task/weights/"
     return {
-        "dwm": dwm,
-        "dam": dam_by_context[:, task],
-        "dam_in_training": dam_by_context[np.arange(len(dwm)), task_in_training],
+        name.removeprefix(prefix): readings[task + 1].copy()
+        for name, readings in arrays.items()
+        if name.startswith(prefix)
     }
+
+
+def tester(results: adn.Results, run: Run) -> Callable[[Weights], np.ndarray]:
+    """A function that gives each task's test accuracy under other weights."""
+    tasks = results.tasks(run)
+    model, variables = results.model(run)
+    learner = adn.learner(model, optax.adamw(0.0))
+    state = learner.init(jax.random.key(0), tasks, variables)
+
+    def accuracy(weights: Weights) -> np.ndarray:
+        params = flax.traverse_util.unflatten_dict(weights, sep="/")
+        return np.asarray(learner.evaluate(state.with_params(params), tasks))
+
+    return accuracy

@@ -19,7 +19,8 @@ import numpy as np
 import optax
 
 import adn_jax as adn
-from experiments.harness import SAVED, publish
+from experiments.harness import SAVED
+from experiments.output import publish
 
 # Final accuracy in %, under the domain (permuted MNIST), class and task (split MNIST) scenarios.
 PUBLISHED = {

@@ -67,7 +67,7 @@ def manuals_script(flag):
     scripts = re.findall(r"```sh\n(#!/bin/bash\n.*?)```", page, re.DOTALL)
     (script,) = [script for script in scripts if flag in script]
     small = " ".join([*sweep_flags(), "--runs-per-device=1"])
-    return re.sub(r" --gpus\S+", "", script).replace("parity1 --seeds 256", small)
+    return re.sub(r" --gpus\S+", "", script).replace("paper_parity1 --seeds 256", small)
 
 
 def wait_until(condition):

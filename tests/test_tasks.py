@@ -5,7 +5,6 @@ from adn_jax import InputError, tasks
 from adn_jax.tasks.graphs import STUDY_GRAPHS, random_graph
 from adn_jax.tasks.images import equal_groups, permuted_images, split_images
 from adn_jax.tasks.labelled import as_datasets, pooled
-from adn_jax.tasks.modular_addition import last_task_only_accuracy
 from adn_jax.tasks.parity import parity_supports
 from tests.helpers import assert_identical, parts, tiny
 
@@ -56,10 +55,6 @@ def test_modular_addition_has_every_pair_once():
             assert_identical(labels[valid], (a + b) % prime)
             pairs += zip(a, b, strict=True)
         assert sorted(pairs) == list(np.ndindex(prime, prime))
-
-
-def test_the_last_modulus_alone_answers_the_pairs_that_do_not_wrap():
-    assert last_task_only_accuracy((5, 3)) == pytest.approx((6 / 25 + 1) / 2)
 
 
 def test_the_study_graphs_are_the_published_functions():

@@ -17,6 +17,7 @@ from adn_jax.probes.metrics import (
 )
 from adn_jax.probes.routing import (
     Circuit,
+    Unit,
     compare_circuits,
     graph_circuit,
     read_circuit,
@@ -26,6 +27,7 @@ from adn_jax.probes.subnets import active_subnet, fires, functional_subnet, over
 
 __all__ = [
     "Circuit",
+    "Unit",
     "activation_movement",
     "active_subnet",
     "average_accuracy",

@@ -6,12 +6,15 @@ from adn_jax.report.page import write_report
 from adn_jax.report.plots import (
     accuracy_matrices,
     average_accuracy,
+    draw_multi_task,
     learning_curves,
     multi_task_accuracy,
 )
 from adn_jax.report.probing import write_probes
-from adn_jax.report.style import save_figure
-from adn_jax.report.tables import summary_table
+from adn_jax.report.statistics import mean_and_combined_error
+from adn_jax.report.style import legend_beside, panels, save_figure, styles
+from adn_jax.report.subnets import draw_gates
+from adn_jax.report.tables import plus_minus, summary_table
 
 __all__ = [
     "accuracy_matrices",
@@ -20,9 +23,16 @@ __all__ = [
     "as_text",
     "average_accuracy",
     "circuit_diagrams",
+    "draw_gates",
+    "draw_multi_task",
     "learning_curves",
+    "legend_beside",
+    "mean_and_combined_error",
     "multi_task_accuracy",
+    "panels",
+    "plus_minus",
     "save_figure",
+    "styles",
     "summary_table",
     "write_probes",
     "write_report",

@@ -25,7 +25,12 @@ def score_name(runs: Sequence[Entry]) -> str:
     return " or ".join(dict.fromkeys(run.get("score", "accuracy") for run in runs)) or "accuracy"
 
 
-def plus_minus(values: Sequence[float | None]) -> str:
+def plus_minus(values: Sequence[float | None] | np.ndarray) -> str:
+    """The mean and the sample deviation as text.
+
+    >>> plus_minus([0.5, 0.7, 0.9])
+    '0.700 ± 0.200'
+    """
     if not len(values) or any(value is None for value in values):
         return "-"
     mean, deviation = statistics.mean_and_deviation(np.array(values))

@@ -28,10 +28,3 @@ def modular_addition(
         splits.append(split_rows(pairs, train_fraction, host_rng(seed, Purpose.SPLIT, task)))
     x = np.concatenate([one_hot[a], one_hot[b]], axis=1)
     return assemble(x, splits, outputs=size, loss="cross_entropy", active_features=2)
-
-
-def last_task_only_accuracy(primes: Sequence[int]) -> float:
-    """The AA of a net that answers every pair it can with the last task's label."""
-    a, b = np.indices((primes[-1], primes[-1]))
-    known = [((a < p) & (b < p) & ((a + b) % p == (a + b) % primes[-1])).sum() for p in primes]
-    return float(np.mean(np.array(known) / np.square(primes)))

@@ -1,7 +1,8 @@
 """`python -m experiments.benchmarks` takes the missing measurements, and writes the tables."""
 
-from experiments.benchmarks import comparison, release, scaling
+from experiments.benchmarks import comparison, scaling, variations
 
-release.main()
-comparison.main()
-scaling.main()
+if __name__ == "__main__":
+    comparison.main()
+    variations.main()
+    scaling.main()

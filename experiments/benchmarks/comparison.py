@@ -1,8 +1,11 @@
 """Whole sweeps, against PyTorch on the same cores and number of steps."""
 
-from experiments.benchmarks.processes import CORES, kept, on_every_core
-from experiments.benchmarks.workloads import WORKLOADS, Workload, our_run
-from experiments.harness import publish
+import tempfile
+from typing import Any
+
+from experiments.benchmarks.processes import CORES, kept, median_of, on_every_core, timed_process
+from experiments.benchmarks.workloads import ADDITION, SETTLED_AFTER, WORKLOADS, Workload, our_run
+from experiments.output import publish
 
 
 def row(name: str, work: Workload) -> list[str]:
@@ -31,7 +34,23 @@ def row(name: str, work: Workload) -> list[str]:
     ]
 
 
+def _demo() -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as out:
+        _, figures = timed_process(["-m", "adn_jax", "run", "demo", "--quiet", "--out", out])
+    return figures
+
+
+def other_times() -> list[list[str]]:
+    demo = kept("demo", lambda: median_of(3, _demo))
+    table = [["Work", "Seconds"], ["`adn run demo`, from an empty cache", f"{demo['seconds']:.1f}"]]
+    for name in ADDITION.values():
+        label = f"{name.partition(',')[0]}: one epoch on one core, after the first {SETTLED_AFTER}"
+        table.append([label, f"{our_run(name)['epoch_seconds']:.2f}"])
+    return table
+
+
 def main() -> None:
     header = ["Work", "Engine", "Epochs", "Ours, s", "Of that compiling", "Peak GB"]
     header += ["PyTorch, s", "Speed-up"]
     publish("performance", "comparison", [header, *(row(*item) for item in WORKLOADS.items())])
+    publish("performance", "other times", other_times())

@@ -28,7 +28,8 @@ from adn_jax.store.files import write_json
 from adn_jax.sweep.hosts import joined
 from adn_jax.sweep.wave import Wave
 from adn_jax.sweep.workers import Workers, seconds_between_saves
-from experiments.harness import ROOT, SAVED, publish
+from experiments.harness import ROOT, SAVED
+from experiments.output import publish
 
 HOSTS = 2
 SWEEP_SIZES = (32, 8)

@@ -24,19 +24,18 @@ CORES = sorted(os.sched_getaffinity(0))
 
 def timed_process(
     arguments: Sequence[str],
-    package: Path = ROOT,
     cores: Sequence[int] = CORES,
     python: str = sys.executable,
     **variables: str,
 ) -> tuple[bytes, dict[str, Any]]:
-    """Python's output, time and peak memory, with `adn_jax` from `package` and an empty cache."""
-    compileall.compile_dir(package / "adn_jax", quiet=1)  # As an installation does.
+    """Python's output, time and peak memory, from an empty cache."""
+    compileall.compile_dir(ROOT / "adn_jax", quiet=1)  # As an installation does.
     with tempfile.TemporaryDirectory() as cache:
-        environment = {"ADN_JAX_CACHE": cache, "PYTHONPATH": str(package)} | variables
+        environment = {"ADN_JAX_CACHE": cache, "PYTHONPATH": str(ROOT)} | variables
         command = ["taskset", "-c", ",".join(map(str, cores)), python, *arguments]
         started = time.perf_counter()
         child = subprocess.Popen(
-            command, cwd=package, env=os.environ | environment, stdout=subprocess.PIPE
+            command, cwd=ROOT, env=os.environ | environment, stdout=subprocess.PIPE
         )
         assert child.stdout
         output = child.stdout.read()

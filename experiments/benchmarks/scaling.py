@@ -4,7 +4,7 @@ from typing import Any
 
 from experiments.benchmarks.processes import kept, on_every_core, whole_run
 from experiments.benchmarks.workloads import U_U
-from experiments.harness import publish
+from experiments.output import publish
 
 FIXED = U_U | {"train.target_accuracy": None, "train.max_epochs": 3}
 LONGER = FIXED | {"train.max_epochs": 8, "seeds": 8}

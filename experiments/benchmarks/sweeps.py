@@ -5,7 +5,8 @@ from typing import Any
 
 from experiments.benchmarks.processes import CORES, kept, measure, whole_run
 from experiments.benchmarks.workloads import U_U
-from experiments.harness import SAVED, publish
+from experiments.harness import SAVED
+from experiments.output import publish
 
 PATH = SAVED / "sweeps.json"
 SIXTEEN = U_U | {"seeds": 16}

@@ -1,7 +1,4 @@
-"""A whole sweep as users run it: `python whole_run.py '[PRESET, CHANGES]'`.
-
-It uses only names that every release has, so it can time an older one too.
-"""
+"""A whole sweep as users run it: `python whole_run.py '[PRESET, CHANGES]'`."""
 
 import json
 import sys

@@ -4,7 +4,8 @@ import json
 from typing import Any
 
 from adn_jax.store.files import write_json
-from experiments.harness import SAVED, publish
+from experiments.harness import SAVED
+from experiments.output import publish
 
 PATH = SAVED / "accelerators.json"
 Figures = dict[str, Any]

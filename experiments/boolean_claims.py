@@ -1,4 +1,4 @@
-"""Claims M1 to M6. Accuracies and operations are averaged over all training fractions.
+"""The modular study's claims M1 to M6, on means over all training fractions.
 
 Each claim is judged under two rules, which treat the three models alike. Under the second, a
 split's five seeds count as one attempt, and so its operations are those of all five.
@@ -9,24 +9,25 @@ from statistics import fmean
 
 import numpy as np
 
-from adn_jax.report.statistics import mean_and_combined_error
-from adn_jax.store.conditions import grouped
-from adn_jax.store.content import Entry
+import adn_jax as adn
+from experiments.boolean_search import FRACTION, MODELS
+from experiments.boolean_study import COMPARISON, ONE_TASK, SETTINGS
 from experiments.harness import Study
-from experiments.studies.boolean import COMPARISON, FRACTION, ONE_TASK
+from experiments.output import publish
+from experiments.runs import Run, grouped
 from experiments.verdicts import Check
 
 ALIKE = 0.02
 CONVENTIONS = {"operations": "the whole pool", "operations_picked_only": "the picked module"}
 Studies = Mapping[str, Study]  # By model.
-Rule = Callable[[Study], list[Entry]]
+Rule = Callable[[Study], list[Run]]
 
 
-def every_seed(study: Study) -> list[Entry]:
+def every_seed(study: Study) -> list[Run]:
     return study.runs()
 
 
-def best_of_five(study: Study) -> list[Entry]:
+def best_of_five(study: Study) -> list[Run]:
     """For each split and fraction, the seed that is best by validation, then by training score."""
     attempts = []
     points = grouped(study.runs(), lambda run: (run["split"], run["overrides"][FRACTION]))
@@ -49,7 +50,7 @@ def lead(rule: Rule, studies: Studies, model: str, other: str) -> tuple[float, f
 
     first, second = repeats(model), repeats(other)
     pairs = [{"split": key[0], "lead": first[key] - second[key]} for key in first]
-    return mean_and_combined_error(pairs, "lead")
+    return adn.report.mean_and_combined_error(pairs, "lead")
 
 
 def cost(rule: Rule, studies: Studies, model: str, other: str, key: str) -> float:
@@ -114,7 +115,7 @@ def m6(rule: Rule) -> Iterator[Check]:
     yield Check(test, text(own), mean <= 2 * error)
 
 
-CLAIMS = {
+PUBLISHED = {
     m1: "Both modular nets generalise better than the dense one.",
     m2: "Both learn in far fewer operations.",
     m3: "Where tasks share two gates, modular is close to shared.",
@@ -122,3 +123,37 @@ CLAIMS = {
     m5: "On three tasks the two are alike, and shared is the cheapest.",
     m6: "On one task, modularity without sharing is no better than dense.",
 }
+
+
+def means_table() -> list[list[str]]:
+    charged = [f"10⁶ operations, {convention}" for convention in CONVENTIONS.values()]
+    table = [["Tasks", "Model", *RULES, *charged, "Never learn"]]
+    for title, studies in SETTINGS.items():
+        for model in MODELS:
+            study = studies[model]
+            scores = [fmean(run["test_accuracy"] for run in rule(study)) for rule in RULES.values()]
+            costs = [fmean(run[key] for run in study.runs()) / 1e6 for key in CONVENTIONS]
+            never = fmean(not run["learned"] for run in study.runs())
+            numbers = [*(f"{s:.3f}" for s in scores), *(f"{c:,.0f}" for c in costs), f"{never:.0%}"]
+            table.append([title if model == MODELS[0] else "", model, *numbers])
+    return table
+
+
+def claims_table() -> list[list[str]]:
+    table = [["Claim", "Test", *RULES]]
+    for claim, words in PUBLISHED.items():
+        by_rule = zip(*(claim(rule) for rule in RULES.values()), strict=True)
+        for index, checks in enumerate(by_rule):
+            heading = f"{claim.__name__.upper()}. {words}" if index == 0 else ""
+            verdicts = [f"{check.ours}: {check.verdict}" for check in checks]
+            table.append([heading, checks[0].rule, *verdicts])
+    return table
+
+
+def main() -> None:
+    publish("modular", "means", means_table())
+    publish("modular", "claims", claims_table())
+
+
+if __name__ == "__main__":
+    main()

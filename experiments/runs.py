@@ -1,0 +1,49 @@
+"""Picking and summing up runs."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from statistics import fmean
+from typing import Any, TypeVar
+
+import numpy as np
+
+import adn_jax as adn
+
+Run = dict[str, Any]  # One seed's result, as in `adn.Results.runs`.
+Runs = Sequence[Run]
+Key = TypeVar("Key", bound=Hashable)
+
+
+def grouped(runs: Iterable[Run], key: Callable[[Run], Key]) -> dict[Key, list[Run]]:
+    groups: dict[Key, list[Run]] = {}
+    for run in runs:
+        groups.setdefault(key(run), []).append(run)
+    return groups
+
+
+def by_variant(runs: Runs) -> dict[str, list[Run]]:
+    return grouped(runs, lambda run: run["variant"])
+
+
+def by_swept(runs: Runs, key: str) -> dict[Any, list[Run]]:
+    return grouped(runs, lambda run: run["overrides"][key])
+
+
+def final_accuracy(runs: Runs) -> np.ndarray:
+    """Each run's average accuracy after its last task."""
+    return np.array([run["average_accuracy"][-1] for run in runs])
+
+
+def final_accuracy_text(runs: Runs) -> str:
+    return adn.report.plus_minus(final_accuracy(runs))
+
+
+def tasks_at_the_cap(runs: Runs) -> int:
+    return sum(run["generalised"].count(False) for run in runs)
+
+
+def best_settings(runs: Runs, score: Callable[[Run], float]) -> tuple[dict[str, Any], float]:
+    """The swept values with the best mean score, and that mean."""
+    points = grouped(runs, lambda run: tuple(run["overrides"].items()))
+    means = {values: fmean(map(score, members)) for values, members in points.items()}
+    best = max(means, key=lambda values: means[values])
+    return dict(best), means[best]

@@ -1,1 +1,0 @@
-"""What each experiment trains: configs and seeds, by topic."""
