@@ -23,7 +23,7 @@ from experiments.runs import (
     by_variant,
     final_accuracy,
     final_accuracy_text,
-    tasks_at_the_cap,
+    tasks_missed,
 )
 from experiments.verdicts import Check, Claim, near, publish_checks
 
@@ -98,8 +98,8 @@ def a2() -> Iterator[Check]:
 
 def a3() -> Iterator[Check]:
     runs = runs_of("addition")
-    total, capped = 4 * len(runs), tasks_at_the_cap(runs)
-    yield Check("every run generalises on every task", f"{total - capped} of {total}", not capped)
+    total, missed = 4 * len(runs), tasks_missed(runs)
+    yield Check("every run generalises on every task", f"{total - missed} of {total}", not missed)
     yield ends_as_published("addition", runs, "c_c")
     yield ends_as_published("addition", runs, "mlp")
     best = max(final_accuracy(ADDITION[variant].runs()).mean() for variant in ADNS)

@@ -5,7 +5,7 @@ Published: U_U ends at 0.951 on Parity1 and 0.903 on Parity2, and C_C at 0.622 o
 
 from experiments.harness import Study
 from experiments.output import publish
-from experiments.runs import by_variant, final_accuracy_text, tasks_at_the_cap
+from experiments.runs import by_variant, final_accuracy_text, tasks_missed
 
 U_U = {"variants": "u_u"}
 PARITY = {
@@ -41,7 +41,7 @@ def main() -> None:
     table.append(["`modular_addition`", "C_C", 1, result])
 
     for variant, runs in by_variant(TUNED.runs()).items():
-        result = f"final AA {final_accuracy_text(runs)}; {tasks_at_the_cap(runs)} tasks at the cap"
+        result = f"final AA {final_accuracy_text(runs)}; {tasks_missed(runs)} tasks at the cap"
         table.append(["`modular_addition_tuned`", variant.upper(), len(runs), result])
     publish("reproduction", "older presets", table)
 

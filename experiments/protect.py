@@ -4,7 +4,7 @@ import adn_jax as adn
 from experiments.drawing import draw_average_accuracy, mean_line
 from experiments.harness import Study
 from experiments.output import publish, save
-from experiments.runs import final_accuracy_text, tasks_at_the_cap
+from experiments.runs import final_accuracy_text, tasks_missed
 
 PROTECT = {"variants": "u_u", "seeds": 5, "train.strategy": "protect"}
 TEN_TASKS = PROTECT | {"task.num_tasks": 10}
@@ -51,7 +51,7 @@ def sequence_table() -> list[list[object]]:
         runs = study.runs()
         forgetting = adn.report.plus_minus([run["forgetting"] for run in runs])
         free = int(min(run["free_neurons"][-1] for run in runs))
-        numbers = [final_accuracy_text(runs), forgetting, tasks_at_the_cap(runs), f"{free:,}"]
+        numbers = [final_accuracy_text(runs), forgetting, tasks_missed(runs), f"{free:,}"]
         table.append([label, len(runs), *numbers])
     return table
 

@@ -37,7 +37,7 @@ def final_accuracy_text(runs: Runs) -> str:
     return adn.report.plus_minus(final_accuracy(runs))
 
 
-def tasks_at_the_cap(runs: Runs) -> int:
+def tasks_missed(runs: Runs) -> int:
     return sum(run["generalised"].count(False) for run in runs)
 
 

@@ -81,7 +81,7 @@ def test_a_config_file_runs_from_any_folder_and_flags_a_capped_task(tmp_path):
     process = start_command("run", "mine.py", *flags, "--tensorboard", cwd=tmp_path)
     table, progress = process.communicate()
     assert process.returncode == 0, progress
-    assert table.startswith("model") and "2 task(s) hit the cap" in table
+    assert table.startswith("model") and "2 task(s) missed the target" in table
     assert "validation accuracy" in progress and "\r" not in progress
     content = json.loads((tmp_path / "runs" / "mine" / "results.json").read_text())
     assert content["format"] == 2 and content["runs"][0]["generalised"] == [False, False]

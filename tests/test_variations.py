@@ -9,7 +9,7 @@ import pytest
 import adn_jax as adn
 from adn_jax.layers import KWinners
 from adn_jax.training.schedules import SCHEDULES
-from tests.helpers import SMOOTH, assert_close, assert_identical, parts, states, tiny
+from tests.helpers import SMOOTH, assert_close, assert_identical, parts, states, tiny, train
 
 KEY = jax.random.key(0)
 
@@ -97,3 +97,16 @@ def test_initial_masks_start_from_the_same_weights_and_then_let_all_train():
         dead = ~fixed[0].variables["masks"][module][name]
         assert initial[-1].params[module][name][dead].any()
         assert not fixed[-1].params[module][name][dead].any()
+
+
+def test_a_task_can_end_at_its_first_epoch_without_loss():
+    few_rows = {"variants": "mlp", "task.num_samples": 40, "train.max_epochs": 60}
+    learner, _, tasks = parts(tiny(few_rows))
+    _, history = learner.train(KEY, tasks)
+    first_without_loss = np.argmax(history.loss[0] == 0) + 1
+    assert 1 < first_without_loss < 60
+
+    config = tiny(few_rows | {"train.stop_at_zero_loss": True})
+    _, history = parts(config).learner.train(KEY, tasks)
+    assert history.epochs[0] == first_without_loss
+    assert train(config).runs[0]["epochs"] == history.epochs.tolist()

@@ -52,6 +52,7 @@ def build_learner(settings: Settings, model: object, engine: str | None = None) 
         hide_unseen_classes=has_classes_in_turn and settings["task.unseen_classes"] == "hide",
         first_task=settings["train.first_task"] or 0,
         restarts=settings["train.restarts"],
+        stop_at_zero_loss=settings["train.stop_at_zero_loss"],
     )
 
 

@@ -150,6 +150,8 @@ SETTINGS = {
         "multi-task: starts side by side, of which the best fit is kept"),
     "train.target_accuracy": Setting(0.99, optional(_score),
         "validation score that ends a task; none: always max_epochs", True),
+    "train.stop_at_zero_loss": Setting(False, boolean,
+        "an epoch without any loss ends a task too, as under hinge loss it teaches nothing"),
     "train.learned_accuracy": Setting(0.95, _score,
         "multi-task: the score that a run needs on every split to count as learned", True),
     "train.strategy": Setting(("none",), several(_strategy), "one or several, or your own"),

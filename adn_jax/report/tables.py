@@ -39,8 +39,8 @@ def plus_minus(values: Sequence[float | None] | np.ndarray) -> str:
 
 def _notes(runs: Sequence[Entry]) -> str:
     notes = []
-    if capped := sum(ok is False for run in done(runs) for ok in run.get("generalised", ())):
-        notes.append(f"{capped} task(s) hit the cap")
+    if missed := sum(ok is False for run in done(runs) for ok in run.get("generalised", ())):
+        notes.append(f"{missed} task(s) missed the target")
     if diverged := len(runs) - len(done(runs)):
         notes.append(f"{diverged} diverged")
     if unread := sorted({key for run in runs for key in run.get("unread", ())}):

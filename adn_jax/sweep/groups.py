@@ -102,6 +102,10 @@ def _readings(
     return shapes
 
 
+def _stops_early(settings: Settings) -> bool:
+    return settings["train.target_accuracy"] is not None or settings["train.stop_at_zero_loss"]
+
+
 def _group(
     study: Study,
     condition: Condition,
@@ -134,7 +138,7 @@ def _group(
         ),
         turns=setup.protocol.turns(tasks),
         every=every,
-        stops_early=settings["train.target_accuracy"] is not None,
+        stops_early=_stops_early(settings),
         footprint=footprint(setup, held, dense.probes, readings, every),
         read={key for key in settings.read if key.startswith(("train.", "record."))},
         digests=program_digests(settings, own_model, learner, example.tasks, state),
@@ -194,7 +198,7 @@ def survey(study: Study, digest_seed: int) -> Survey:
         group = groups[signature]
         group.runs += [Run(condition, seed) for seed in study.seeds]
         _check_origins(study, condition, group)
-        group.stops_early |= settings["train.target_accuracy"] is not None
+        group.stops_early |= _stops_early(settings)
         read[condition] = settings.read | group.read
         digests[condition] = dict(group.digests)
         source = settings["task.source"]

@@ -56,25 +56,25 @@ def log_to_stderr(quiet: bool) -> None:
         log.propagate = False
 
 
-def _neuron_shortage(entry: Entry, capped: Sequence[int]) -> str | None:
+def _neuron_shortage(entry: Entry, missed: Sequence[int]) -> str | None:
     """Under `protect`, a task stalls well before the last free neuron is taken."""
     if short := [task for task, count in enumerate(entry.get("short_of_neurons", ())) if count]:
         return f"ran out of free neurons on task {short[0]}"
     free = entry.get("free_neurons") if entry["status"] == "done" else None
-    if free and capped and free[capped[-1]] < free[0] / 2:
-        return f"may be running out of free neurons: {free[capped[-1]]:.0f} after task {capped[-1]}"
+    if free and missed and free[missed[-1]] < free[0] / 2:
+        return f"may be running out of free neurons: {free[missed[-1]]:.0f} after task {missed[-1]}"
     return None
 
 
 def warn_about(entry: Entry) -> None:
     name = name_of(entry)
-    capped = [task for task, ok in enumerate(entry.get("generalised", ())) if ok is False]
+    missed = [task for task, ok in enumerate(entry.get("generalised", ())) if ok is False]
     if entry["status"] == "diverged":
         log.warning("warning: %s diverged; try a lower train.learning_rate", name)
-    elif capped:
-        tasks = ", ".join(map(str, capped))
-        log.warning("warning: %s hit the cap of epochs on task(s) %s", name, tasks)
-    if shortage := _neuron_shortage(entry, capped):
+    elif missed:
+        tasks = ", ".join(map(str, missed))
+        log.warning("warning: %s missed the target accuracy on task(s) %s", name, tasks)
+    if shortage := _neuron_shortage(entry, missed):
         fix = "widen model.hidden, or lower train.protect_neurons"
         log.warning("warning: %s %s; %s", name, shortage, fix)
 

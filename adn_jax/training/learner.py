@@ -186,6 +186,7 @@ def learner(
     hide_unseen_classes: bool = False,
     first_task: int = 0,
     restarts: int = 1,
+    stop_at_zero_loss: bool = False,
 ) -> Learner:
     """Pure functions that train `model`. Rates, strengths and the target may be traced.
 
@@ -210,6 +211,8 @@ def learner(
         first_task: the tasks before it count as learned, as by weights given to `init`.
         restarts: under `"multi_task"`, so many starts train side by side. The start and the epoch
             that score best on the training and validation rows together are kept.
+        stop_at_zero_loss: an epoch whose training loss is exactly zero ends a task too. Under hinge
+            loss such an epoch has no gradient, so only weight decay could still change the net.
 
     >>> import adn_jax as adn
     >>> tasks = adn.tasks.parity(0, num_tasks=2, num_bits=8, num_samples=200)
@@ -284,6 +287,7 @@ def learner(
             first_task=first_task,
             seen_classes=evaluation.classes_seen(tasks) if hide_unseen_classes else None,
             restarts=restarts,
+            stop_at_zero_loss=stop_at_zero_loss,
         )
         return dataclasses.replace(flat, input_shape=input_shape(flat))
 

@@ -113,22 +113,24 @@ def epoch(setup: Setup, state: State, differentiable: bool = True) -> tuple[Stat
         if state.best_score is not None:
             state = restarts.keep_best(state, validation, validation > state.best_score)
     target = jnp.inf if setup.target_accuracy is None else setup.target_accuracy
-    generalised = validation >= target
+    learned = validation >= target
+    if setup.stop_at_zero_loss:
+        learned |= totals.loss == 0
     epochs = state.epoch + 1
     if end_epoch := setup.strategy.end_epoch:
         lesson = lesson_of(setup, state)
         spent = epochs / setup.max_epochs
         memory, params, goes_on = end_epoch(
-            state.strategy_state, state.params, lesson, generalised, spent
+            state.strategy_state, state.params, lesson, learned, spent
         )
         state = state.with_params(params).replace(strategy_state=memory)
-        generalised &= jnp.logical_not(goes_on)
+        learned &= jnp.logical_not(goes_on)
     # κWTA can hide a NaN from the loss, so the weights are checked too.
     diverged = state.diverged | ~evaluation.is_finite((totals, state.params))
     state = state.replace(
         epoch=epochs,
         step=jnp.zeros_like(state.step),
-        task_done=generalised | diverged | (epochs >= setup.max_epochs),
+        task_done=learned | diverged | (epochs >= setup.max_epochs),
         finished=state.finished | diverged,
         diverged=diverged,
     )
@@ -202,7 +204,8 @@ def train(
 
     def train_task(state: State, _: object) -> tuple[State, History]:
         was_finished = state.finished
-        if setup.target_accuracy is None:  # A loop of fixed length can be differentiated.
+        # A loop of fixed length can be differentiated.
+        if setup.target_accuracy is None and not setup.stop_at_zero_loss:
             state, infos = jax.lax.scan(
                 lambda state, _: epoch(setup, state), state, length=setup.max_epochs
             )

@@ -85,6 +85,7 @@ class Setup:
     # [task, class]: those that training has shown by that task, if the others are left out.
     seen_classes: jax.Array | None
     restarts: int = 1
+    stop_at_zero_loss: bool = False
 
     def during(self, task: jax.Array) -> "Setup":
         """With the loss and score that hold while `task` trains."""
