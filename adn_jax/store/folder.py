@@ -116,10 +116,7 @@ class RunFolder:
         """It counts the runs missing from this sweep, whichever sweep last wrote here."""
         content = contents.read_content(self.path)
         listed = {key_of(content["config"], entry) for entry in content["runs"]}
-        content.pop(MISSING, None)
-        if missing := len(self.planned.keys() - listed):
-            content[MISSING] = missing
-        return content
+        return self._counting_missing(content, listed)
 
     def finished(self) -> set[RunKey]:
         return finished_runs(self.path, contents.read_content(self.path))
@@ -165,10 +162,15 @@ class RunFolder:
         places = {key: place for place, key in enumerate(self.planned)}
         keyed = [(key_of(config, entry), entry) for entry in content["runs"]]
         keyed.sort(key=lambda pair: places.get(pair[0], -1))
-        header = {key: value for key, value in content.items() if key not in (MISSING, "runs")}
-        if missing := len(places.keys() - {key for key, _ in keyed}):
-            header[MISSING] = missing
+        header = {key: value for key, value in content.items() if key != "runs"}
+        header = self._counting_missing(header, {key for key, _ in keyed})
         write_json(self.path / RESULTS, header | {"runs": self._labelled_alike(keyed)})
+
+    def _counting_missing(self, content: Content, listed: set[RunKey]) -> Content:
+        counted = {key: value for key, value in content.items() if key != MISSING}
+        if missing := len(self.planned.keys() - listed):
+            counted[MISSING] = missing
+        return counted
 
     def _labelled_alike(self, keyed: list[tuple[RunKey, Entry]]) -> list[Entry]:
         """A value may have been set for some runs of a condition, and swept for others."""

@@ -1,5 +1,6 @@
 """Truth tables in CSV, with columns of any names."""
 
+import functools
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -32,11 +33,15 @@ def read_csv(path: Path, output_columns: Sequence[str] = ()) -> BooleanFunction:
     ((lines, text, _),) = chunks
     filled = [column for column in range(len(table.names)) if text[:, column].any()]
 
+    @functools.cache
+    def values(column: int) -> np.ndarray:
+        return _values(text[:, column])
+
     def bits(columns: Sequence[int]) -> np.ndarray:
-        return np.stack([_bits(table, column, text[:, column], lines) for column in columns], 1)
+        return np.stack([_bits(table, column, values(column), lines) for column in columns], 1)
 
     # A column without a single bit holds remarks.
-    named = [c for c in filled if table.names[c] and _are_bits(_values(text[:, c])).any()]
+    named = [c for c in filled if table.names[c] and _are_bits(values(c)).any()]
     inputs, outputs = _numbered(table, "x"), _numbered(table, "y")
     if output_columns:
         outputs = list(dict.fromkeys(table.position(key, _SETTING) for key in output_columns))
@@ -111,8 +116,7 @@ def _are_bits(values: np.ndarray) -> np.ndarray:
     return np.isin(values, (-1, 0, 1))
 
 
-def _bits(table: Table, column: int, cells: np.ndarray, lines: np.ndarray) -> np.ndarray:
-    values = _values(cells)
+def _bits(table: Table, column: int, values: np.ndarray, lines: np.ndarray) -> np.ndarray:
     valid = _are_bits(values)
     if not valid.all():
         raise table.error(lines[valid.argmin()], column, "is not 0/1, -1/+1 or true/false; fix it")
