@@ -1,12 +1,17 @@
 """Why U_U forgets Modular Addition and not Parity1, from the runs of Fig. 2. Not in the paper.
 
 The guess under test: weight decay erases the gates and the idle neurons that keep tasks apart.
-If so, putting those back should bring the old tasks back.
+If so, putting those back should bring the old tasks back; and without decay, the second task
+should leave the first one's neurons alone.
 """
 
+import textwrap
 from typing import Any
 
+import flax.traverse_util
+import jax
 import numpy as np
+import optax
 from matplotlib.axes import Axes
 
 import adn_jax as adn
@@ -19,6 +24,11 @@ from experiments.runs import Run
 TASKS = 4
 OLD_TASKS = range(TASKS - 1)
 DATA_INPUTS = 2 * 113  # The rows of layer 0 after these meet the task vector.
+OUTCOMES = {
+    "task 0": "accuracy on task 0",
+    "task 1": "accuracy on task 1",
+    "reused": "task 0's neurons that it uses",
+}
 READER_OF = {0: "linear_1/kernel", 1: "head/kernel"}
 
 
@@ -90,13 +100,49 @@ def restored_accuracy(results: adn.Results, run: Run) -> dict[str, Any]:
     return first_task_s_neurons(results, run) | {"restored": restored, "left": left_by_decay}
 
 
+def second_task_without_decay(results: adn.Results, run: Run) -> dict[str, Any]:
+    """Trains task 1 again from the end of task 0, for at most the epochs that it took."""
+    arrays, tasks = results.arrays(run), results.tasks(run)
+    model, variables = results.model(run)
+    b1, b2 = results.setting(run, "train.betas")
+    optimizer = optax.adam(results.setting(run, "train.learning_rate"), b1, b2)
+    learner = adn.learner(
+        model, optimizer, batch_size=None, max_epochs=run["epochs"][1], first_task=1
+    )
+    wins = [arrays[f"task/win_rate_{layer}"][1, 0] for layer in LAYERS]
+
+    def outcome(accuracy: np.ndarray, win_rates: list[np.ndarray]) -> dict[str, float]:
+        reused = [np.average(win_rates[layer] > 0, weights=wins[layer]) for layer in LAYERS]
+        return {"task 0": accuracy[0], "task 1": accuracy[1], "reused": np.mean(reused)}
+
+    def trained_from(weights: Weights) -> dict[str, float]:
+        params = flax.traverse_util.unflatten_dict(weights, sep="/")
+        state = learner.init(jax.random.key(0), tasks, {**variables, "params": params})
+        while not state.task_done:
+            state, _ = learner.epoch(state, tasks)
+        readings = learner.probe(state, tasks, "activations")
+        win_rates = [readings[f"win_rate_{layer}"][1] for layer in LAYERS]
+        return outcome(learner.evaluate(state, tasks), win_rates)
+
+    untrained, first = weights_after(arrays, -1), weights_after(arrays, 0)
+    revived = with_neurons(first, untrained, [rates == 0 for rates in wins])
+    recorded = [arrays[f"task/win_rate_{layer}"][2, 1] for layer in LAYERS]
+    cases = {
+        "as published": outcome(run["accuracy"][1], recorded),
+        "no decay": trained_from(first),
+        "no decay, idle neurons as initialised": trained_from(revived),
+    }
+    return {"second_task": cases}
+
+
 SEQUENCES = {
     "Parity1": PARITY_ADNS["parity1"].measured(
         "addition_forgetting_parity1", first_task_s_neurons, variants="u_u"
     ),
     "Modular Addition": ADDITION["u_u"].measured("addition_forgetting", restored_accuracy),
 }
-STUDIES = list(SEQUENCES.values())
+WITHOUT_DECAY = ADDITION["u_u"].measured("addition_without_decay", second_task_without_decay)
+STUDIES = [*SEQUENCES.values(), WITHOUT_DECAY]
 
 
 def draw_by_task(ax: Axes, key: str) -> None:
@@ -108,22 +154,49 @@ def draw_by_task(ax: Axes, key: str) -> None:
     ax.set(xlabel="after task", xticks=range(TASKS))
 
 
+def second_task_outcomes() -> dict[str, dict[str, list[float]]]:
+    """By case and then by outcome, the seeds' values."""
+    seeds = [run["second_task"] for run in WITHOUT_DECAY.runs()]
+    return {
+        case: {outcome: [seed[case][outcome] for seed in seeds] for outcome in OUTCOMES}
+        for case in seeds[0]
+    }
+
+
+def draw_second_task(ax: Axes) -> None:
+    cases = second_task_outcomes()
+    for index, (outcome, label) in enumerate(OUTCOMES.items()):
+        values = np.array([outcomes[outcome] for outcomes in cases.values()])
+        places = np.arange(len(cases)) + 0.27 * (index - 1)
+        mean, deviation = values.mean(axis=1), values.std(axis=1, ddof=1)
+        ax.bar(places, mean, 0.25, yerr=deviation, color=str(0.3 + 0.25 * index), label=label)
+    ax.set_xticks(range(len(cases)), [textwrap.fill(case, 18) for case in cases])
+    ax.set(ylim=(0, 1.35), yticks=np.linspace(0, 1, 6), ylabel="after task 1 (mean ± s.d.)")
+    ax.legend(frameon=False, fontsize=8, loc="upper left")
+
+
 def main() -> None:
     runs = SEQUENCES["Modular Addition"].runs()
-    figure, ((gates, reused, restored),) = adn.report.panels(1, 3, size=(4.2, 3.4))
+    figure, ((gates, reused), (restored, retrained)) = adn.report.panels(2, 2, size=(5.4, 3.5))
     draw_by_task(gates, "gate_lead")
-    gates.set(title="Gates of task 0's neurons", ylabel="own context minus the others")
+    gates.set(title="a. Gates of task 0's neurons", ylabel="in its context, minus in the others")
+    gates.legend(frameon=False, fontsize=8)
     draw_by_task(reused, "reused")
-    reused.set(title="Task 0's neurons in later tasks", ylabel="share that wins there too")
+    reused.set(title="b. Task 0's neurons in later tasks", ylabel="share that wins there too")
     draw_restored(restored, runs)
-    restored.set_title("Modular Addition, repaired")
-    figure.legend(*gates.get_legend_handles_labels(), loc="outside lower center", ncols=4)
+    restored.set_title("c. Addition, with weights put back")
+    draw_second_task(retrained)
+    retrained.set_title("d. Addition, with task 1 trained again")
     save(figure, "addition_forgetting")
 
     table = [["Put back as at the task's end", "Final accuracy on tasks 0–2"]]
     for case in runs[0]["restored"]:
         table.append([case, adn.report.plus_minus([run["restored"][case] for run in runs])])
-    publish("reproduction", "addition forgetting", table)
+    publish("reproduction", "put back", table)
+    table = [["Training of task 1", *(label.capitalize() for label in OUTCOMES.values())]]
+    for case, outcomes in second_task_outcomes().items():
+        table.append([case, *map(adn.report.plus_minus, outcomes.values())])
+    publish("reproduction", "second task", table)
 
 
 if __name__ == "__main__":

@@ -2,45 +2,56 @@
 
 import collections
 import textwrap
+from collections.abc import Collection
 
 from experiments.harness import ROOT
 from experiments.output import publish, publish_text
-from experiments.studies import all_experiments
+from experiments.studies import all_experiments, untrained
 from experiments.verdicts import Claim
 
-WHOLE, PART, NONE = "reproduces", "in part", "**does not reproduce**"
+WHOLE, PART, NONE, NOT_RUN = "reproduces", "in part", "**does not reproduce**", "not run yet"
 
 
-def all_claims() -> list[Claim]:
-    claims = [claim for module in all_experiments() for claim in getattr(module, "CLAIMS", ())]
-    return sorted(claims, key=lambda claim: int(claim.number.removeprefix("A")))
+def rules_met() -> dict[Claim, list[bool]]:
+    """Whether each rule of each claim holds. A claim whose runs are not all saved has none."""
+    met = {}
+    for experiment in all_experiments():
+        for claim in getattr(experiment, "CLAIMS", ()):
+            checks = () if untrained(experiment) else claim.checks()
+            met[claim] = [bool(check.holds) for check in checks]
+    in_order = sorted(met, key=lambda claim: int(claim.number.removeprefix("A")))
+    return {claim: met[claim] for claim in in_order}
 
 
 def verdict(met: list[bool]) -> str:
+    if not met:
+        return NOT_RUN
     if all(met):
         return WHOLE
     return PART if any(met) else NONE
 
 
-def count_text(rules: list[list[bool]]) -> str:
+def count_text(rules: Collection[list[bool]]) -> str:
     counts = collections.Counter(map(verdict, rules))
     text = (
         f"Of the dendrite paper's {len(rules)} claims, **{counts[WHOLE]} reproduce, {counts[PART]} "
         f"in part, and {counts[NONE]} not at all**: {sum(map(sum, rules))} of the "
         f"{sum(map(len, rules))} rules that test them are met."
     )
+    if counts[NOT_RUN]:
+        text += f" The other {counts[NOT_RUN]} have not been run yet."
     return textwrap.fill(text, 100) + "\n"
 
 
 def main() -> None:
-    claims = all_claims()
-    rules = [[bool(check.holds) for check in claim.checks()] for claim in claims]
+    claims = rules_met()
     table = [["#", "The paper says", "Verdict", "Rules met"]]
-    for claim, met in zip(claims, rules, strict=True):
-        table.append([claim.number, claim.words, verdict(met), f"{sum(met)} of {len(met)}"])
+    for claim, met in claims.items():
+        count = f"{sum(met)} of {len(met)}" if met else ""
+        table.append([claim.number, claim.words, verdict(met), count])
     publish("reproduction", "claims", table)
     for page in ("README.md", "docs/reproduction.md"):
-        publish_text(ROOT / page, "count", count_text(rules))
+        publish_text(ROOT / page, "count", count_text(claims.values()))
 
 
 if __name__ == "__main__":

@@ -79,7 +79,7 @@ def movement_checks(runs: Runs) -> Iterator[Check]:
     final = np.array([np.array(run["dwm"])[..., -1] for run in by_variant(runs)["c_c"]])
     spread = np.mean(np.ptp(final, axis=-1) / final.mean(axis=-1))
     yield Check(
-        "C_C: the four tasks' final DWM spans under 20% of its mean", f"{spread:.0%}", spread < 0.2
+        "C_C: the four tasks' final DWM spans under 20% of its mean", f"{spread:.1%}", spread < 0.2
     )
 
 

@@ -1,13 +1,15 @@
 """The docs' code runs, and their names and links exist."""
 
 import doctest
-import importlib
+import importlib.util
 import re
 
 import numpy as np
 import pytest
 
 import adn_jax as adn
+from adn_jax.config.presets import PRESETS
+from adn_jax.config.schema import SETTINGS
 from adn_jax.tasks.readers.boolean_files import read_function
 from tests.helpers import ROOT
 
@@ -105,7 +107,25 @@ def test_the_reference_names_the_whole_public_surface():
         assert [name for name in module.__all__ if not re.search(rf"`{name}\b", page)] == []
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([^)#:]+)[#)]", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for path, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]+))?\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), (path, anchor)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_keys_presets_and_experiments_that_a_page_names_exist(page):
+    text = page.read_text()
+    keys = re.findall(
+        r"(?:`|--config\.|--sweep '?)((?:task|model|train|record)\.\w+)(?![\w(])", text
+    )
+    assert set(keys) <= SETTINGS.keys()
+    assert set(re.findall(r"adn run ([a-z]\w+)", text)) <= PRESETS.keys()
+    for module in re.findall(r"python -m (experiments[a-z_.]*[a-z])\b(?!\.NAME)", text):
+        assert importlib.util.find_spec(module), module

@@ -63,9 +63,9 @@ def test_the_paper_s_presets_are_the_older_ones_under_the_chosen_reading(no_trai
 
 
 def test_the_manual_counts_the_claims_as_the_saved_results_do(no_training):
-    found = claims.all_claims()
+    found = claims.rules_met()
     assert [claim.number for claim in found] == [f"A{number}" for number in range(1, 14)]
-    count = claims.count_text([[bool(check.holds) for check in c.checks()] for c in found])
+    count = claims.count_text(found.values())
     for page in ("README.md", "docs/reproduction.md"):
         assert count in (ROOT / page).read_text()
 
