@@ -41,9 +41,8 @@ def used_later(arrays: Arrays, layer: int, task: int, last: int = TASKS - 1) -> 
     return used
 
 
-def first_task_s_neurons(results: adn.Results, run: Run) -> dict[str, Any]:
+def first_task_s_neurons(arrays: Arrays) -> dict[str, Any]:
     """What becomes of them, as `[layer, after task]`. Each counts by how often it won."""
-    arrays = results.arrays(run)
     gate_lead, reused = np.zeros((2, len(LAYERS), TASKS))
     for layer in LAYERS:
         wins = arrays[f"task/win_rate_{layer}"][1, 0]
@@ -85,10 +84,11 @@ def restored_accuracy(results: adn.Results, run: Run) -> dict[str, Any]:
         then = weights_after(arrays, task)
         idle = [~used_later(arrays, layer, task) for layer in LAYERS]
         left = (1 - rate * decay) ** sum(run["epochs"][task + 1 :])  # An epoch is one step.
+        gated = with_gates(final, then)
         cases = {
             "nothing": final,
-            "gates": with_gates(final, then),
-            "gates and idle neurons": with_neurons(with_gates(final, then), then, idle),
+            "gates": gated,
+            "gates and idle neurons": with_neurons(gated, then, idle),
             "all that decay took": {name: final[name] + (1 - left) * then[name] for name in then},
             "all but what decay took": {name: left * then[name] for name in then},
             "everything": then,
@@ -97,7 +97,7 @@ def restored_accuracy(results: adn.Results, run: Run) -> dict[str, Any]:
             by_case.setdefault(case, []).append(accuracy(weights)[task])
         left_by_decay.append(left)
     restored = {case: np.mean(values) for case, values in by_case.items()}
-    return first_task_s_neurons(results, run) | {"restored": restored, "left": left_by_decay}
+    return first_task_s_neurons(arrays) | {"restored": restored, "left": left_by_decay}
 
 
 def second_task_without_decay(results: adn.Results, run: Run) -> dict[str, Any]:
@@ -137,7 +137,9 @@ def second_task_without_decay(results: adn.Results, run: Run) -> dict[str, Any]:
 
 SEQUENCES = {
     "Parity1": PARITY_ADNS["parity1"].measured(
-        "addition_forgetting_parity1", first_task_s_neurons, variants="u_u"
+        "addition_forgetting_parity1",
+        lambda results, run: first_task_s_neurons(results.arrays(run)),
+        variants="u_u",
     ),
     "Modular Addition": ADDITION["u_u"].measured("addition_forgetting", restored_accuracy),
 }

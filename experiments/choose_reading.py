@@ -143,15 +143,14 @@ def row_of(change: str) -> list[str]:
 
     label = ", ".join(f"`{key}={value}`".lower() for key, value in CHANGES[change].items())
     changed, start, total = rules_met(change)
+    outcome = "**taken**" if gains(change) else "not taken"
     return [
         label or "the start",
         both_parities("adns", "u_u"),
         both_parities("mlp", "mlp"),
         both_parities("ten_tasks", "u_u"),
         f"{changed} of {total}",
-        ("**taken**" if changed > start else "not taken") + f" ({changed - start:+})"
-        if label
-        else "",
+        f"{outcome} ({changed - start:+})" if label else "",
     ]
 
 

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
 import adn_jax as adn
@@ -22,21 +21,13 @@ def mean_line(ax: Axes, x: ArrayLike, by_seed: ArrayLike, label: str, **style: A
     ax.errorbar(x, values.mean(axis=0), deviation, label=label, capsize=2.5, ms=4.5, **style)
 
 
-def draw_average_accuracy(ax: Axes, lines: Mapping[str, Runs]) -> None:
-    for label, style in adn.report.styles(lines).items():
-        accuracy = np.array([run["average_accuracy"] for run in lines[label]])
-        mean_line(ax, range(accuracy.shape[1]), accuracy, label, **style)
-    ax.set(xlabel="after task", ylabel="average accuracy (mean ± s.d.)")
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-
-
 def accuracy_panels(
     sequences: Mapping[str, Runs], published: Mapping[str, Mapping[str, float]]
 ) -> tuple[Figure, np.ndarray]:
     """A panel per sequence and a line per variant, with stars for the published final values."""
     figure, (axes,) = adn.report.panels(1, len(sequences), sharey=True)
     for ax, (sequence, runs) in zip(axes, sequences.items(), strict=True):
-        draw_average_accuracy(ax, by_variant(runs))
+        adn.report.draw_average_accuracy(ax, by_variant(runs))
         beside_the_end = 1.06 * (len(runs[0]["average_accuracy"]) - 1)
         for variant, style in adn.report.styles(published[sequence]).items():
             value = published[sequence][variant]

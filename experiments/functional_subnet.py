@@ -43,13 +43,13 @@ def subnet_accuracy(results: adn.Results, run: Run) -> dict[str, Any]:
     """For each of `WAYS`, the mean accuracy over the tasks at each of `SHARES`."""
     model, variables = results.model(run)
     tasks, arrays = results.tasks(run), results.arrays(run)
+    means = np.array([arrays[f"task/mean_activation_{layer}"][-1] for layer in LAYERS])
     logits_of = jax.jit(adn.probes.functional_subnet, static_argnums=0)
     accuracy = {way: np.zeros((tasks.num_tasks, len(SHARES))) for way in WAYS}
     for task, column in np.ndindex(tasks.num_tasks, len(SHARES)):
         batch = tasks.batch(tasks.test, task)
         inputs = tasks.model_inputs(batch.x, task)
-        means = [arrays[f"task/mean_activation_{layer}"][-1, task] for layer in LAYERS]
-        subnets = [adn.probes.active_subnet(mean, SHARES[column]) for mean in means]
+        subnets = [adn.probes.active_subnet(mean, SHARES[column]) for mean in means[:, task]]
         whole = [jnp.ones_like(subnet) for subnet in subnets]
         after = logits_of(model, variables, subnets, *inputs)
         logits = {
@@ -62,7 +62,6 @@ def subnet_accuracy(results: adn.Results, run: Run) -> dict[str, Any]:
             accuracy[way][task, column] = jnp.mean((logits[way] > 0) == (batch.labels > 0))
 
     win_rates = np.array([arrays[f"task/win_rate_{layer}"][-1] for layer in LAYERS])
-    means = np.array([arrays[f"task/mean_activation_{layer}"][-1] for layer in LAYERS])
     wins_of_the_top = np.sum(win_rates * adn.probes.active_subnet(means), axis=-1)
     return {way: by_task.mean(axis=0) for way, by_task in accuracy.items()} | {
         "whole": run["average_accuracy"][-1],

@@ -1,7 +1,7 @@
 """The `protect` strategy: its results, and its capacity. It was developed on seed 100."""
 
 import adn_jax as adn
-from experiments.drawing import draw_average_accuracy, mean_line
+from experiments.drawing import mean_line
 from experiments.harness import Study
 from experiments.output import publish, save
 from experiments.runs import final_accuracy_text, tasks_missed
@@ -68,7 +68,7 @@ def capacity_table() -> list[list[str]]:
 def main() -> None:
     capacity = {label: study.runs() for label, study in CAPACITY.items()}
     figure, ((left, right),) = adn.report.panels(1, 2, size=(5, 3.5))
-    draw_average_accuracy(left, capacity)
+    adn.report.draw_average_accuracy(left, capacity)
     for label, style in adn.report.styles(capacity).items():
         if label != "no strategy":
             free = [run["free_neurons"] for run in capacity[label]]

@@ -6,6 +6,7 @@ from adn_jax.report.page import write_report
 from adn_jax.report.plots import (
     accuracy_matrices,
     average_accuracy,
+    draw_average_accuracy,
     draw_multi_task,
     learning_curves,
     multi_task_accuracy,
@@ -23,6 +24,7 @@ __all__ = [
     "as_text",
     "average_accuracy",
     "circuit_diagrams",
+    "draw_average_accuracy",
     "draw_gates",
     "draw_multi_task",
     "learning_curves",
