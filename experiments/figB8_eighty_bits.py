@@ -21,14 +21,15 @@ PUBLISHED = {"parity1": (0.81, 0.02), "parity2": (0.80, 0.008)}
 # epoch changes it. So a task goes on until one or the other; the cap is only a safeguard.
 EIGHTY_BITS = {
     "task.num_bits": 80,
-    "model.kappa": 0.025,
     "train.stop_at_zero_loss": True,
     "train.max_epochs": 2000,
 }
 
 
 def study_of(sequence: str, variant: str) -> Study:
-    changes = EIGHTY_BITS | {"variants": variant}
+    changes = (
+        EIGHTY_BITS | {"variants": variant} | ({} if variant == "mlp" else {"model.kappa": 0.025})
+    )
     return Study(f"figB8_{sequence}_{variant}", f"paper_{sequence}", changes)
 
 
