@@ -27,9 +27,9 @@ EIGHTY_BITS = {
 
 
 def study_of(sequence: str, variant: str) -> Study:
-    changes = (
-        EIGHTY_BITS | {"variants": variant} | ({} if variant == "mlp" else {"model.kappa": 0.025})
-    )
+    # Over so many epochs the sparse engine pays for the MLP too.
+    own = {"train.engine": "sparse"} if variant == "mlp" else {"model.kappa": 0.025}
+    changes = EIGHTY_BITS | own | {"variants": variant}
     return Study(f"figB8_{sequence}_{variant}", f"paper_{sequence}", changes)
 
 
