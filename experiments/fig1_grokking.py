@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 
 import adn_jax as adn
 from experiments.harness import Study
-from experiments.output import save
+from experiments.output import publish, save
 from experiments.runs import Run, by_variant
 from experiments.verdicts import Check, Claim, publish_checks
 
@@ -63,12 +63,15 @@ def runs_of(task: str, decay: float) -> dict[str, list[Run]]:
     return by_variant([run for study in studies for run in study.runs()])
 
 
+def epoch_of_success(run: Run, split: str) -> int | None:
+    """The first saved epoch with an accuracy of 0.95."""
+    reached = np.array(run[f"{split}_curve"], float) >= 0.95
+    return int(run["curve_epochs"][reached.argmax()]) if reached.any() else None
+
+
 def groks(run: Run) -> bool:
-    """Validation accuracy reaches 0.95, at least 1.5 times as late as training accuracy does."""
-    fits = np.array(run["train_curve"], float) >= 0.95
-    generalises = np.array(run["validation_curve"], float) >= 0.95
-    epochs = run["curve_epochs"]
-    return bool(generalises.any() and epochs[generalises.argmax()] >= 1.5 * epochs[fits.argmax()])
+    fits, generalises = epoch_of_success(run, "train"), epoch_of_success(run, "validation")
+    return fits is not None and generalises is not None and generalises >= 1.5 * fits
 
 
 def a6() -> Iterator[Check]:
@@ -84,6 +87,21 @@ def a6() -> Iterator[Check]:
 
 
 CLAIMS = (Claim("A6", "With enough weight decay, both nets generalise long after they fit.", a6),)
+
+
+def delays_table() -> list[list[object]]:
+    table: list[list[object]] = [
+        ["Task", "Decay", "Model", "Fits at epoch", "Generalises at", "Last validation accuracy"]
+    ]
+    for task, decay in PUBLISHED:
+        for variant, runs in runs_of(task, decay).items():
+            epochs = [
+                ", ".join(str(epoch_of_success(run, split) or "–") for run in runs)
+                for split in ("train", "validation")
+            ]
+            last = ", ".join(f"{run['validation_curve'][-1]:.2f}" for run in runs)
+            table.append([task.title(), f"{decay:g}", variant.upper(), *epochs, last])
+    return table
 
 
 def draw_curves(ax: Axes, variants: dict[str, list[Run]]) -> None:
@@ -102,6 +120,7 @@ def main() -> None:
         ax.set_title(f"{task.title()}, first task, decay {decay:g}")
     adn.report.legend_beside(figure)
     save(figure, "fig1_grokking")
+    publish("reproduction", "grokking", delays_table())
     publish_checks(CLAIMS)
 
 
