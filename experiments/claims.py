@@ -6,26 +6,20 @@ from collections.abc import Collection
 
 from experiments.harness import ROOT
 from experiments.output import publish, publish_text
-from experiments.studies import all_experiments, untrained
+from experiments.studies import all_experiments
 from experiments.verdicts import Claim
 
-WHOLE, PART, NONE, NOT_RUN = "reproduces", "in part", "**does not reproduce**", "not run yet"
+WHOLE, PART, NONE = "reproduces", "in part", "**does not reproduce**"
 
 
 def rules_met() -> dict[Claim, list[bool]]:
-    """Whether each rule of each claim holds. A claim whose runs are not all saved has none."""
-    met = {}
-    for experiment in all_experiments():
-        for claim in getattr(experiment, "CLAIMS", ()):
-            checks = () if untrained(experiment) else claim.checks()
-            met[claim] = [bool(check.holds) for check in checks]
-    in_order = sorted(met, key=lambda claim: int(claim.number.removeprefix("A")))
-    return {claim: met[claim] for claim in in_order}
+    """Whether each rule of each claim holds."""
+    claims = [claim for module in all_experiments() for claim in getattr(module, "CLAIMS", ())]
+    claims.sort(key=lambda claim: int(claim.number.removeprefix("A")))
+    return {claim: [bool(check.holds) for check in claim.checks()] for claim in claims}
 
 
 def verdict(met: list[bool]) -> str:
-    if not met:
-        return NOT_RUN
     if all(met):
         return WHOLE
     return PART if any(met) else NONE
@@ -38,8 +32,6 @@ def count_text(rules: Collection[list[bool]]) -> str:
         f"in part, and {counts[NONE]} not at all**: {sum(map(sum, rules))} of the "
         f"{sum(map(len, rules))} rules that test them are met."
     )
-    if counts[NOT_RUN]:
-        text += f" The other {counts[NOT_RUN]} have not been run yet."
     return textwrap.fill(text, 100) + "\n"
 
 
@@ -47,8 +39,7 @@ def main() -> None:
     claims = rules_met()
     table = [["#", "The paper says", "Verdict", "Rules met"]]
     for claim, met in claims.items():
-        count = f"{sum(met)} of {len(met)}" if met else ""
-        table.append([claim.number, claim.words, verdict(met), count])
+        table.append([claim.number, claim.words, verdict(met), f"{sum(met)} of {len(met)}"])
     publish("reproduction", "claims", table)
     for page in ("README.md", "docs/reproduction.md"):
         publish_text(ROOT / page, "count", count_text(claims.values()))

@@ -18,10 +18,6 @@ def all_experiments() -> list[ModuleType]:
     return [module for module in modules if hasattr(module, "main")]
 
 
-def untrained(experiment: ModuleType) -> list[str]:
-    return [study.name for study in getattr(experiment, "STUDIES", ()) if not study.saved()]
-
-
 def all_studies() -> dict[str, Study]:
     lists = [getattr(module, "STUDIES", ()) for module in all_experiments()]
     return {study.name: study for studies in lists for study in studies}

@@ -24,7 +24,6 @@ from experiments.studies import all_studies
 from experiments.verdicts import near
 from tests.helpers import ROOT, TINY
 
-NOT_RUN_YET = ("fig1_", "figB8_", "fig6_addition")  # As docs/reproduction.md says.
 PAPER_PRESETS = {
     "paper_parity1": "parity1",
     "paper_parity2": "parity2",
@@ -40,8 +39,7 @@ def no_training(monkeypatch):
 def test_every_study_has_its_results_saved(no_training):
     studies = all_studies()
     assert len(studies) > 50
-    unsaved = [name for name, study in studies.items() if not study.saved()]
-    assert [name for name in unsaved if not name.startswith(NOT_RUN_YET)] == []
+    assert [name for name, study in studies.items() if not study.saved()] == []
 
 
 @pytest.mark.parametrize(("preset", "model"), boolean_search.SEARCHES)
