@@ -1,4 +1,4 @@
-"""The baseline: competent PyTorch, on one core or a GPU, from our initial weights and data.
+"""The baseline: competent PyTorch, on one core, from our initial weights and data.
 
 It uses the fused optimiser, computes gates once per context, masks by one in-place product,
 keeps its data in tensors, and is vectorised over modules.
@@ -16,10 +16,9 @@ import torch
 import torch.nn.functional as functional
 
 from adn_jax.models import ADN, Modular
-from experiments.benchmarks.workloads import FirstRun, first_run
+from experiments.benchmarks.workloads import first_run
 
 Tensors = dict[str, torch.Tensor]
-Step = Callable[[torch.Tensor], None]  # Trains on the rows with these numbers.
 MOST_STEPS = 300
 MOST_SECONDS = 6.0
 
@@ -48,8 +47,7 @@ def modular(model: Any, p: Tensors, x: torch.Tensor, task: torch.Tensor) -> torc
     def select(name: str) -> torch.Tensor:
         logits = p[f"selection/{name}"]
         soft = (logits / model.temperature).sigmoid().unsqueeze(-2)
-        sources = torch.arange(logits.shape[-1], device=logits.device)
-        hard = (logits.topk(2).indices.unsqueeze(-1) == sources).float()
+        hard = functional.one_hot(logits.topk(2).indices, logits.shape[-1])
         return (hard + soft - soft.detach())[task]
 
     for layer in range(len(model.layers)):
@@ -80,7 +78,16 @@ def _data(tasks: Any, split: Any, pooled: bool) -> list[torch.Tensor]:
     return [torch.tensor(np.concatenate(column)) for column in zip(*parts, strict=True)]
 
 
-def _optimizer(settings: Any, params: Tensors, pooled: bool, on_gpu: bool) -> torch.optim.Optimizer:
+def time_steps(preset: str, changes: dict[str, Any], compiled: bool) -> dict[str, Any]:
+    """Seconds per training step and per validation pass. `torch.compile` itself is not timed."""
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+    settings, tasks, model, learner = first_run(preset, changes)
+    pooled = isinstance(model, Modular)
+    variables = learner.init(jax.random.key(0), tasks).variables
+    params = {name: p.requires_grad_() for name, p in tensors(variables["params"]).items()}
+    masks = tensors(variables.get("masks", {}))
+    del variables
     groups = [
         {
             "params": [p for name, p in params.items() if name.startswith("selection") == own],
@@ -88,139 +95,48 @@ def _optimizer(settings: Any, params: Tensors, pooled: bool, on_gpu: bool) -> to
         }
         for own, key in ((False, "train.learning_rate"), (True, "train.selection_rate"))
     ]
-    return (torch.optim.Adam if pooled else torch.optim.AdamW)(
+    optimizer = (torch.optim.Adam if pooled else torch.optim.AdamW)(
         groups,
         betas=settings["train.betas"],
         weight_decay=settings["train.weight_decay"],
         fused=True,
-        capturable=on_gpu,
     )
+    network = modular if pooled else layered
 
+    def loss(x: torch.Tensor, y: torch.Tensor, cue: torch.Tensor) -> torch.Tensor:
+        return LOSSES[tasks.loss](network(model, params, x, cue), y)
 
-class Baseline:
-    """Trains a workload's first run. With `stacked`, so many copies side by side under `vmap`."""
+    loss = torch.compile(loss) if compiled else loss
+    x, y, cue = _data(tasks, tasks.train, pooled)
+    batch_size = settings["train.batch_size"] or len(x)
+    orders = [torch.randperm(len(x))[:batch_size] for _ in range(MOST_STEPS)]
 
-    def __init__(
-        self, run: FirstRun, device: str = "cpu", compiled: bool = False, stacked: int = 0
-    ) -> None:
-        settings, tasks, model, _ = run
-        self.device, self.pooled = device, isinstance(model, Modular)
-        self.noise = settings["task.input_noise"]
-        self.run_axis = (stacked,) if stacked else ()
-        variables = run.learner.init(jax.random.key(0), tasks).variables
-        self.params = {
-            name: p.to(device).expand(*self.run_axis, *p.shape).clone().requires_grad_()
-            for name, p in tensors(variables["params"]).items()
-        }
-        self.masks = {name: m.to(device) for name, m in tensors(variables.get("masks", {})).items()}
-        self.optimizer = _optimizer(settings, self.params, self.pooled, device != "cpu")
-        self.train, self.validation = (
-            [column.to(device) for column in _data(tasks, split, self.pooled)]
-            for split in (tasks.train, tasks.validation)
-        )
-        self.rows = len(self.train[0])
-        self.batch_size = settings["train.batch_size"] or self.rows
-        network, criterion = modular if self.pooled else layered, LOSSES[tasks.loss]
-
-        def logits(p: Tensors, x: torch.Tensor, cue: torch.Tensor) -> torch.Tensor:
-            return network(model, p, x, cue)
-
-        def loss(p: Tensors, x: torch.Tensor, y: torch.Tensor, cue: torch.Tensor) -> torch.Tensor:
-            return criterion(logits(p, x, cue), y)
-
-        self.logits = torch.vmap(logits, (0, None, None)) if stacked else logits
-        losses = torch.vmap(loss, (0, 0, 0, 0 if self.pooled else None)) if stacked else loss
-        self.losses = torch.compile(losses) if compiled else losses
-
-    def draw_rows(self) -> torch.Tensor:
-        ranks = torch.rand(*self.run_axis, self.rows, device=self.device)
-        return ranks.argsort()[..., : self.batch_size].contiguous()
-
-    def step(self, rows: torch.Tensor) -> None:
-        x, y, cue = self.train
+    def step(rows: torch.Tensor) -> None:
         own = x[rows]
-        if self.noise:
-            own += self.noise * torch.randn_like(own)
-        self.optimizer.zero_grad()
-        losses = self.losses(self.params, own, y[rows], cue[rows] if self.pooled else cue)
-        (losses.sum() if self.run_axis else losses).backward()
-        self.optimizer.step()
+        if noise := settings["task.input_noise"]:
+            own += noise * torch.randn_like(own)
+        optimizer.zero_grad()
+        loss(own, y[rows], cue[rows] if pooled else cue).backward()
+        optimizer.step()
         with torch.no_grad():
-            for name, mask in self.masks.items():
-                self.params[name].mul_(mask)
+            for name, mask in masks.items():
+                params[name].mul_(mask)
 
-    @torch.no_grad()
-    def validate(self, rows: int | None = None) -> None:
-        x, _, cue = self.validation
-        self.logits(self.params, x[:rows], cue[:rows] if self.pooled else cue)
-
-
-def as_cuda_graph(baseline: Baseline) -> Step:
-    """The whole step as one launch."""
-    rows, side = baseline.draw_rows(), torch.cuda.Stream()
-    side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):  # Capture needs the optimiser's state and the kernels to exist.
-        for _ in range(3):
-            baseline.step(rows)
-    torch.cuda.current_stream().wait_stream(side)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        baseline.step(rows)
-
-    def step(new_rows: torch.Tensor) -> None:
-        rows.copy_(new_rows)
-        graph.replay()
-
-    return step
-
-
-def _timed(baseline: Baseline, step: Step) -> dict[str, Any]:
-    """Seconds of one run, per training step and per epoch. `torch.compile` itself is not timed."""
-    on_gpu = baseline.device != "cpu"
-
-    def now() -> float:
-        if on_gpu:
-            torch.cuda.synchronize()
-        return time.perf_counter()
-
-    orders = [baseline.draw_rows() for _ in range(MOST_STEPS)]
     step(orders[-1])
-    started, steps = now(), 0
+    started, steps = time.perf_counter(), 0
     while steps < MOST_STEPS and time.perf_counter() - started < MOST_SECONDS:
         step(orders[steps])
         steps += 1
-    step_seconds = (now() - started) / steps
-    baseline.validate(None if on_gpu else 20)  # Warms up; a GPU picks its kernels by shape.
-    started = now()
-    baseline.validate()
-    epoch = math.ceil(baseline.rows / baseline.batch_size) * step_seconds + now() - started
-    runs = math.prod(baseline.run_axis)
+    step_seconds = (time.perf_counter() - started) / steps
+    held_out, _, held_out_cue = _data(tasks, tasks.validation, pooled)
+    with torch.no_grad():
+        network(model, params, held_out[:20], held_out_cue[:20] if pooled else cue)  # Warms up.
+        started = time.perf_counter()
+        network(model, params, held_out, held_out_cue)
+    epoch = math.ceil(len(x) / batch_size) * step_seconds + time.perf_counter() - started
     return {
         "timed_steps": steps,
-        "step_seconds": step_seconds / runs,
-        "epoch_seconds": epoch / runs,
+        "step_seconds": step_seconds,
+        "epoch_seconds": epoch,
         "torch": str(torch.__version__),
     }
-
-
-def time_steps(preset: str, changes: dict[str, Any], compiled: bool) -> dict[str, Any]:
-    """On one core."""
-    torch.set_num_threads(1)
-    torch.set_flush_denormal(True)
-    baseline = Baseline(first_run(preset, changes), compiled=compiled)
-    return _timed(baseline, baseline.step)
-
-
-def time_steps_on_gpu(preset: str, changes: dict[str, Any]) -> dict[str, Any]:
-    """By the way that the step is run, from the plainest to the most laborious."""
-    run, seeds = first_run(preset, changes), changes["seeds"]
-    plain = Baseline(run, "cuda")
-    ways = {"eager": _timed(plain, plain.step)}
-    for name, options in {
-        "graph": {},
-        "stacked, graph": {"stacked": seeds},
-        "stacked, compiled, graph": {"stacked": seeds, "compiled": True},
-    }.items():
-        baseline = Baseline(run, "cuda", **options)
-        ways[name] = _timed(baseline, as_cuda_graph(baseline))
-    return {"ways": ways}
