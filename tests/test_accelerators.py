@@ -15,6 +15,7 @@ import adn_jax as adn
 from adn_jax import kernels
 from adn_jax.models.calling import as_model
 from adn_jax.models.convolutions import with_bfloat16_convolutions
+from adn_jax.training.engines.sparse.portable import Sparse
 from adn_jax.training.learner import PRECISIONS
 from experiments.benchmarks.accelerators import command, hlo, tables, targets, traffic
 from experiments.benchmarks.accelerators.measurement import measure
@@ -60,6 +61,19 @@ def test_steps_lower_for_accelerators_at_full_precision(monkeypatch, case):
     else:
         config = tiny({"train.engine": case})
     assert_all("dot_general", lowered_config(config), FULL)
+
+
+def test_a_gpu_sums_over_examples_in_a_fixed_order():
+    values = np.float32([[1, 2], [4, 8], [16, 32]])
+    places = np.int32([[0, 3], [3, 1], [3, 0]])
+
+    def sums(values, places):
+        return Sparse(values, places).unit_sums(5)
+
+    assert sums(values, places).tolist() == [33, 8, 0, 22, 0]
+    text = lowered(sums, values, places)
+    scatters = re.findall(r'"stablehlo\.scatter".*?stablehlo\.return', text, re.DOTALL)
+    assert [scatter for scatter in scatters if "stablehlo.add %arg" in scatter] == []
 
 
 def test_bfloat16_asks_for_bfloat16_products():

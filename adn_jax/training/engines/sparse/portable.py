@@ -38,7 +38,14 @@ class Sparse(NamedTuple):
     def unit_sums(self, units: int) -> jax.Array:
         if self.places is None:
             return self.values.sum(axis=0)
-        return jnp.zeros(units, self.values.dtype).at[self.places].add(self.values)
+
+        def scattered() -> jax.Array:
+            return jnp.zeros(units, self.values.dtype).at[self.places].add(self.values)
+
+        def in_order() -> jax.Array:  # A GPU's scatter adds in whichever order its threads arrive.
+            return self.dense(units).sum(axis=0)
+
+        return jax.lax.platform_dependent(cpu=scattered, default=in_order)
 
 
 class Gradients(NamedTuple):
