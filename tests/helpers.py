@@ -1,5 +1,6 @@
 """Small configs, most of which share a compilation, and ways to take a run apart."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -38,6 +39,9 @@ TINY = {
 # magnifies the rounding error, which differs between layouts.
 _X = np.random.default_rng(0).normal(size=(250, 8))
 SMOOTH = {"task.source": [(_X, _X[:, 0] * _X[:, 1] > 0), (_X, _X[:, 2] > _X[:, 3])]}
+# Asking JAX would start it, and some scripts that import this must join their hosts first.
+ON_CPU = os.environ.get("JAX_PLATFORMS", "cpu") == "cpu"
+cpu_only = pytest.mark.skipif(not ON_CPU, reason="an accelerator gets other engines and workers")
 
 
 class Parts(NamedTuple):

@@ -6,7 +6,7 @@ import pytest
 
 from adn_jax.config.presets import PRESETS
 from adn_jax.sweep import workers
-from tests.helpers import start_command, tiny_flags
+from tests.helpers import cpu_only, start_command, tiny_flags
 
 
 @pytest.fixture
@@ -65,6 +65,7 @@ def test_list_and_show(adn_command):
         assert "model.kappa = 0.2 " in adn_command("show", preset, "--config.model.kappa=.2")[1]
 
 
+@cpu_only
 def test_a_dry_run_groups_a_sweep_by_shape(adn_command, no_compilation, tmp_path):
     sweeps = ["task.correlation=0.5,0.9", "train.weight_decay=0,1", "model.hidden=(32,32),(64,)"]
     flags = [*tiny_flags({"variants": "c_c"}), *(f"--sweep={sweep}" for sweep in sweeps)]

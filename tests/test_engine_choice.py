@@ -6,7 +6,7 @@ import pytest
 import adn_jax as adn
 from adn_jax.training.engines import Training, choose_engine
 from adn_jax.training.optimizers import Rates, adam_rates
-from tests.helpers import parts, tiny
+from tests.helpers import cpu_only, parts, tiny
 
 MODULAR = {"variants": "modular"}
 
@@ -32,6 +32,7 @@ def test_optax_s_adam_is_recognised_and_nothing_else_is_taken_for_it():
     assert [adam_rates(optimizer) for optimizer in others] == [None] * len(others)
 
 
+@cpu_only
 @pytest.mark.parametrize(
     ("obstacle", "need"),
     [
@@ -50,6 +51,7 @@ def test_auto_falls_back_where_sparse_is_refused_and_says_why(obstacle, need):
         parts(tiny(obstacle | {"train.engine": "sparse"}))
 
 
+@cpu_only
 @pytest.mark.parametrize(
     "obstacle",
     [
@@ -92,6 +94,7 @@ def test_auto_chooses_by_the_device(model, batch_size, engines):
     assert [(engine.name, note) for engine, note in chosen] == [(e, None) for e in engines.split()]
 
 
+@cpu_only
 def test_the_plan_says_what_costs_the_faster_engine():
     _, plan = adn.dry_run(tiny({"train.strategy": "si"}))
     assert "the faster sparse engine needs a strategy with no gate" in plan

@@ -20,7 +20,7 @@ from adn_jax.store.checkpoints import Checkpoints
 from adn_jax.sweep import hosts, meeting
 from adn_jax.sweep.links import Link
 from adn_jax.sweep.pooling import divide
-from tests.helpers import ROOT, all_arrays, assert_identical, start_command, train
+from tests.helpers import ROOT, all_arrays, assert_identical, cpu_only, start_command, train
 from tests.joined import free_address, on_hosts, sweep, sweep_flags, without_proxies
 
 ENDLESS = {"train.max_epochs": 10**7}
@@ -304,6 +304,7 @@ jax.distributed.initialize(
 }
 
 
+@cpu_only
 @pytest.mark.parametrize("join", JOINS)
 def test_scripts_with_unequal_cores_all_get_the_whole_results(tmp_path, unbroken, join):
     command = [sys.executable, "-c", SCRIPT.format(join=JOINS[join]), free_address()]

@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from adn_jax.sweep import cgroups, machine, slurm
+from tests.helpers import cpu_only
 
 GIB = 2**30
 TWO_TASKS = {"SLURM_STEP_TASKS_PER_NODE": "3(x2),2", "SLURM_NODEID": "2", "SLURM_LOCALID": "1"}
@@ -80,6 +81,7 @@ def test_cores_and_memory_are_those_of_the_job(on_node, case):
     assert (machine.cpu_cores(), machine.host_memory()) == (cores, gibibytes * GIB)
 
 
+@cpu_only
 def test_a_container_gets_a_worker_for_each_of_its_cores(on_node):
     on_node(files=CONTAINER_V2)
     found = machine.this_machine(None, None)

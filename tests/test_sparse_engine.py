@@ -12,6 +12,7 @@ from flax.traverse_util import flatten_dict
 
 from adn_jax import kernels
 from adn_jax.kernels import build
+from adn_jax.layers.precision import full_precision
 from adn_jax.sweep.progress import log_to_stderr
 from adn_jax.training.engines.sparse import native, portable
 from adn_jax.training.engines.sparse.adam import Owed, Weights
@@ -74,10 +75,10 @@ CASES = {
 def ops(request, monkeypatch):
     if request.param == "portable":
         monkeypatch.setattr(kernels, "has_kernels", lambda engine: False)
-        return portable
-    if not kernels.has_kernels():
+    elif not kernels.has_kernels():
         pytest.skip("no C++ compiler")
-    return native
+    with full_precision():  # As within a learner.
+        yield portable if request.param == "portable" else native
 
 
 @functools.cache

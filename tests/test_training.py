@@ -66,7 +66,7 @@ def test_an_epoch_has_each_row_once_with_the_padding_last():
 
 
 def test_a_partial_batch_is_the_mean_over_its_own_rows():
-    learner, _, tasks = parts(tiny(MLP))
+    learner, _, tasks = parts(tiny(MLP | SMOOTH))
     state = learner.init(jax.random.key(0), tasks)
     padded, bare = (tasks.batch(tasks.train, 0, jnp.arange(128, end)) for end in (160, 150))
     assert padded.valid.sum() == 22

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import adn_jax as adn
+from tests.helpers import ON_CPU
 from tests.release_1.cases import CASES, DATA, MARK, STAY_CLOSE
 from tests.release_1.surface import as_json
 
@@ -134,6 +135,8 @@ def test_a_stopped_run_resumes_to_the_unbroken_one(name, tmp_path):
         arrays["curves/loss"][0, 0] = MARK
         if name == "idx_xdg":  # It still gets the true task, which the release failed to report.
             entry["identity_given"] = True
+        if not ON_CPU:  # The release's `auto` took the sparse engine on a CPU alone.
+            del entry["engine"]
         assert_same_run(results, run, entry, arrays, TOLERANCE)
         # The release also tells a listener of the epochs before the stop.
         later_steps = [step for step in heard[entry["seed"]] if step > case.stop_step]
