@@ -14,7 +14,7 @@ import optax
 
 import adn_jax as adn
 
-DATA = Path(__file__).resolve().parent.parent / "data" / "release_1"
+DATA = Path(__file__).resolve().parents[2] / "data" / "release_1"
 
 # Each checkpoint has this as its first epoch's loss, which no later epoch reads. A run that
 # starts again also ends at the unbroken weights, but only one that resumes still has the mark.

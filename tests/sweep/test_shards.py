@@ -13,7 +13,7 @@ from adn_jax.store import locks
 from adn_jax.store.locks import Shard, claiming
 from adn_jax.sweep import assignment
 from tests.helpers import all_arrays, assert_identical, train
-from tests.joined import sweep, sweep_flags
+from tests.sweep.joined import sweep, sweep_flags
 
 FLAGS = ["run", *sweep_flags(), "--devices=1", "--runs-per-device=1", "--quiet"]
 

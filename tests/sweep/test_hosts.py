@@ -21,7 +21,7 @@ from adn_jax.sweep import hosts, meeting
 from adn_jax.sweep.links import Link
 from adn_jax.sweep.pooling import divide
 from tests.helpers import ROOT, all_arrays, assert_identical, cpu_only, start_command, train
-from tests.joined import free_address, on_hosts, sweep, sweep_flags, without_proxies
+from tests.sweep.joined import free_address, on_hosts, sweep, sweep_flags, without_proxies
 
 ENDLESS = {"train.max_epochs": 10**7}
 
@@ -285,7 +285,7 @@ SCRIPT = """
 import json, sys
 import jax
 import adn_jax as adn
-from tests.joined import sweep
+from tests.sweep.joined import sweep
 
 address, number = sys.argv[1], int(sys.argv[2])
 {join}

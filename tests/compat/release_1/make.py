@@ -1,7 +1,7 @@
 """Writes tests/data/release_1, with the code of commit c7900f0. From the repository's root:
 
     git worktree add ../release c7900f0
-    PYTHONPATH=../release:tests python -P -m release_1.make
+    PYTHONPATH=../release:tests/compat python -P -m release_1.make
 
 Unlike the tests, this uses that commit's internals.
 """

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import adn_jax as adn
+from tests.compat.release_1.cases import CASES, DATA, MARK, STAY_CLOSE
+from tests.compat.release_1.surface import as_json
 from tests.helpers import ON_CPU
-from tests.release_1.cases import CASES, DATA, MARK, STAY_CLOSE
-from tests.release_1.surface import as_json
 
 # Absolute and relative. One Adam step moves a weight by about 0.01.
 TOLERANCE = 1e-4

@@ -176,7 +176,7 @@ def test_float64_mode_changes_nothing():
     script = """
 import jax, optax
 from tests.helpers import assert_trained_alike
-from tests.test_core import *
+from tests.training.test_core import *
 results = train(tiny())
 def variables(rate):
     optimizer = optax.adamw(rate, 0.9, 0.98, weight_decay=1e-6)

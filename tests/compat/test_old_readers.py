@@ -8,7 +8,7 @@ import pytest
 from adn_jax.config import file_tasks
 from tests.data_files import Settings, blocks, write_idx, write_images, write_table
 
-SAVED = Path(__file__).parent / "data" / "format_1_tasks.npz"
+SAVED = Path(__file__).parent.parent / "data" / "format_1_tasks.npz"
 SEED = 3
 RIGHT = ["tables", "arrays", "permuted", "split", "split by class"]
 WRONG = ["zeros", "other columns", "gap", "ignored arrays", "two IDX files", "own gap"]

@@ -10,7 +10,7 @@ import adn_jax as adn
 from adn_jax.sweep.progress import log_to_stderr
 from adn_jax.tasks.graphs import all_inputs
 from adn_jax.tasks.readers.boolean_files import read_function
-from tests.test_circuits import ABC, needs_abc
+from tests.probes.test_circuits import ABC, needs_abc
 
 # Two outputs of a, b and c: a and not b; b or c.
 Y = [[0, 0], [0, 1], [0, 1], [0, 1], [1, 0], [1, 1], [0, 1], [0, 1]]

@@ -7,8 +7,8 @@ import shutil
 import pytest
 
 import adn_jax as adn
-from tests.release_1 import surface
-from tests.release_1.cases import CASES, DATA
+from tests.compat.release_1 import surface
+from tests.compat.release_1.cases import CASES, DATA
 
 RELEASED = json.loads((DATA / "surface.json").read_text())
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD", "VAR_POSITIONAL")

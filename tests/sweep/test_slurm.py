@@ -14,7 +14,7 @@ import pytest
 import adn_jax as adn
 from adn_jax.store.checkpoints import Checkpoints
 from tests.helpers import ROOT, all_arrays, assert_identical, train
-from tests.joined import sweep, sweep_flags
+from tests.sweep.joined import sweep, sweep_flags
 
 WITH_SLURM = ROOT.parent / "shared" / "tools" / "with-slurm"
 PATIENCE_SECONDS = 240  # Only so that a failure does not hang.
