@@ -13,6 +13,7 @@ from adn_jax.cache import use_compilation_cache
 from adn_jax.config import advice
 from adn_jax.config.file_tasks import file_digests
 from adn_jax.config.making import Config
+from adn_jax.config.messages import naming_config_keys
 from adn_jax.config.study import Run, Study, check_config, condition_key
 from adn_jax.errors import InputError
 from adn_jax.store import agreement
@@ -60,6 +61,7 @@ class Assignment:
         return dataclasses.replace(self, shares=[share for share in shares if share])
 
 
+@naming_config_keys()
 def prepare(config: Config, path: Path | None, options: Options, team: Team) -> Assignment:
     """Checks all that can be checked. It compiles nothing, and writes nothing."""
     with jax.enable_x64(False):
