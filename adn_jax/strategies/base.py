@@ -62,3 +62,8 @@ class Strategy(NamedTuple):
     gradient: Callable[[Memory, Params, Lesson, Params], Params] | None = None
     # state, params after the step, lesson -> state, params
     end_step: Callable[[Memory, Params, Lesson], tuple[Memory, Params]] | None = None
+
+    @property
+    def has_hooks(self) -> bool:
+        """Whether the strategy has any hook besides `init`, and so takes part in training."""
+        return any(getattr(self, name) is not None for name in self._fields if name != "init")

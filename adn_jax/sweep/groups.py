@@ -127,7 +127,7 @@ def _group(
     for pitfall in advice.pitfalls(study, condition, settings, setup):
         study.files.warn(pitfall)
     own_model = condition.variant if condition.variant in study.models else None
-    pooled = setup.protocol.pooled
+    pooled = setup.protocol.all_at_once
     every = epochs_between_readings(settings)
     settings.read.update(keys_of_results(pooled))
     return Group(

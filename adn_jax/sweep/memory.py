@@ -39,7 +39,7 @@ def _activation_bytes(setup: Setup, state: State) -> int:
 
     def logits(state: State) -> jax.Array:
         x = jnp.zeros((rows, setup.tasks.x.shape[1]), jnp.float32)
-        task = jnp.zeros(rows if setup.protocol.pooled else (), jnp.int32)
+        task = jnp.zeros(rows if setup.protocol.all_at_once else (), jnp.int32)
         return setup.forward(state, x, task).logits
 
     steps = jax.make_jaxpr(logits)(state).eqns

@@ -51,7 +51,7 @@ def reported_score(setup: Setup, mean: jax.Array, split: Split, task: jax.Array)
 def training_score(setup: Setup, mean: jax.Array, task: jax.Array) -> jax.Array:
     """The same for the rows that an epoch trains on."""
     split = setup.tasks.train
-    if not (setup.protocol.pooled and setup.loss.explains_variance):
+    if not (setup.protocol.all_at_once and setup.loss.explains_variance):
         return reported_score(setup, mean, split, task)
     variances = per_task(setup.tasks, lambda each: _label_variance(split, each))
     return 1 + mean / jnp.average(variances, weights=jnp.asarray(split.counts))
@@ -88,12 +88,12 @@ def losses(setup: Setup, state: State, split: Split) -> jax.Array:
 def validation_score(setup: Setup, state: State) -> jax.Array:
     """Of the task in training, or the mean over all where they train at once."""
     split = setup.tasks.validation
-    if not setup.protocol.pooled:
+    if not setup.protocol.all_at_once:
         return score(setup, state, split, state.task)
-    return _mean_over_tasks(setup, split, lambda task: score(setup, state, split, task))
+    return _averaged(setup, split, lambda task: score(setup, state, split, task))
 
 
-def pooled_means(setup: Setup, state: State, split: Split) -> Totals:
+def means_over_tasks(setup: Setup, state: State, split: Split) -> Totals:
     """The loss and the score from one pass, as means over all tasks."""
 
     def of_task(task: jax.Array) -> Totals:
@@ -106,10 +106,10 @@ def pooled_means(setup: Setup, state: State, split: Split) -> Totals:
         means = split_mean(setup.tasks, split, task, total)
         return means._replace(score=reported_score(setup, means.score, split, task))
 
-    return _mean_over_tasks(setup, split, of_task)
+    return _averaged(setup, split, of_task)
 
 
-def _mean_over_tasks(setup: Setup, split: Split, measure: Callable[[jax.Array], Tree]) -> Tree:
+def _averaged(setup: Setup, split: Split, measure: Callable[[jax.Array], Tree]) -> Tree:
     # Small tasks go side by side; large ones in turn, to bound memory.
     side_by_side = max(BLOCK_ROWS // split.capacity, 1)
     values = jax.lax.map(measure, jnp.arange(setup.tasks.num_tasks), batch_size=side_by_side)
@@ -162,7 +162,7 @@ def _inferred_score(
     """The score when each row gets the cues of its nearest mean, and how often that is right."""
     setup = setup.during(state.task)
     tasks = setup.tasks
-    seen = tasks.num_tasks if setup.protocol.pooled else state.task + 1
+    seen = tasks.num_tasks if setup.protocol.all_at_once else state.task + 1
     positions = _blocks(split)
 
     def guess_block(block: jax.Array) -> jax.Array:

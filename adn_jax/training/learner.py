@@ -234,11 +234,10 @@ def learner(
             f"unknown schedule '{schedule}'; use {', '.join(SCHEDULES)}, or a function"
         )
     presentation = PROTOCOLS[protocol]
-    has_hooks = any(strategy[1:])
-    if presentation.pooled and has_hooks:
+    if presentation.all_at_once and strategy.has_hooks:
         raise InputError("strategies need one task after another; use the continual protocol")
     restarts = _count("restarts", restarts)
-    if restarts > 1 and not presentation.pooled:
+    if restarts > 1 and not presentation.all_at_once:
         raise InputError("restarts need all tasks at once; use the multi_task protocol, or 1 start")
     max_epochs = _count("max_epochs", max_epochs)
     batch_size = None if batch_size is None else _count("batch_size", batch_size)
@@ -250,7 +249,7 @@ def learner(
         adam_rates(optimizer),
         strategy,
         loss,
-        presentation.pooled,
+        presentation.all_at_once,
         reset_optimizer,
         precision,
         batch_size,
@@ -263,7 +262,7 @@ def learner(
             raise InputError(f"first_task must be from 0 to {turns - 1} here, not {first_task}")
         if hide_unseen_classes and tasks.train.labels.ndim > 2:
             raise InputError("only tasks with class labels have unseen classes to hide")
-        if tasks.is_whole and not presentation.pooled:
+        if tasks.is_whole and not presentation.all_at_once:
             raise InputError(
                 "task.train_fraction=1 leaves no rows on which to measure forgetting; "
                 "use a smaller fraction, or the multi_task protocol"

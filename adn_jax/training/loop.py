@@ -35,7 +35,7 @@ def init(
         state = restarts.with_starts(setup.restarts, key_data(key), start)
     else:
         state = start(key_data(key))
-    if not setup.protocol.pooled:
+    if not setup.protocol.all_at_once:
         return state
     return state.replace(
         best_score=jnp.full((), -jnp.inf, jnp.float32),
@@ -165,7 +165,7 @@ def end_task(setup: Setup, state: State) -> State:
             state = state.replace(variables=restarts.best_variables(state))
         return apply_hook(setup.strategy.end_task, state, lesson_of(setup, state))
 
-    if not (setup.protocol.pooled or setup.strategy.end_task):
+    if not (setup.protocol.all_at_once or setup.strategy.end_task):
         return state
     return jax.lax.cond(state.finished, lambda same: same, end, state)
 

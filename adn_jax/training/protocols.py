@@ -11,7 +11,7 @@ from adn_jax.tasks import Batch, Tasks
 
 class Protocol(NamedTuple):
     # Whether all tasks train at once. Training then ends with its best validation epoch.
-    pooled: bool
+    all_at_once: bool
     # tasks, task -> which training positions hold a row
     rows: Callable[[Tasks, jax.Array], jax.Array]
     # tasks, task, positions -> batch
@@ -19,11 +19,11 @@ class Protocol(NamedTuple):
 
     def turns(self, tasks: Tasks) -> int:
         """How many values `state.task` takes."""
-        return 1 if self.pooled else tasks.num_tasks
+        return 1 if self.all_at_once else tasks.num_tasks
 
     def capacity(self, tasks: Tasks) -> int:
         """The training positions of an epoch."""
-        return tasks.train.capacity * (tasks.num_tasks if self.pooled else 1)
+        return tasks.train.capacity * (tasks.num_tasks if self.all_at_once else 1)
 
 
 def _task_rows(tasks: Tasks, task: jax.Array) -> jax.Array:
@@ -34,11 +34,11 @@ def _task_batch(tasks: Tasks, task: jax.Array, positions: jax.Array) -> Batch:
     return tasks.batch(tasks.train, task, positions)
 
 
-def _pooled_rows(tasks: Tasks, _: jax.Array) -> jax.Array:
+def _rows_of_all_tasks(tasks: Tasks, _: jax.Array) -> jax.Array:
     return (jnp.arange(tasks.train.capacity) < jnp.asarray(tasks.train.counts)[:, None]).ravel()
 
 
-def _pooled_batch(tasks: Tasks, _: jax.Array, positions: jax.Array) -> Batch:
+def _batch_of_all_tasks(tasks: Tasks, _: jax.Array, positions: jax.Array) -> Batch:
     task, position = jnp.divmod(positions, tasks.train.capacity)
     batch = tasks.batch(tasks.train, task % tasks.num_tasks, position)
     return batch._replace(valid=batch.valid & (task < tasks.num_tasks))
@@ -46,5 +46,5 @@ def _pooled_batch(tasks: Tasks, _: jax.Array, positions: jax.Array) -> Batch:
 
 PROTOCOLS = {
     "continual": Protocol(False, _task_rows, _task_batch),
-    "multi_task": Protocol(True, _pooled_rows, _pooled_batch),
+    "multi_task": Protocol(True, _rows_of_all_tasks, _batch_of_all_tasks),
 }

@@ -82,10 +82,12 @@ def _accuracy(snapshot: Snapshot) -> Readings:
 def _scores(snapshot: Snapshot) -> Readings:
     setup, state = snapshot.setup, snapshot.state
     readings = _accuracy(snapshot)
-    if not setup.protocol.pooled:
+    if not setup.protocol.all_at_once:
         readings["validation_matrix"], _ = evaluation.scores(setup, state, setup.tasks.validation)
     else:
-        readings["train_accuracy"] = evaluation.pooled_means(setup, state, setup.tasks.train).score
+        readings["train_accuracy"] = evaluation.means_over_tasks(
+            setup, state, setup.tasks.train
+        ).score
     if starts := state.starts:
         readings |= {"best_start": starts.best_start, "best_epoch": starts.best_epoch}
     if report := setup.strategy.report:

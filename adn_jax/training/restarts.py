@@ -34,10 +34,10 @@ def with_starts(count: int, run_key: jax.Array, start: Callable[[jax.Array], Sta
 def _fit(setup: Setup, state: State) -> tuple[jax.Array, jax.Array, jax.Array]:
     """The score and the loss on all rows that may be seen, and the validation score."""
     tasks = setup.tasks
-    validation = evaluation.pooled_means(setup, state, tasks.validation)
+    validation = evaluation.means_over_tasks(setup, state, tasks.validation)
     if tasks.is_whole:
         return validation.score, validation.loss, validation.score
-    train = evaluation.pooled_means(setup, state, tasks.train)
+    train = evaluation.means_over_tasks(setup, state, tasks.train)
     rows = jnp.array([jnp.sum(tasks.train.counts), jnp.sum(tasks.validation.counts)])
     loss, score = jnp.average(jnp.array([train, validation]), axis=0, weights=rows)
     return score, loss, validation.score

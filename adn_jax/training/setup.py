@@ -91,7 +91,7 @@ class Setup:
         """With the loss and score that hold while `task` trains."""
         if self.seen_classes is None:
             return self
-        seen = self.seen_classes[-1 if self.protocol.pooled else task]
+        seen = self.seen_classes[-1 if self.protocol.all_at_once else task]
         return dataclasses.replace(self, loss=among_classes(self.loss, seen), seen_classes=None)
 
     def rate_factor(self, state: State, epoch_share: jax.Array) -> chex.Numeric | None:

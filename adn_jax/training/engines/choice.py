@@ -31,7 +31,7 @@ class Training(NamedTuple):
     rates: Rates | None  # If the optimiser is known to be Adam.
     strategy: Strategy
     loss: LossLike
-    pooled: bool
+    all_at_once: bool
     reset_optimizer: bool
     precision: str
     batch_size: int | None
@@ -49,7 +49,7 @@ def _sparse_needs(training: Training) -> dict[str, bool]:
     is_adamw = rates is not None and not (rates.is_coupled and rates.has_decay)
     return {
         "an ADN or MLP": type(training.model) in (ADN, MLP),
-        "the continual protocol": not training.pooled,
+        "the continual protocol": not training.all_at_once,
         "AdamW, or Adam without decay, and no Optax schedule (ours work)": is_adamw,
         # Otherwise what an idle row is owed would grow without bound.
         "betas with β1² < β2": rates is None or rates.b1**2 < rates.b2,
@@ -82,7 +82,7 @@ def _fused_needs(training: Training) -> dict[str, bool]:
     if type(model) is not Modular:
         return {"a modular net": False}
     return {
-        "the multi-task protocol": training.pooled,
+        "the multi-task protocol": training.all_at_once,
         "modules that have two inputs, and train": model.module_inputs == 2
         and not model.frozen_modules,
         "learned routing, without Gumbel noise": not (model.routing or model.gumbel_noise),
