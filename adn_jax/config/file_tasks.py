@@ -15,10 +15,10 @@ from adn_jax.tasks.datasets import Dataset, by_task
 from adn_jax.tasks.images import Groups, equal_groups, permuted_images, split_images
 from adn_jax.tasks.labelled import (
     Arrays,
-    Pool,
+    CombinedData,
     as_datasets,
+    combine,
     doubt_about_classes,
-    pooled,
     tasks_in_turn,
 )
 from adn_jax.tasks.readers import format_1 as old_readers
@@ -27,7 +27,7 @@ from adn_jax.tasks.readers.files import listed
 from adn_jax.tasks.readers.idx import files_in, is_idx, read_images
 from adn_jax.tasks.readers.labelled_files import lined_up, read_labelled
 from adn_jax.tasks.readers.labelled_tables import Columns
-from adn_jax.tasks.scaling import standardised, standardised_pool
+from adn_jax.tasks.scaling import standardised, standardised_data
 from adn_jax.tasks.sequence import Tasks
 
 Settings = Mapping[str, Any]  # By dotted key.
@@ -59,8 +59,8 @@ def labelled_files(
     """One task per file, per value of the task column, or per group of classes."""
     paths = _paths(settings)
     if format_1:
-        pool = files.once(old_readers.file_pool, first_tasks(paths, settings, "task.files"))
-        return tasks_in_turn(pool, *_split_by(settings, seed, pool))
+        combined = files.once(old_readers.file_data, first_tasks(paths, settings, "task.files"))
+        return tasks_in_turn(combined, *_split_by(settings, seed, combined))
     columns = _columns(settings, paths, files, with_task=True)
     groups = None if regression else _class_groups(settings)
     if groups and (columns.task or len(files.once(_datasets, files, paths, columns)) > 1):
@@ -68,30 +68,34 @@ def labelled_files(
             "task.class_groups makes the tasks from one file; give one, and no task.task_column"
         )
     count = None if groups else settings["task.num_tasks"]
-    pool = files.once(_pool_in_turn, files, paths, columns, count, regression)
-    files.warn(doubt_about_classes(pool))
+    combined = files.once(_data_in_turn, files, paths, columns, count, regression)
+    files.warn(doubt_about_classes(combined))
 
-    def build(pool: Pool) -> Tasks:
+    def build(combined: CombinedData) -> Tasks:
         if not groups:
-            return tasks_in_turn(pool, *_split_by(settings, seed, pool))
-        files.warn(_left_out(pool, groups))
-        return split_images(pool, groups, *_split_by(settings, seed, pool), distinct_classes=True)
+            return tasks_in_turn(combined, *_split_by(settings, seed, combined))
+        files.warn(_left_out(combined, groups))
+        return split_images(
+            combined, groups, *_split_by(settings, seed, combined), distinct_classes=True
+        )
 
     if not settings["task.standardise"]:
-        return build(pool)
-    per_feature = pool.input_shape is None
-    if pool.needs_split or groups:
-        return standardised(build(pool), per_feature)
-    return build(files.once(standardised_pool, pool, per_feature))
+        return build(combined)
+    per_feature = combined.input_shape is None
+    if combined.needs_split or groups:
+        return standardised(build(combined), per_feature)
+    return build(files.once(standardised_data, combined, per_feature))
 
 
 def permuted(settings: Settings, seed: int, files: Files, *, format_1: bool = False) -> Tasks:
     """The same rows in each task, with their features in another order."""
 
-    def build(pool: Pool) -> Tasks:
+    def build(combined: CombinedData) -> Tasks:
         count = settings["task.num_tasks"] or 10
         distinct = settings["task.scenario"] == "class"
-        return permuted_images(pool, seed, count, *_split_by(settings, seed, pool), distinct)
+        return permuted_images(
+            combined, seed, count, *_split_by(settings, seed, combined), distinct
+        )
 
     return _from_one_set(settings, files, build, format_1)
 
@@ -99,12 +103,12 @@ def permuted(settings: Settings, seed: int, files: Files, *, format_1: bool = Fa
 def split(settings: Settings, seed: int, files: Files, *, format_1: bool = False) -> Tasks:
     """A few of the classes in each task."""
 
-    def build(pool: Pool) -> Tasks:
+    def build(combined: CombinedData) -> Tasks:
         groups = None if format_1 else _class_groups(settings)
-        groups = groups or equal_groups(pool.classes or (), settings["task.num_tasks"] or 5)
-        files.warn(_left_out(pool, groups))
+        groups = groups or equal_groups(combined.classes or (), settings["task.num_tasks"] or 5)
+        files.warn(_left_out(combined, groups))
         distinct = settings["task.scenario"] == "class"
-        return split_images(pool, groups, *_split_by(settings, seed, pool), distinct)
+        return split_images(combined, groups, *_split_by(settings, seed, combined), distinct)
 
     return _from_one_set(settings, files, build, format_1)
 
@@ -120,13 +124,13 @@ def own_arrays(
 ) -> Tasks:
     """One task per `(x, y)` or `(x, y, x_test, y_test)`. With `files`, a study is warned once."""
     datasets = as_datasets(first_tasks(tuple(data), settings, "task.source"))
-    pool = old_readers.pool_of(datasets) if format_1 else pooled(datasets, regression)
-    tasks = tasks_in_turn(pool, *_split_by(settings, seed, pool))
+    combined = old_readers.combine_numbered(datasets) if format_1 else combine(datasets, regression)
+    tasks = tasks_in_turn(combined, *_split_by(settings, seed, combined))
     if format_1:
         return tasks
-    (files or Files()).warn(doubt_about_classes(pool))
+    (files or Files()).warn(doubt_about_classes(combined))
     if settings["task.standardise"]:
-        return standardised(tasks, per_feature=pool.input_shape is None)
+        return standardised(tasks, per_feature=combined.input_shape is None)
     return tasks
 
 
@@ -155,19 +159,21 @@ def file_digests(settings: Settings) -> list[str]:
 
 
 def _from_one_set(
-    settings: Settings, files: Files, build: Callable[[Pool], Tasks], format_1: bool
+    settings: Settings, files: Files, build: Callable[[CombinedData], Tasks], format_1: bool
 ) -> Tasks:
     """What `build` makes of the files' rows, which are always standardised."""
     paths = _paths(settings)
     if format_1:
-        return build(files.once(old_readers.image_pool, paths))
-    pool = files.once(_pool_of_one, files, paths, _columns(settings, paths, files, with_task=False))
-    files.warn(doubt_about_classes(pool))
-    per_feature = pool.input_shape is None and settings["task.standardise"]
-    if pool.tasks[0].test is None or (per_feature and pool.needs_split):
-        return standardised(build(pool), per_feature)
+        return build(files.once(old_readers.image_data, paths))
+    combined = files.once(
+        _data_of_one, files, paths, _columns(settings, paths, files, with_task=False)
+    )
+    files.warn(doubt_about_classes(combined))
+    per_feature = combined.input_shape is None and settings["task.standardise"]
+    if combined.tasks[0].test is None or (per_feature and combined.needs_split):
+        return standardised(build(combined), per_feature)
     # The test rows are apart, so one scaled copy serves all seeds.
-    return build(files.once(standardised_pool, pool, per_feature))
+    return build(files.once(standardised_data, combined, per_feature))
 
 
 def _paths(settings: Settings) -> Paths:
@@ -199,26 +205,26 @@ def _datasets(files: Files, paths: Paths, columns: Columns) -> list[Dataset]:
     return [files.once(read_labelled, path, columns) for path in paths]
 
 
-def _pool_in_turn(
+def _data_in_turn(
     files: Files, paths: Paths, columns: Columns, count: int | None, regression: bool
-) -> Pool:
+) -> CombinedData:
     datasets = lined_up(_datasets(files, paths, columns))
     tasks = tuple(task for dataset in datasets for task in by_task(dataset))
     _check_count(count, tasks, "task.task_column" if columns.task else "task.files")
-    return pooled(tasks[:count], regression)
+    return combine(tasks[:count], regression)
 
 
-def _pool_of_one(files: Files, paths: Paths, columns: Columns) -> Pool:
+def _data_of_one(files: Files, paths: Paths, columns: Columns) -> CombinedData:
     """From one dataset, or from a training and a test file."""
     first, *others = lined_up(_datasets(files, paths, columns))
     if not others:
-        return pooled([first])
+        return combine([first])
     if len(others) > 1 or len(first.parts) > 1 or len(others[0].parts) > 1:
         raise InputError(
             "these tasks come from one set of rows; set task.files to one file or folder, "
             "or to a file of training rows and a file of test rows"
         )
-    return pooled([first._replace(parts=first.parts | {"test": others[0].parts["train"]})])
+    return combine([first._replace(parts=first.parts | {"test": others[0].parts["train"]})])
 
 
 def _class_groups(settings: Settings) -> Groups | None:
@@ -226,17 +232,17 @@ def _class_groups(settings: Settings) -> Groups | None:
     return groups and first_tasks(groups, settings, "task.class_groups")
 
 
-def _left_out(pool: Pool, groups: Groups) -> str | None:
+def _left_out(combined: CombinedData, groups: Groups) -> str | None:
     grouped = {name for group in groups for name in group}
-    unused = [name for name in pool.classes or () if name not in grouped]
-    if not unused or not grouped.issubset(pool.classes or ()):  # A misspelt class is an error.
+    unused = [name for name in combined.classes or () if name not in grouped]
+    if not unused or not grouped.issubset(combined.classes or ()):  # A misspelt class is an error.
         return None
-    return f"{pool.tasks[0].name}: class {listed(unused)} is in no task of task.class_groups"
+    return f"{combined.tasks[0].name}: class {listed(unused)} is in no task of task.class_groups"
 
 
-def _split_by(settings: Settings, seed: int, pool: Pool) -> tuple[float, int]:
+def _split_by(settings: Settings, seed: int, combined: CombinedData) -> tuple[float, int]:
     """The training fraction, and the seed of the split."""
-    if not pool.needs_split:
+    if not combined.needs_split:
         return 1.0, seed
     own_seed = settings["task.split_seed"]
     return settings["task.train_fraction"], seed if own_seed is None else own_seed

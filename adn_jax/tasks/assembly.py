@@ -14,7 +14,7 @@ from adn_jax.tasks.sequence import Split, Tasks
 
 
 class Rows(NamedTuple):
-    """Some rows of one task: indices into the pool, and their labels."""
+    """Some rows of one task: indices into `Tasks.x`, and their labels."""
 
     rows: np.ndarray
     labels: np.ndarray

@@ -7,19 +7,19 @@ import numpy as np
 from adn_jax.errors import InputError
 from adn_jax.randomness import Purpose, host_rng
 from adn_jax.tasks.assembly import Rows
-from adn_jax.tasks.labelled import Pool, Splits
+from adn_jax.tasks.labelled import CombinedData, Splits
 from adn_jax.tasks.sequence import Tasks
 
 Groups = Sequence[Sequence[str]]  # The names of each task's classes.
 
 
-def _splits(pool: Pool, train_fraction: float, split_seed: int) -> Splits:
-    (parts,) = pool.tasks
+def _splits(combined: CombinedData, train_fraction: float, split_seed: int) -> Splits:
+    (parts,) = combined.tasks
     return parts.split(train_fraction, host_rng(split_seed, Purpose.SPLIT))
 
 
 def permuted_images(
-    pool: Pool,
+    combined: CombinedData,
     seed: int,
     num_tasks: int,
     train_fraction: float,
@@ -27,9 +27,9 @@ def permuted_images(
     distinct_classes: bool = False,
 ) -> Tasks:
     """Task 0 is unpermuted. The images are stored once, and permuted as they are drawn."""
-    splits = _splits(pool, train_fraction, split_seed)
-    pixels = pool.x.shape[1]
-    step = pool.outputs if distinct_classes else 0
+    splits = _splits(combined, train_fraction, split_seed)
+    pixels = combined.x.shape[1]
+    step = combined.outputs if distinct_classes else 0
     columns = [host_rng(seed, Purpose.DATA, task).permutation(pixels) for task in range(num_tasks)]
     columns[0] = np.arange(pixels)
 
@@ -37,11 +37,13 @@ def permuted_images(
         train, validation, test = (Rows(rows, labels + task * step) for rows, labels in splits)
         return train, validation, test
 
-    tasks = pool.assemble([shifted(task) for task in range(num_tasks)])
+    tasks = combined.assemble([shifted(task) for task in range(num_tasks)])
     tasks = tasks.replace(columns=np.array(columns, np.int32))
     if not distinct_classes:
         return tasks
-    classes = [f"{name} in task {task}" for task in range(num_tasks) for name in pool.classes or ()]
+    classes = [
+        f"{name} in task {task}" for task in range(num_tasks) for name in combined.classes or ()
+    ]
     return tasks.replace(outputs=num_tasks * step, classes=tuple(classes))
 
 
@@ -57,14 +59,14 @@ def equal_groups(classes: Sequence[str], num_tasks: int) -> Groups:
 
 
 def split_images(
-    pool: Pool,
+    combined: CombinedData,
     groups: Groups,
     train_fraction: float,
     split_seed: int,
     distinct_classes: bool = False,
 ) -> Tasks:
     """One task per group. Its classes are numbered from 0, unless they are to stay distinct."""
-    classes = pool.classes or ()
+    classes = combined.classes or ()
     _check_groups(groups, classes, distinct_classes)
     listed = {name for group in groups for name in group}
     used = [name for name in classes if name in listed]
@@ -80,10 +82,10 @@ def split_images(
             )
         return Rows(part.rows, labels).take(np.flatnonzero(labels >= 0))
 
-    train, validation, test = _splits(pool, train_fraction, split_seed)
+    train, validation, test = _splits(combined, train_fraction, split_seed)
     splits = [(of_group(train, g), of_group(validation, g), of_group(test, g)) for g in groups]
     names = used if distinct_classes else _shared_outputs(groups)
-    return pool.assemble(splits).replace(outputs=len(names), classes=tuple(names))
+    return combined.assemble(splits).replace(outputs=len(names), classes=tuple(names))
 
 
 def _shared_outputs(groups: Groups) -> list[str]:

@@ -29,7 +29,7 @@ class NotClasses(InputError):
 
 
 class Parts(NamedTuple):
-    """One task's rows in a pool, with the validation and test rows that it brought."""
+    """One task's rows in the combined data, with the validation and test rows that it brought."""
 
     name: str
     train: Rows
@@ -50,7 +50,7 @@ class Parts(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Pool:
+class CombinedData:
     """The rows of all tasks in one array. No seed has a say in it, so all seeds share it."""
 
     x: np.ndarray  # [row, feature]
@@ -90,19 +90,19 @@ def labelled_tasks(
     >>> labelled_tasks([(np.eye(10), ["dog", "cat"] * 5)], 0.6, split_seed=0).classes
     ('cat', 'dog')
     """
-    pool = pooled(as_datasets(data, names), regression)
-    if doubt := doubt_about_classes(pool):
+    combined = combine(as_datasets(data, names), regression)
+    if doubt := doubt_about_classes(combined):
         log.warning("warning: %s", doubt)
-    return tasks_in_turn(pool, train_fraction, split_seed)
+    return tasks_in_turn(combined, train_fraction, split_seed)
 
 
-def tasks_in_turn(pool: Pool, train_fraction: float, split_seed: int) -> Tasks:
-    """The pool's own tasks, each split on its own."""
+def tasks_in_turn(combined: CombinedData, train_fraction: float, split_seed: int) -> Tasks:
+    """Returns the tasks of the combined data, each split on its own."""
     splits = [
         parts.split(train_fraction, host_rng(split_seed, Purpose.SPLIT, task))
-        for task, parts in enumerate(pool.tasks)
+        for task, parts in enumerate(combined.tasks)
     ]
-    return pool.assemble(splits)
+    return combined.assemble(splits)
 
 
 def as_datasets(data: Arrays, names: Sequence[str] | None = None) -> list[Dataset]:
@@ -120,9 +120,9 @@ def as_datasets(data: Arrays, names: Sequence[str] | None = None) -> list[Datase
     return datasets
 
 
-def pooled(
+def combine(
     datasets: Sequence[Dataset], regression: bool = False, classes: list[str] | None = None
-) -> Pool:
+) -> CombinedData:
     """One task per dataset. Unless given, the classes are those found in any of them."""
     parts = [(dataset, key, part) for dataset in datasets for key, part in dataset.parts.items()]
     names = [d.name if key == "train" else f"{d.name} ({key} rows)" for d, key, _ in parts]
@@ -146,7 +146,7 @@ def pooled(
     rows = (Rows(np.arange(end - len(y), end), y) for end, y in zip(ends, labels, strict=True))
     shapes = {part.x.shape[1:] for _, _, part in parts}
     shape = shapes.pop() if len(shapes) == 1 else ()
-    return Pool(
+    return CombinedData(
         x=np.concatenate(inputs) if len(inputs) > 1 else inputs[0],
         tasks=[Parts(d.name, **{key: next(rows) for key in d.parts}) for d in datasets],
         outputs=outputs,
@@ -155,17 +155,17 @@ def pooled(
     )
 
 
-def doubt_about_classes(pool: Pool) -> str | None:
+def doubt_about_classes(combined: CombinedData) -> str | None:
     """Says so if the labels do not look like classes."""
-    if pool.classes is None:
+    if combined.classes is None:
         return None
-    name, classes, rows = pool.tasks[0].name, len(pool.classes), len(pool.x)
+    name, classes, rows = combined.tasks[0].name, len(combined.classes), len(combined.x)
     if classes == 1:
-        return f"{name}: every label is {pool.classes[0]}, so there is nothing to learn"
+        return f"{name}: every label is {combined.classes[0]}, so there is nothing to learn"
     if classes > 20 and rows < 10 * classes:
         return f"{name}: {rows:,} rows have {classes} different labels, each a class; {_REGRESSION}"
     spellings: dict[str, str] = {}
-    for label in pool.classes:
+    for label in combined.classes:
         first = spellings.setdefault(unicodedata.normalize("NFKC", label).lower().strip("."), label)
         if first != label and len(label) > 1:  # Single letters may well differ by case.
             return (

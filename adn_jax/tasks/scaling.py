@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from adn_jax.tasks.labelled import Pool
+from adn_jax.tasks.labelled import CombinedData
 from adn_jax.tasks.sequence import Tasks
 
 
@@ -15,10 +15,10 @@ def standardised(tasks: Tasks, per_feature: bool) -> Tasks:
     return tasks.replace(x=_scaled(np.asarray(tasks.x), training, per_feature))
 
 
-def standardised_pool(pool: Pool, per_feature: bool) -> Pool:
+def standardised_data(combined: CombinedData, per_feature: bool) -> CombinedData:
     """Scaled by the tasks' training parts, before any rows are held out from them."""
-    training = np.concatenate([task.train.rows for task in pool.tasks])
-    return dataclasses.replace(pool, x=_scaled(pool.x, training, per_feature))
+    training = np.concatenate([task.train.rows for task in combined.tasks])
+    return dataclasses.replace(combined, x=_scaled(combined.x, training, per_feature))
 
 
 def _scaled(x: np.ndarray, rows: np.ndarray, per_feature: bool) -> np.ndarray:

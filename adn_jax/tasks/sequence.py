@@ -45,7 +45,7 @@ class Split(flax.struct.PyTreeNode):
 class Tasks:
     """The data of a run, and the cues that tell a model which task it is on."""
 
-    x: Array  # [row, feature]: the pool that all tasks draw from
+    x: Array  # [row, feature]: the rows of all tasks
     train: Split
     validation: Split
     test: Split

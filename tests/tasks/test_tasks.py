@@ -4,7 +4,7 @@ import pytest
 from adn_jax import InputError, tasks
 from adn_jax.tasks.graphs import STUDY_GRAPHS, random_graph
 from adn_jax.tasks.images import equal_groups, permuted_images, split_images
-from adn_jax.tasks.labelled import as_datasets, pooled
+from adn_jax.tasks.labelled import as_datasets, combine
 from adn_jax.tasks.parity import parity_supports
 from tests.helpers import assert_identical, parts, tiny
 
@@ -79,7 +79,7 @@ def test_the_order_is_a_setting():
     assert_identical(usual.train.labels[::-1], swapped.train.labels)
 
 
-IMAGES = pooled(as_datasets([(np.arange(200 * 9).reshape(200, 9), np.arange(200) % 10)]))
+IMAGES = combine(as_datasets([(np.arange(200 * 9).reshape(200, 9), np.arange(200) % 10)]))
 
 
 def test_permuted_images_keep_their_labels_and_one_permutation_per_task():

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from adn_jax.errors import InputError
 from adn_jax.tasks.datasets import Dataset
-from adn_jax.tasks.labelled import MAX_CLASSES, Pool, pooled
+from adn_jax.tasks.labelled import MAX_CLASSES, CombinedData, combine
 from adn_jax.tasks.readers.idx import files_in, read_images
 from adn_jax.tasks.readers.labelled_files import in_order_of
 from adn_jax.tasks.readers.labelled_tables import MAX_BYTES, Columns, table_dataset
 from adn_jax.tasks.readers.npz import Names, read_npz
 from adn_jax.tasks.readers.tables import read_table
-from adn_jax.tasks.scaling import standardised_pool
+from adn_jax.tasks.scaling import standardised_data
 
 _ARRAYS: Names = {
     "train": [("x", "x_train"), ("y", "y_train", "label", "labels")],
@@ -20,7 +20,7 @@ _ARRAYS: Names = {
 }
 
 
-def pool_of(datasets: Sequence[Dataset]) -> Pool:
+def combine_numbered(datasets: Sequence[Dataset]) -> CombinedData:
     """The classes run from 0 to the largest label, and rows have no shape."""
     largest = 0
     for dataset in datasets:
@@ -31,11 +31,11 @@ def pool_of(datasets: Sequence[Dataset]) -> Pool:
                     f"{MAX_CLASSES - 1}; choose another --out"
                 )
             largest = max(largest, int(y.max()))
-    pool = pooled(datasets, classes=[str(label) for label in range(largest + 1)])
-    return dataclasses.replace(pool, input_shape=None)
+    combined = combine(datasets, classes=[str(label) for label in range(largest + 1)])
+    return dataclasses.replace(combined, input_shape=None)
 
 
-def file_pool(paths: Sequence[Path]) -> Pool:
+def file_data(paths: Sequence[Path]) -> CombinedData:
     """Tables whose columns have other names are read by position."""
     datasets = [
         read_npz(path, _ARRAYS) if path.suffix.lower() == ".npz" else _read_csv(path)
@@ -43,14 +43,16 @@ def file_pool(paths: Sequence[Path]) -> Pool:
     ]
     first = next((dataset for dataset in datasets if dataset.features), datasets[0])
     names = set(first.features)
-    return pool_of([in_order_of(first, d) if set(d.features) == names else d for d in datasets])
+    return combine_numbered(
+        [in_order_of(first, d) if set(d.features) == names else d for d in datasets]
+    )
 
 
-def image_pool(paths: Sequence[Path]) -> Pool:
+def image_data(paths: Sequence[Path]) -> CombinedData:
     """The pixel statistics come from the whole first file, even if some of its rows test."""
-    pool = pool_of([read_images(files_in(paths[0]) if len(paths) == 1 else paths)])
-    pool = dataclasses.replace(pool, outputs=len(pool.classes or ()))
-    return standardised_pool(pool, per_feature=False)
+    combined = combine_numbered([read_images(files_in(paths[0]) if len(paths) == 1 else paths)])
+    combined = dataclasses.replace(combined, outputs=len(combined.classes or ()))
+    return standardised_data(combined, per_feature=False)
 
 
 def _read_csv(path: Path) -> Dataset:
