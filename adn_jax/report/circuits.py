@@ -1,4 +1,4 @@
-"""Boolean circuits as diagrams: inputs at the bottom, outputs at the top."""
+"""Draws Boolean circuits, with the inputs at the bottom and the outputs at the top."""
 
 from collections.abc import Mapping
 
@@ -44,7 +44,17 @@ def draw_circuit(ax: Axes, circuit: Circuit, show_modules: bool = False) -> None
 
 
 def circuit_diagrams(named: Mapping[str, Circuit], show_modules: bool = False) -> Figure:
-    """One panel per circuit."""
+    """Returns a figure with one panel per circuit.
+
+    Args:
+        named: The circuits, by the titles of their panels.
+        show_modules: Whether each gate also says which module computes it.
+
+    >>> from adn_jax import probes, tasks
+    >>> figure = circuit_diagrams({"true": probes.graph_circuit(tasks.STUDY_GRAPHS["1"])})
+    >>> figure.axes[0].get_title()
+    'true'
+    """
     columns = 2 if len(named) == 4 else min(len(named), 3)
     figure, axes = panels(divide_up(len(named), columns), columns, size=(4.2, 3))
     for ax in axes.flat:

@@ -1,8 +1,8 @@
-"""A table as plain text, Markdown or LaTeX. Users' text stays text in each."""
+"""Formats a table as plain text, Markdown or LaTeX. Users' text stays text in each."""
 
 import re
 
-Table = list[list[str]]  # The header, then the rows.
+Table = list[list[str]]  # The first row is the header.
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -28,13 +28,25 @@ def _on_one_line(cell: object) -> str:
 
 
 def as_text(table: Table) -> str:
+    """Formats a table as columns that are aligned with spaces.
+
+    Args:
+        table: The header and then the rows, as lists of strings.
+
+    >>> print(as_text([["model", "runs"], ["u_u", "3"]]))
+    model  runs
+    u_u    3
+    """
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
     return "\n".join(lines)
 
 
 def as_markdown(table: Table) -> str:
-    r"""A pipe table.
+    r"""Formats a table as a Markdown pipe table.
+
+    Args:
+        table: The header and then the rows, as lists of strings.
 
     >>> print(as_markdown([["model", "runs"], ["u_u", "3"]]))
     | model | runs |
@@ -51,7 +63,20 @@ def as_markdown(table: Table) -> str:
 
 
 def as_latex(table: Table) -> str:
-    """A `tabular`, which needs the package booktabs."""
+    r"""Formats a table as a LaTeX `tabular`, which needs the package booktabs.
+
+    Args:
+        table: The header and then the rows, as lists of strings.
+
+    >>> print(as_latex([["model", "AA"], ["u_u", "0.9 ± 0.1"]]))
+    \begin{tabular}{lr}
+    \toprule
+    model & AA \\
+    \midrule
+    u\_u & 0.9 $\pm$ 0.1 \\
+    \bottomrule
+    \end{tabular}
+    """
 
     def line(row: list[str]) -> str:
         cells = (_on_one_line(cell).translate(str.maketrans(_LATEX)) for cell in row)

@@ -1,4 +1,4 @@
-"""A trained modular net's circuits as files, checked against the net and the truth tables."""
+"""Writes a trained modular net's circuits to files, and checks them against net and table."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,7 +15,7 @@ from adn_jax.tasks.graphs import all_inputs
 
 
 class Agreement(NamedTuple):
-    """The rows on which every output of a circuit is that of the net, and that of the table."""
+    """Counts the rows on which all of a circuit's outputs equal the net's, and the table's."""
 
     with_net: int
     all_rows: int
@@ -32,6 +32,7 @@ class Agreement(NamedTuple):
 def agreement(
     circuit: Circuit, model: Modular, variables: Variables, task: int, function: BooleanFunction
 ) -> Agreement:
+    """Compares a circuit with its net on all possible inputs, and with the table on its rows."""
     x = all_inputs(circuit.inputs)
     logits, _ = forward(model, variables, jnp.asarray(x, jnp.float32), jnp.asarray(task))
     with_net = np.all(circuit(x) == (np.asarray(logits) > 0), axis=1)
@@ -42,7 +43,7 @@ def agreement(
 def write_circuits(
     folder: Path, run: str, circuits: Sequence[Circuit], agreements: Sequence[Agreement]
 ) -> list[str]:
-    """Each task's formulas, Verilog and BLIF. Returns the formulas, each under a heading."""
+    """Writes each task's formulas, Verilog and BLIF. Returns the formulas, with headings."""
     texts = []
     for task, (circuit, agrees) in enumerate(zip(circuits, agreements, strict=True)):
         stem = f"{run}-task{task}"

@@ -1,4 +1,4 @@
-"""One self-contained HTML page that compares run folders."""
+"""Writes one self-contained HTML page that compares run folders."""
 
 import base64
 import html
@@ -42,7 +42,7 @@ far. Tasks are numbered from 0.</p>"""
 
 
 def _cell(text: str, tag: str = "td") -> str:
-    """A long value wraps, so that it cannot push the other columns out of view."""
+    """Returns an HTML cell. A long value wraps, so that the other columns stay in view."""
     kind = ' class="short"' if len(text) <= _SHORT_CELL else ""
     return f"<{tag}{kind}>{html.escape(text)}</{tag}>"
 
@@ -59,13 +59,14 @@ def _settings(results: Results) -> dict[str, str]:
 
 
 def _differences(folders: dict[str, Results]) -> Table:
+    """Returns a table of the settings that differ between the folders."""
     settings = [_settings(results) for results in folders.values()]
     rows = [[key, *(values.get(key, "") for values in settings)] for key in settings[0]]
     return [["setting", *folders], *(row for row in rows if len(set(row[1:])) > 1)]
 
 
 def _of_folder(name: str, run: Entry) -> Entry:
-    """The run as a condition of its own among several folders'."""
+    """Puts the folder's name in the run's label, so that folders are not averaged together."""
     key = "condition" if "condition" in run else "variant"
     return run | {key: f"{name}: {run[key]}"}
 
@@ -88,14 +89,26 @@ def _image(name: str, figure: Figure) -> str:
 
 
 def _check_is_ours(page: Path) -> None:
+    """Refuses a folder that holds files, unless they are an earlier report."""
     out = page.parent
     is_report = page.is_file() and _MARK.encode() in page.read_bytes()
     if not is_report and out.exists() and (out.is_file() or any(out.iterdir())):
-        raise InputError(f"{out} holds other files; choose a new or empty --out")
+        raise InputError(f"{out} holds other files; write the report to a new or empty folder")
 
 
 def write_report(folders: Sequence[str | os.PathLike[str]], out: str | os.PathLike[str]) -> Path:
-    """Writes report.html, results.csv, table.tex, table.md and the figures into `out`."""
+    """Writes report.html, results.csv, table.tex, table.md and the figures of some run folders.
+
+    Args:
+        folders: The run folders. If there are several, the page opens with their comparison.
+        out: The folder to write into. It must be new, empty, or hold an earlier report.
+
+    Returns:
+        The path of report.html.
+
+    >>> write_report(["runs/demo"], "reports/demo").name  # doctest: +SKIP
+    'report.html'
+    """
     paths = list(dict.fromkeys(Path(folder).resolve() for folder in folders))
     distinct = len({path.name for path in paths}) == len(paths)
     loaded = {path.name if distinct else str(path): load_run(path) for path in paths}

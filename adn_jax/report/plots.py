@@ -1,4 +1,4 @@
-"""Plots of results. Each takes a run folder's `Results` or a list of runs."""
+"""Plots the results of runs, with one line, row or panel per condition."""
 
 from collections.abc import Sequence
 
@@ -19,7 +19,7 @@ from adn_jax.store.results import Results
 Runs = Results | Sequence[Entry]
 Conditions = dict[str, list[Entry]]
 FRACTION = "task.train_fraction"
-MOST_CONDITIONS = 40  # As many as have a look of their own.
+MOST_CONDITIONS = 40  # Beyond this number, `styles` repeats itself.
 
 
 def _finished(runs: Runs) -> list[Entry]:
@@ -27,12 +27,24 @@ def _finished(runs: Runs) -> list[Entry]:
 
 
 def _drawn(figure: Figure, conditions: Conditions) -> Conditions:
+    """Returns the conditions to draw. If some do not fit, the figure's title says so."""
     if len(conditions) > MOST_CONDITIONS:
         figure.suptitle(f"The first {MOST_CONDITIONS} of {len(conditions)} conditions", size=10)
     return dict(list(conditions.items())[:MOST_CONDITIONS])
 
 
 def draw_average_accuracy(ax: Axes, conditions: Conditions) -> None:
+    """Draws the average score after each task, as the mean and deviation of each condition.
+
+    Args:
+        ax: The axes to draw on.
+        conditions: The finished runs of each line, by its label.
+
+    >>> figure, axes = panels()
+    >>> draw_average_accuracy(axes[0, 0], {"mine": [{"average_accuracy": [1.0, 0.75]}]})
+    >>> axes[0, 0].lines[0].get_ydata().tolist()
+    [1.0, 0.75]
+    """
     for label, style in styles(conditions).items():
         mean, deviation = mean_and_deviation([run["average_accuracy"] for run in conditions[label]])
         error_line(ax, np.arange(len(mean)), mean, deviation, label, **style)
@@ -42,7 +54,15 @@ def draw_average_accuracy(ax: Axes, conditions: Conditions) -> None:
 
 
 def average_accuracy(runs: Runs) -> Figure:
-    """After each task, the mean score on the tasks so far; a line per condition."""
+    """Plots the mean score on the tasks so far after each task, with a line per condition.
+
+    Args:
+        runs: A folder's `Results`, or a list of its runs. Diverged runs are left out.
+
+    >>> run = {"variant": "mlp", "overrides": {}, "status": "done", "average_accuracy": [1, 0.7]}
+    >>> average_accuracy([run]).axes[0].get_xlabel()
+    'after task'
+    """
     figure, axes = panels(size=(5.5, 3.8))
     draw_average_accuracy(axes[0, 0], _drawn(figure, by_condition(_finished(runs))))
     legend_beside(figure)
@@ -50,7 +70,15 @@ def average_accuracy(runs: Runs) -> Figure:
 
 
 def accuracy_matrices(runs: Runs) -> Figure:
-    """Each condition's mean score on every task, after every task."""
+    """Plots the mean score on every task after every task, with a panel per condition.
+
+    Args:
+        runs: A folder's `Results`, or a list of its runs. Diverged runs are left out.
+
+    >>> run = {"variant": "mlp", "overrides": {}, "status": "done", "accuracy": [[1, 0], [0, 1]]}
+    >>> accuracy_matrices([run]).axes[0].get_title()
+    'mlp'
+    """
     conditions = by_condition(_finished(runs))
     count = min(len(conditions), MOST_CONDITIONS)
     columns = min(count, 3 if count <= 9 else 4)
@@ -66,6 +94,7 @@ def accuracy_matrices(runs: Runs) -> Figure:
 
 
 def _draw_constant(line: str, ax: Axes, runs: Sequence[Entry]) -> None:
+    """Marks the best score of a constant answer. `line` is `axhline` or `axvline`."""
     scores = [score for run in runs for score in run["constant_accuracy"] if score is not None]
     if scores:
         label = "constant answer, on its best task"
@@ -79,7 +108,20 @@ def _axis_label(runs: Sequence[Entry], key: str) -> str:
 
 
 def draw_multi_task(ax: Axes, runs: Sequence[Entry], key: str) -> None:
-    """`key` against the training fraction, a line per condition."""
+    """Draws a result against the training fraction, with a line per condition.
+
+    Args:
+        ax: The axes to draw on.
+        runs: The finished runs of a multi-task sweep over `task.train_fraction`.
+        key: The result to draw, such as `test_accuracy` or `operations`.
+
+    >>> run = {"variant": "mlp", "overrides": {"task.train_fraction": 0.5}, "status": "done"}
+    >>> run |= {"split": 0, "test_accuracy": 0.9, "constant_accuracy": [0.5], "operations": 1e6}
+    >>> figure, axes = panels()
+    >>> draw_multi_task(axes[0, 0], [run], "test_accuracy")
+    >>> axes[0, 0].lines[0].get_xydata().tolist()
+    [[0.5, 0.9]]
+    """
     conditions = by_condition(runs, ignoring=[FRACTION])
     for label, style in list(styles(conditions).items())[:MOST_CONDITIONS]:
         points = grouped(conditions[label], lambda run: run["overrides"][FRACTION])
@@ -94,7 +136,7 @@ def draw_multi_task(ax: Axes, runs: Sequence[Entry], key: str) -> None:
 
 
 def _draw_rows(ax: Axes, conditions: Conditions, key: str) -> None:
-    """`key` by condition, each in a row of its own, where a long label has room."""
+    """Draws the result `key` with one row per condition, which leaves room for long labels."""
     for row, (label, style) in enumerate(styles(conditions).items()):
         mean, error = mean_and_combined_error(conditions[label], key)
         ax.errorbar(
@@ -110,9 +152,18 @@ def _draw_rows(ax: Axes, conditions: Conditions, key: str) -> None:
 
 
 def multi_task_accuracy(runs: Runs) -> Figure:
-    """The test score and the operations, with their combined standard errors.
+    """Plots the test score and the operations of multi-task runs, with combined standard errors.
 
-    Runs on whole tables have no test score. They are drawn, by training score, only if all are.
+    Runs that train on whole tables have no test score. They are left out, unless all runs are of
+    that kind, in which case the training score is drawn.
+
+    Args:
+        runs: A folder's `Results`, or a list of its runs. Diverged runs are left out.
+
+    >>> run = {"variant": "mlp", "overrides": {"task.train_fraction": 0.5}, "status": "done"}
+    >>> run |= {"split": 0, "test_accuracy": 0.9, "constant_accuracy": [0.5], "operations": 1e6}
+    >>> [ax.get_ylabel() for ax in multi_task_accuracy([run]).axes]
+    ['test accuracy (± s.e.)', 'operations until learned (± s.e.)']
     """
     tested = [run for run in _finished(runs) if not is_whole(run)]
     finished = tested or _finished(runs)
@@ -133,7 +184,14 @@ def multi_task_accuracy(runs: Runs) -> Figure:
 
 
 def learning_curves(results: Results) -> Figure:
-    """The validation score over all epochs, for the first run of each condition."""
+    """Plots the validation score over all epochs, for the first run of each condition.
+
+    Args:
+        results: A folder's `Results`, from which the curves are read.
+
+    >>> import adn_jax as adn
+    >>> figure = learning_curves(adn.load_run("runs/demo"))  # doctest: +SKIP
+    """
     figure, axes = panels(size=(6.5, 3.5))
     conditions = _drawn(figure, by_condition(_finished(results)))
     for label, style in styles(conditions).items():
@@ -150,7 +208,7 @@ def learning_curves(results: Results) -> Figure:
 
 
 def main_figures(runs: Runs) -> dict[str, Figure]:
-    """The headline figure of each protocol among the runs, by file name."""
+    """Returns the main figure of each protocol among the runs, by its file name."""
     figures = {}
     for continual, members in grouped(_finished(runs), is_continual).items():
         plot = average_accuracy if continual else multi_task_accuracy

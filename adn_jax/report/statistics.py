@@ -1,4 +1,4 @@
-"""Means with their errors."""
+"""Computes means and their errors."""
 
 from collections.abc import Sequence
 
@@ -10,13 +10,24 @@ from adn_jax.store.content import Entry
 
 
 def mean_and_deviation(values: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    """Over the first axis; the sample deviation, or zero for one value."""
+    """Returns the mean and sample deviation over the first axis. One value has deviation 0."""
     values = np.asarray(values, float)
     return values.mean(axis=0), values.std(axis=0, ddof=min(1, len(values) - 1))
 
 
 def mean_and_combined_error(runs: Sequence[Entry], key: str) -> tuple[float, float]:
-    """The mean, and the standard errors between and within splits added in quadrature."""
+    """Returns the mean of a result over splits and seeds, and its combined standard error.
+
+    The standard errors between splits and within splits are added in quadrature.
+
+    Args:
+        runs: The finished runs of one condition.
+        key: The result to average, such as `test_accuracy`.
+
+    >>> runs = [{"split": 0, "test_accuracy": 0.5}, {"split": 1, "test_accuracy": 1.0}]
+    >>> mean_and_combined_error(runs, "test_accuracy")
+    (0.75, 0.25)
+    """
     by_split = grouped(runs, lambda run: run["split"]).values()
     splits = [[run[key] for run in members] for members in by_split]
     means, deviations = np.transpose([mean_and_deviation(values) for values in splits])
@@ -26,6 +37,6 @@ def mean_and_combined_error(runs: Sequence[Entry], key: str) -> tuple[float, flo
 
 
 def best_of_each_split(runs: Sequence[Entry]) -> list[Entry]:
-    """For each split, the seed with the best validation accuracy."""
+    """Returns the run with the best validation accuracy from each split."""
     splits = grouped(runs, lambda run: run["split"]).values()
     return [max(members, key=lambda run: run["validation_accuracy"]) for members in splits]

@@ -1,4 +1,4 @@
-"""One look for every figure. The palette is Okabe and Ito's, which is colour-blind safe."""
+"""The style of all figures. The palette is Okabe and Ito's, which is colour-blind safe."""
 
 import io
 import itertools
@@ -25,7 +25,14 @@ _FIXED = {"u_u": 0, "u_c": 1, "c_u": 2, "c_c": 3, "mlp": 6, "modular": 0, "share
 
 
 def styles(labels: Iterable[str]) -> dict[str, dict[str, Any]]:
-    """A colour, marker and line for each label. The built-in variants always get the same ones."""
+    """Chooses a colour, marker and line for each label, as keyword arguments for Matplotlib.
+
+    Args:
+        labels: The labels of one figure. A built-in variant's name always gets the same style.
+
+    >>> styles(["mine", "mlp"])["mlp"]
+    {'color': '#000000', 'marker': '>', 'linestyle': '-'}
+    """
     labels = list(labels)
     taken = {_FIXED[label] for label in labels if label in _FIXED}
     free = (index for index in itertools.count() if index not in taken)
@@ -34,7 +41,7 @@ def styles(labels: Iterable[str]) -> dict[str, dict[str, Any]]:
 
 
 def _style(index: int) -> dict[str, Any]:
-    """Once the colours are used up, they come again with another line and other markers."""
+    """Returns a style by its number. Colours repeat with another line and other markers."""
     turn, colour = divmod(index, len(PALETTE))
     return {
         "color": PALETTE[colour],
@@ -44,17 +51,27 @@ def _style(index: int) -> dict[str, Any]:
 
 
 def literal(text: str) -> str:
-    """Users' text, kept from Matplotlib's maths mode."""
+    """Escapes users' text, so that Matplotlib does not read it as mathematics."""
     return text.replace("$", r"\$")
 
 
 def wrapped(text: str, width: int = 44) -> str:
-    """Users' text in a few short lines."""
+    """Escapes users' text, and wraps it into at most four short lines."""
     return literal(textwrap.fill(text, width, max_lines=4, placeholder=" ..."))
 
 
 def legend_beside(figure: Figure) -> None:
-    """One legend for all panels. The figure grows to hold it, so it covers nothing."""
+    """Adds one legend for all panels, and widens the figure so that the legend covers nothing.
+
+    Args:
+        figure: A figure from `panels`, with labelled lines.
+
+    >>> figure, axes = panels()
+    >>> lines = axes[0, 0].plot([0, 1], label="mine")
+    >>> legend_beside(figure)
+    >>> [text.get_text() for text in figure.legends[0].texts]
+    ['mine']
+    """
     handles = {}
     for ax in figure.axes:
         handles |= {
@@ -79,7 +96,17 @@ def legend_beside(figure: Figure) -> None:
 def panels(
     rows: int = 1, columns: int = 1, size: tuple[float, float] = (4.4, 3.3), **options: Any
 ) -> tuple[Figure, np.ndarray]:
-    """A figure that needs no display, and its axes `[row, column]`."""
+    """Returns a figure that needs no display, and its axes as an array `[row, column]`.
+
+    Args:
+        rows, columns: The numbers of panels.
+        size: The width and height of one panel, in inches.
+        **options: Further arguments of Matplotlib's `Figure.subplots`, such as `sharey`.
+
+    >>> figure, axes = panels(1, 2)
+    >>> axes.shape
+    (1, 2)
+    """
     figure = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
     axes = figure.subplots(rows, columns, squeeze=False, **options)
     for ax in axes.flat:
@@ -96,7 +123,7 @@ def error_line(
 
 
 def heat_map(ax: Axes, values: np.ndarray, label: str) -> None:
-    """A matrix on a scale that holds 0 to 1, with the numbers written in where they fit."""
+    """Draws a matrix on a colour scale that includes 0 and 1. A small one shows its numbers."""
     low, high = min(np.nanmin(values), 0), max(np.nanmax(values), 1)
     image = ax.imshow(values, vmin=low, vmax=high, cmap="cividis")
     if len(values) <= 5:
@@ -111,14 +138,24 @@ def heat_map(ax: Axes, values: np.ndarray, label: str) -> None:
 
 def figure_bytes(figure: Figure, kind: str) -> bytes:
     buffer = io.BytesIO()
-    # Without a date, so that the same numbers give the same file.
+    # The date is left out, so that the same numbers give the same file.
     metadata = {"CreationDate": None} if kind == "pdf" else None
     figure.savefig(buffer, format=kind, dpi=130, metadata=metadata)
     return buffer.getvalue()
 
 
 def save_figure(figure: Figure, stem: str | os.PathLike[str]) -> Path:
-    """Writes `stem.pdf` and `stem.png`, and returns the latter."""
+    """Writes a figure as PDF and as PNG, and returns the path of the PNG.
+
+    Args:
+        figure: The figure to write.
+        stem: The path of both files, without the ending.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save_figure(Figure(figsize=(1, 1)), f"{folder}/empty").name
+    'empty.png'
+    """
     for kind in ("pdf", "png"):
         with replacing(Path(f"{stem}.{kind}")) as file:
             file.write(figure_bytes(figure, kind))

@@ -1,4 +1,4 @@
-"""Plots of what tasks' subnets share, and of their gates."""
+"""Plots the overlaps of the tasks' subnets, and their gates."""
 
 from typing import Any
 
@@ -13,7 +13,19 @@ from adn_jax.report.style import heat_map, panels
 
 
 def draw_gates(ax: Axes, gates: ArrayLike) -> AxesImage:
-    """`gates[task, neuron, context]`: a column per active neuron, grouped by task."""
+    """Draws gates as an image, with a row per context and a column per neuron, grouped by task.
+
+    Args:
+        ax: The axes to draw on.
+        gates: The gates of each task's active neurons, as `[task, neuron, context]`.
+
+    Returns:
+        The image, for a colour bar.
+
+    >>> figure, axes = panels()
+    >>> draw_gates(axes[0, 0], np.ones((2, 3, 2))).get_array().shape
+    (2, 6)
+    """
     tasks, neurons, contexts = np.shape(gates)
     rows = np.reshape(gates, (tasks * neurons, contexts)).T
     extent = (-0.5, tasks - 0.5, contexts - 0.5, -0.5)
@@ -28,7 +40,7 @@ def draw_gates(ax: Axes, gates: ArrayLike) -> AxesImage:
 
 
 def anatomy_figure(readings: dict[str, Any]) -> Figure:
-    """Per layer, the overlaps, and for an ADN the gates before and after training."""
+    """Plots each layer's overlaps and, for an ADN, its gates before and after training."""
     moments = ["before", "after"] if readings["gates_after"] else []
     figure, axes = panels(len(readings["overlap"]), 1 + len(moments), size=(3.7, 2.9))
     for layer, (row, overlap) in enumerate(zip(axes, readings["overlap"], strict=True)):

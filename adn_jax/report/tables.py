@@ -1,4 +1,4 @@
-"""Results as tables: a summary by condition, and tidy CSV."""
+"""Turns results into tables: a summary by condition, and tidy CSV."""
 
 import csv
 import io
@@ -26,7 +26,10 @@ def score_name(runs: Sequence[Entry]) -> str:
 
 
 def plus_minus(values: Sequence[float | None] | np.ndarray) -> str:
-    """The mean and the sample deviation as text.
+    """Formats the mean and the sample deviation of some values.
+
+    Args:
+        values: The numbers. One number gives no deviation. No numbers, or any None, give `-`.
 
     >>> plus_minus([0.5, 0.7, 0.9])
     '0.700 ± 0.200'
@@ -81,7 +84,15 @@ def _multi_task_row(runs: Sequence[Entry]) -> dict[str, str]:
 
 
 def summary_table(runs: Sequence[Entry] | Results) -> Table:
-    """A row per condition. Diverged runs are counted, and left out of the means."""
+    """Summarises runs in one row per condition, for `as_text`, `as_markdown` or `as_latex`.
+
+    Args:
+        runs: A folder's `Results`, or a list of its runs. Diverged runs are counted, and left out
+            of the means.
+
+    >>> summary_table([{"variant": "mlp", "overrides": {}, "status": "diverged"}])
+    [['model', 'runs', 'notes'], ['mlp', '1', '1 diverged']]
+    """
     rows = []
     for label, members in by_condition(runs.runs if isinstance(runs, Results) else runs).items():
         row = {"model": label, "runs": str(len(members))}
@@ -94,13 +105,13 @@ def summary_table(runs: Sequence[Entry] | Results) -> Table:
 
 
 def missing_note(results: Results) -> str:
-    """What goes under the table of an unfinished sweep; empty for a finished one."""
+    """Returns the note for the table of an unfinished sweep. It is empty for a finished one."""
     missing = results.header.get(MISSING)
     return f"unfinished: {missing} run(s) are still missing" if missing else ""
 
 
 def _cells(metric: str, value: object) -> Iterator[tuple[int | str, int | str, object]]:
-    """The task trained last, the task measured, and the value."""
+    """Yields the task trained last, the task measured and the value, for each entry."""
     if not isinstance(value, list):
         yield "", "", value
         return
@@ -114,7 +125,7 @@ def _cells(metric: str, value: object) -> Iterator[tuple[int | str, int | str, o
 
 
 def _measurements(run: Entry) -> Iterator[tuple[str, int | str, int | str, float | None]]:
-    """The entry's numbers, with 1 and 0 for yes and no."""
+    """Yields every number in a run's results. Booleans become 1 and 0."""
     for metric in (key for key in run if key not in _NO_METRICS):
         for after, task, cell in _cells(metric, run[metric]):
             if cell is None or isinstance(cell, int | float):
@@ -127,7 +138,7 @@ def _inert(cell: object) -> object:
 
 
 def tidy_csv(folders: dict[str, Results]) -> str:
-    """One row per number, with a column for each swept key."""
+    """Returns CSV text with one row per number, and a column for each swept key."""
     runs = [run for results in folders.values() for run in results.runs]
     keys = sorted({key for run in runs for key in run["overrides"]})
     text = io.StringIO()

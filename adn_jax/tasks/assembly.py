@@ -14,7 +14,7 @@ from adn_jax.tasks.sequence import Split, Tasks
 
 
 class Rows(NamedTuple):
-    """Some rows of one task: indices into `Tasks.x`, and their labels."""
+    """Some rows of one task, as indices into `Tasks.x`, with their labels."""
 
     rows: np.ndarray
     labels: np.ndarray
@@ -26,9 +26,10 @@ class Rows(NamedTuple):
 def split_rows(
     task: Rows, train_fraction: float, rng: np.random.RandomState, test: Rows | None = None
 ) -> tuple[Rows, Rows, Rows]:
-    """Random training, validation and test rows. Half of those that do not train validate.
+    """Splits a task's rows at random into training, validation and test rows.
 
-    Where a task brings its own `test` rows, all of those that do not train validate.
+    The rows that are not trained on are divided equally between validation and test. If the task
+    brings its own `test` rows, they all go to validation.
     """
     size = len(task.rows)
     train = int(train_fraction * size + 1e-9)  # 0.29 * 100 is just under 29.
@@ -38,7 +39,7 @@ def split_rows(
     for name, part in zip(("training", "validation", "test"), splits, strict=True):
         if not len(part.rows):
             raise InputError(
-                f"task.train_fraction={train_fraction} leaves no {name} rows of a task's {size}; "
+                f"`train_fraction={train_fraction}` leaves no {name} rows of a task's {size}; "
                 f"use a {'larger' if name == 'training' else 'smaller'} fraction, or more rows"
             )
     return splits
@@ -51,7 +52,11 @@ def assemble(
     capacities: tuple[int, int, int] | None = None,
     **fields: Any,
 ) -> Tasks:
-    """Stacks each task's three splits. Fixed `capacities` give all fractions one shape."""
+    """Stacks the three splits of every task into one `Tasks`.
+
+    Each split is padded to its longest task, or else to its entry in `capacities`. Fixed
+    capacities keep the shapes equal at every training fraction.
+    """
 
     def stacked(parts: Sequence[Rows], capacity: int | None) -> Split:
         counts = np.array([len(part.rows) for part in parts], np.int32)
@@ -71,10 +76,10 @@ def assemble(
 
 
 def reorder(tasks: Tasks, order: Sequence[int]) -> Tasks:
-    """The tasks numbered `order`, in that order."""
+    """Returns the tasks whose numbers are in `order`, in that order."""
     if len(set(order)) < len(order) or not all(0 <= t < tasks.num_tasks for t in order):
         raise InputError(
-            f"task.order={','.join(map(str, order))} must list tasks from 0 to "
+            f"`order={','.join(map(str, order))}` must list tasks from 0 to "
             f"{tasks.num_tasks - 1}, each at most once"
         )
     by_task = dataclasses.replace(tasks, x=None)
@@ -83,7 +88,11 @@ def reorder(tasks: Tasks, order: Sequence[int]) -> Tasks:
 
 
 def stack(sequences: Sequence[Tasks]) -> Tasks:
-    """Several seeds' tasks as one pytree with a leading axis, for `jax.vmap`.
+    """Stacks several seeds' tasks into one pytree with a leading axis, for `jax.vmap`.
+
+    Args:
+        sequences: One `Tasks` per seed, with equal features and cues. Splits that differ in their
+            numbers of rows are padded.
 
     >>> from adn_jax import tasks
     >>> tasks.stack([tasks.parity(seed, num_samples=100) for seed in range(3)]).x.shape
@@ -98,13 +107,13 @@ def stack(sequences: Sequence[Tasks]) -> Tasks:
 
 
 def shapes_of(tasks: Tasks) -> Hashable:
-    """Equal for tasks that can share a compiled program."""
+    """Returns a key that is equal for tasks that can run in the same compiled program."""
     leaves, structure = jax.tree.flatten(tasks)
     return structure, tuple((np.shape(leaf), str(leaf.dtype)) for leaf in leaves)
 
 
 def _padded_alike(sequences: Sequence[Tasks]) -> list[Tasks]:
-    """A random split may give each seed's tasks other numbers of rows."""
+    """Pads the splits to one length, since a random split can differ in size between seeds."""
 
     def padded(split: Split, capacity: int) -> Split:
         def pad(array: chex.Array) -> np.ndarray:

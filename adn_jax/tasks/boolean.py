@@ -14,7 +14,7 @@ from adn_jax.tasks.sequence import Tasks
 
 
 class BooleanFunction(NamedTuple):
-    """A truth table, whole or in part, and its graph where that is known."""
+    """A whole or partial truth table, with the graph that computes it if that is known."""
 
     name: str
     x: np.ndarray
@@ -28,19 +28,25 @@ class BooleanFunction(NamedTuple):
         return cls(name, *graph.truth_table(), graph, graph.inputs, graph.outputs)
 
 
-def named_function(name: str) -> BooleanFunction:
-    """One of the study's graphs, `1` to `3`, or `random` and a seed, as in `random7`."""
-    if seed := re.fullmatch(r"random(\d{1,9})", name):
-        return BooleanFunction.from_graph(name, random_graph(int(seed[1])))
-    if name not in STUDY_GRAPHS:
-        raise InputError(f"task.graphs has '{name}'; use 1, 2, 3, or a seeded one like random7")
-    return BooleanFunction.from_graph(name, STUDY_GRAPHS[name])
+def named_function(graph_name: str) -> BooleanFunction:
+    """Returns the study's graph `1`, `2` or `3`, or a seeded random graph such as `random7`."""
+    if seed := re.fullmatch(r"random(\d{1,9})", graph_name):
+        return BooleanFunction.from_graph(graph_name, random_graph(int(seed[1])))
+    if graph_name not in STUDY_GRAPHS:
+        raise InputError(
+            f"`graph_name` has '{graph_name}'; use 1, 2, 3, or a seeded one like random7"
+        )
+    return BooleanFunction.from_graph(graph_name, STUDY_GRAPHS[graph_name])
 
 
 def boolean_tasks(
     functions: Sequence[BooleanFunction], train_fraction: float, split_seed: int
 ) -> Tasks:
-    """Splits each table on its own. Fractions below 1 share their shapes, so one compilation."""
+    """Makes one task of each truth table, and splits each table on its own.
+
+    All training fractions below 1 give the same shapes, so a sweep over them compiles once. At 1,
+    the whole table serves as training, validation and test rows.
+    """
     first = functions[0]
     is_whole = train_fraction == 1
     splits = []

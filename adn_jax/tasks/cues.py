@@ -23,18 +23,31 @@ def cue_vectors(
     correlation: float = 0.0,
     kind: Literal["binary", "dense"] = "binary",
 ) -> np.ndarray:
-    """Vectors `[task, size]` of squared length `ones`. U vectors have `correlation` 0.
+    """Draws one vector per task, with a chosen cosine between any two of them.
 
-    Binary vectors share `round(correlation * ones)` of their ones; the others are their own.
+    Args:
+        rng: The source of randomness.
+        num_tasks: The number of vectors.
+        size: The number of entries of a vector.
+        ones: The squared length of a vector, which for a binary one is its number of ones.
+        correlation: The cosine between two vectors. It is 0 for U vectors.
+        kind: `"binary"` vectors have `round(correlation * ones)` ones in common, and each other
+            one belongs to a single task. `"dense"` vectors mix random orthogonal directions.
+
+    Returns:
+        An array `[task, size]`.
+
+    >>> vectors = cue_vectors(np.random.RandomState(0), 2, size=10, ones=4, correlation=0.5)
+    >>> (vectors @ vectors.T).tolist()
+    [[4.0, 2.0], [2.0, 4.0]]
     """
-    shared = round(correlation * ones)
-    private = ones - shared
-    needed = shared + num_tasks * private if kind == "binary" else num_tasks + 1
+    common = round(correlation * ones)
+    private = ones - common
+    needed = common + num_tasks * private if kind == "binary" else num_tasks + 1
     if needed > size:
         raise InputError(
             f"{num_tasks} {kind} vectors of correlation {correlation:g} need {needed} entries, "
-            f"but have {size}; raise task.context_size and task.task_vector_size"
-            + (", or lower task.vector_ones" if kind == "binary" else "")
+            f"but have {size}; raise `size`" + (", or lower `ones`" if kind == "binary" else "")
         )
     if kind == "dense":
         basis = np.linalg.qr(rng.standard_normal((needed, size)).T)[0].T
@@ -42,13 +55,13 @@ def cue_vectors(
         return (ones**0.5 * mixed).astype(np.float32)
     places = rng.permutation(size)
     vectors = np.zeros((num_tasks, size), np.float32)
-    vectors[:, places[:shared]] = 1
-    np.put_along_axis(vectors, places[shared:needed].reshape(num_tasks, private), 1, axis=1)
+    vectors[:, places[:common]] = 1
+    np.put_along_axis(vectors, places[common:needed].reshape(num_tasks, private), 1, axis=1)
     return vectors
 
 
 def input_means(tasks: Tasks) -> np.ndarray:
-    """The mean training input of each task, `[task, feature]`."""
+    """Returns the mean training input of each task, as `[task, feature]`."""
     x, rows, counts = map(np.asarray, (tasks.x, tasks.train.rows, tasks.train.counts))
     means = np.zeros((tasks.num_tasks, x.shape[1]), np.float32)
     for task, count in enumerate(counts):
@@ -73,16 +86,19 @@ def with_cues(
     correlation: float = 0.9,
     task_vector_scale: float = 1.0,
 ) -> Tasks:
-    """`tasks` with a context for the dendrites and a vector to append to the input, per task.
+    """Gives each task a context for the dendrites and a vector to append to the input.
 
     Args:
-        seed: draws the same vectors as a run of that seed.
+        tasks: The tasks. Any cues that they already have are replaced.
+        seed: The vectors are those that a run of this seed draws.
         contexts, task_vectors: `"u"` (uncorrelated), `"c"` (correlated), `"one_hot"`, `"mean"`
             (the task's mean training input), None, or your own array `[task, size]`.
-        scenario: `"task"` gives each task its own head; under `"domain"` and `"class"`, a test
-            row gets the cues of the task whose mean input is nearest.
-
-    The other arguments shape U and C vectors, as in `cue_vectors`.
+        scenario: `"shared_head"` has one head, and `"task"` has one per task. Under `"domain"` and
+            `"class"`, a test row gets the cues of the task whose mean input is nearest.
+        context_size, task_vector_size: The numbers of entries of U and C vectors.
+        vector_ones, vector_kind: The `ones` and `kind` of `cue_vectors`.
+        correlation: The cosine between two C vectors.
+        task_vector_scale: A factor on the task vectors.
 
     >>> from adn_jax import tasks
     >>> tasks.with_cues(tasks.parity(0), seed=0, contexts="c", task_vectors=None).contexts.shape
@@ -91,10 +107,10 @@ def with_cues(
     if scenario not in SCENARIOS:
         raise InputError(f"unknown scenario '{scenario}'; use {', '.join(SCENARIOS)}")
     if scenario == "class" and tasks.train.labels.ndim > 2:
-        raise InputError("task.scenario=class needs tasks with class labels; use task or domain")
+        raise InputError("`scenario=class` needs tasks with class labels; use task or domain")
 
     def build(cue: Cue, size: int, purpose: Purpose) -> tuple[chex.Array | None, int | None]:
-        """The cue's array, and a bound on the non-zero entries of its rows."""
+        """Returns the cue's array, and a bound on the non-zero entries of its rows."""
         if not isinstance(cue, str):
             return None if cue is None else _own_cue(cue, tasks.num_tasks), None
         match cue.lower():
@@ -105,14 +121,19 @@ def with_cues(
             case "one_hot":
                 return np.eye(tasks.num_tasks, dtype=np.float32), 1
             case "u" | "c" as letter:
-                vectors = cue_vectors(
-                    host_rng(seed, purpose),
-                    tasks.num_tasks,
-                    size=size,
-                    ones=vector_ones,
-                    correlation=correlation if letter == "c" else 0.0,
-                    kind=vector_kind,
-                )
+                try:
+                    vectors = cue_vectors(
+                        host_rng(seed, purpose),
+                        tasks.num_tasks,
+                        size=size,
+                        ones=vector_ones,
+                        correlation=correlation if letter == "c" else 0.0,
+                        kind=vector_kind,
+                    )
+                except InputError as error:
+                    # The caller knows these two arguments by other names.
+                    message = str(error).replace("`size`", "`context_size` and `task_vector_size`")
+                    raise InputError(message.replace("`ones`", "`vector_ones`")) from None
                 return vectors, vector_ones if vector_kind == "binary" else None
         raise InputError(f"unknown cue '{cue}'; use u, c, one_hot, mean, None or an array")
 

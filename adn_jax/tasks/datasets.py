@@ -10,14 +10,15 @@ from adn_jax.errors import InputError
 
 
 class Labelled(NamedTuple):
-    """Some rows with their labels. Build them with `checked_rows`."""
+    """Some rows with their labels. `checked_rows` builds them from a user's arrays."""
 
     x: np.ndarray  # [row, ...] float32
     y: np.ndarray  # [row, column] numbers or names
     tasks: np.ndarray | None = None  # [row] numbers or names, where the rows mix several tasks
-    lines: np.ndarray | None = None  # [row]: where they stand in a text file
+    lines: np.ndarray | None = None  # [row] line numbers, if from a text file
 
     def place(self, row: int) -> str:
+        """Says where a user can find the row, for a message."""
         return f"row {row}" if self.lines is None else f"line {self.lines[row]}"
 
     def take(self, rows: np.ndarray) -> "Labelled":
@@ -29,13 +30,13 @@ class Dataset(NamedTuple):
     """The content of one file, or one task's arrays."""
 
     name: str
-    parts: dict[str, Labelled]  # "train", then maybe "validation" and "test"
+    parts: dict[str, Labelled]  # It has "train", and may have "validation" and "test".
     features: tuple[str, ...] = ()  # The names of a table's columns, if it has a header.
     targets: tuple[str, ...] = ()
 
 
 def checked_rows(x: ArrayLike, y: ArrayLike, name: str) -> Labelled:
-    """Finite inputs with a label each, or an error that names `name` and the row."""
+    """Checks that the inputs are finite and have a label each. Errors begin with `name`."""
     try:
         x, y = np.asarray(x), np.asarray(y)
     except ValueError:
@@ -52,7 +53,7 @@ def checked_rows(x: ArrayLike, y: ArrayLike, name: str) -> Labelled:
 
 
 def checked_labels(labels: np.ndarray, name: str) -> np.ndarray:
-    """Finite numbers, or names."""
+    """Returns the labels as finite numbers or as names, and refuses a mixture."""
     if labels.dtype.kind == "O" and len({isinstance(label, str) for label in labels.flat}) == 1:
         labels = np.array(labels.tolist())  # A data frame keeps its text as objects.
     if labels.dtype.kind == "S":
@@ -76,12 +77,12 @@ def _check_finite(values: np.ndarray, name: str, kind: str) -> None:
 
 
 def name_of(label: float | str) -> str:
-    """A label as users write it: 3, not 3.0."""
+    """Spells a label as users write it: 3, not 3.0."""
     return str(label) if isinstance(label, str) else f"{label + 0:.16g}"
 
 
 def in_order(labels: list[np.ndarray]) -> list[str]:
-    """The names of the distinct labels: numbers by size, then the others by spelling."""
+    """Returns the names of the distinct labels: numbers by size, then the others by spelling."""
 
     def rank(name: str) -> tuple[float, str]:
         is_number = re.fullmatch(r"-?\d+(\.\d+)?", name)
@@ -91,7 +92,7 @@ def in_order(labels: list[np.ndarray]) -> list[str]:
 
 
 def numbered(labels: np.ndarray, names: list[str]) -> np.ndarray:
-    """Each label's position in `names`."""
+    """Returns each label's position in `names`."""
     positions = {name: position for position, name in enumerate(names)}
     distinct = np.unique(labels)
     numbers = np.array([positions[name_of(label)] for label in distinct], np.int32)
@@ -99,14 +100,14 @@ def numbered(labels: np.ndarray, names: list[str]) -> np.ndarray:
 
 
 def by_task(dataset: Dataset) -> list[Dataset]:
-    """One dataset for each value of the task column, or `dataset` alone if it has none."""
+    """Splits a dataset by the values of its task column. Without one, it is a single task."""
     columns = {key: part.tasks for key, part in dataset.parts.items() if part.tasks is not None}
     if not columns:
         return [dataset]
     names = in_order(list(columns.values()))
     if len(names) > 1000:
         raise InputError(
-            f"{dataset.name}: task.task_column has {len(names):,} different values, over the "
+            f"{dataset.name}: `columns.task` has {len(names):,} different values, over the "
             "limit of 1,000 tasks; choose another column"
         )
     numbers = {key: numbered(column, names) for key, column in columns.items()}

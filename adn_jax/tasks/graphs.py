@@ -1,4 +1,4 @@
-"""Boolean function graphs as data."""
+"""Boolean functions as graphs of gates."""
 
 import graphlib
 from collections.abc import Callable, Mapping, Sequence
@@ -12,7 +12,7 @@ from adn_jax.randomness import Purpose, host_rng
 MAX_INPUTS = 12
 MAX_GATES = 256
 
-# Each maps bits [input, row] to bits [row].
+# Each gate maps bits [input, row] to bits [row].
 GATES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "and": lambda bits: np.all(bits, axis=0),
     "or": lambda bits: np.any(bits, axis=0),
@@ -31,34 +31,56 @@ class Gate(NamedTuple):
 
 
 class FunctionGraph(NamedTuple):
-    """Gates come after those that they read. Build one with `function_graph`, which checks it."""
+    """A Boolean function as a graph of gates. `function_graph` builds and checks one.
+
+    Attributes:
+        inputs: The names of the inputs.
+        gates: The gates, each after those that it reads.
+        outputs: The names of the gates or inputs that are the function's outputs.
+
+    >>> x, y = STUDY_GRAPHS["1"].truth_table()
+    >>> x.shape, y.shape
+    ((64, 6), (64, 2))
+    """
 
     inputs: tuple[str, ...]
     gates: tuple[Gate, ...]
     outputs: tuple[str, ...]
 
     def values(self, x: np.ndarray) -> dict[str, np.ndarray]:
-        """Every input's and gate's bit for each row of `x[row, input]`."""
+        """Returns the bit of every input and gate for each row of `x[row, input]`."""
         values = dict(zip(self.inputs, np.asarray(x, bool).T, strict=True))
         for name, kind, inputs in self.gates:
             values[name] = GATES[kind](np.array([values[source] for source in inputs]))
         return values
 
     def truth_table(self) -> tuple[np.ndarray, np.ndarray]:
-        """All inputs `[row, input]` in counting order, and their outputs `[row, output]`."""
+        """Returns all inputs `[row, input]` in counting order, and the outputs `[row, output]`."""
         x = all_inputs(len(self.inputs))
         values = self.values(x)
         return x, np.stack([values[name] for name in self.outputs], axis=1)
 
 
 def all_inputs(count: int) -> np.ndarray:
+    """Returns every combination of `count` bits in counting order, as `[row, input]`."""
     return (np.arange(2**count)[:, None] >> np.arange(count)[::-1]) % 2 == 1
 
 
 def function_graph(
     inputs: int | Sequence[str], gates: Mapping[str, Sequence[str]], outputs: Sequence[str]
 ) -> FunctionGraph:
-    """`gates` maps a name to its kind and inputs, as in `{"a": ["xor", "x0", "x1"]}`."""
+    """Builds a Boolean function from named gates, and checks it.
+
+    Args:
+        inputs: The names of the inputs, or their number, which names them `x0`, `x1` and so on.
+        gates: Maps each gate's name to its kind followed by its inputs, in any order of gates.
+            The kinds are `and`, `or`, `xor`, `nand`, `nor`, `xnor` and `not`.
+        outputs: The names of the gates or inputs that are the outputs.
+
+    >>> graph = function_graph(2, {"sum": ["xor", "x0", "x1"]}, ["sum"])
+    >>> graph.truth_table()[1].ravel().tolist()
+    [False, True, True, False]
+    """
     count = inputs if isinstance(inputs, int) else len(inputs)
     if not 1 <= count <= MAX_INPUTS:
         raise InputError(f"inputs: a graph has from 1 to {MAX_INPUTS} inputs, not {count}")
@@ -92,11 +114,13 @@ def function_graph(
 
 
 def _two_ands(*first_layer: str, pairs: tuple[str, str]) -> FunctionGraph:
+    """Builds a graph whose two outputs are ANDs of `pairs` of the gates a, b, c and d."""
     gates = {name: gate.split() for name, gate in zip("abcd", first_layer, strict=False)}
     ands = {f"y{i}": ["and", *pair] for i, pair in enumerate(pairs)}
     return function_graph(6, gates | ands, list(ands))
 
 
+# These are the three functions that the study of hierarchically modular networks trains on.
 STUDY_GRAPHS = {
     "1": _two_ands("xor x0 x1", "xor x2 x3", "xor x4 x5", pairs=("ab", "bc")),
     "2": _two_ands("or x0 x2", "xor x4 x5", "or x3 x4", "xor x0 x1", pairs=("ab", "cd")),
@@ -110,7 +134,18 @@ def random_graph(
     layers: Sequence[int] = (3, 2),
     kinds: Sequence[str] = ("and", "or", "xor"),
 ) -> FunctionGraph:
-    """Layers of two-input gates, each on another pair of the layer before. The last one outputs."""
+    """Draws layers of two-input gates. Each gate reads a different pair of the layer before.
+
+    Args:
+        seed: The same seed gives the same graph.
+        inputs: The number of inputs.
+        layers: The number of gates in each layer. The last layer's gates are the outputs.
+        kinds: The kinds of gate to draw from.
+
+    >>> graph = random_graph(7, inputs=4, layers=(3, 2))
+    >>> len(graph.gates), graph.outputs
+    (5, ('g1_0', 'g1_1'))
+    """
     rng = host_rng(seed, Purpose.GRAPH)
     before, gates = [f"x{i}" for i in range(inputs)], {}
     for layer, width in enumerate(layers):

@@ -26,7 +26,11 @@ def permuted_images(
     split_seed: int,
     distinct_classes: bool = False,
 ) -> Tasks:
-    """Task 0 is unpermuted. The images are stored once, and permuted as they are drawn."""
+    """Makes tasks that differ in the order of the features. Task 0 keeps the given order.
+
+    The rows are stored once, and permuted as they are drawn. With `distinct_classes`, each task
+    has outputs of its own.
+    """
     splits = _splits(combined, train_fraction, split_seed)
     pixels = combined.x.shape[1]
     step = combined.outputs if distinct_classes else 0
@@ -48,27 +52,30 @@ def permuted_images(
 
 
 def equal_groups(classes: Sequence[str], num_tasks: int) -> Groups:
-    """Each task has the next few classes."""
+    """Divides the classes, in their order, into `num_tasks` groups of equal size."""
     each, left_over = divmod(len(classes), num_tasks)
     if left_over or each < 2:
         raise InputError(
-            f"task.num_tasks={num_tasks} does not split {len(classes)} classes into equal tasks "
-            "of two or more; use a divisor, or task.class_groups"
+            f"`num_tasks={num_tasks}` does not split {len(classes)} classes into equal tasks "
+            "of two or more; use a divisor, or `class_groups`"
         )
     return [classes[start : start + each] for start in range(0, len(classes), each)]
 
 
 def split_images(
     combined: CombinedData,
-    groups: Groups,
+    class_groups: Groups,
     train_fraction: float,
     split_seed: int,
     distinct_classes: bool = False,
 ) -> Tasks:
-    """One task per group. Its classes are numbered from 0, unless they are to stay distinct."""
+    """Makes one task of each group of classes.
+
+    Each task numbers its classes from 0. With `distinct_classes`, every class has its own output.
+    """
     classes = combined.classes or ()
-    _check_groups(groups, classes, distinct_classes)
-    listed = {name for group in groups for name in group}
+    _check_groups(class_groups, classes, distinct_classes)
+    listed = {name for group in class_groups for name in group}
     used = [name for name in classes if name in listed]
 
     def of_group(part: Rows, group: Sequence[str]) -> Rows:
@@ -78,18 +85,20 @@ def split_images(
         labels = outputs[part.labels]
         if labels.max() < 0:
             raise InputError(
-                f"a split has no rows of the classes {', '.join(group)}; change task.train_fraction"
+                f"a split has no rows of the classes {', '.join(group)}; change `train_fraction`"
             )
         return Rows(part.rows, labels).take(np.flatnonzero(labels >= 0))
 
     train, validation, test = _splits(combined, train_fraction, split_seed)
-    splits = [(of_group(train, g), of_group(validation, g), of_group(test, g)) for g in groups]
-    names = used if distinct_classes else _shared_outputs(groups)
+    splits = [
+        (of_group(train, g), of_group(validation, g), of_group(test, g)) for g in class_groups
+    ]
+    names = used if distinct_classes else _output_names(class_groups)
     return combined.assemble(splits).replace(outputs=len(names), classes=tuple(names))
 
 
-def _shared_outputs(groups: Groups) -> list[str]:
-    """An output stands for one class of each task."""
+def _output_names(groups: Groups) -> list[str]:
+    """Names each output after the classes that it stands for, one from each task."""
     return [
         " or ".join(group[output] for group in groups if output < len(group))
         for output in range(max(map(len, groups)))
@@ -101,11 +110,11 @@ def _check_groups(groups: Groups, classes: Sequence[str], distinct_classes: bool
         for name in group:
             if name not in classes:
                 raise InputError(
-                    f"task.class_groups has '{name}', which is no label of the data; "
+                    f"`class_groups` has '{name}', which is no label of the data; "
                     f"use {', '.join(classes):.300}"
                 )
         if len(group) < 2 and not distinct_classes:
             raise InputError(
-                f"task.class_groups gives a task only the class {group[0]}; join two or more "
-                "with +, or set task.scenario=class"
+                f"`class_groups` gives a task only the class {group[0]}; join two or more "
+                "with +, or set `distinct_classes=True`"
             )

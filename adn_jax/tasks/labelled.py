@@ -18,18 +18,18 @@ from adn_jax.tasks.sequence import Tasks
 log = logging.getLogger("adn_jax")
 
 MAX_CLASSES = 1000
-_REGRESSION = "for regression, set train.loss=squared_error"
+_REGRESSION = "for regression, set `regression=True`"
 
 Arrays = Sequence[Sequence[ArrayLike]]  # Per task, (x, y) or (x, y, x_test, y_test).
 Splits = tuple[Rows, Rows, Rows]
 
 
 class NotClasses(InputError):
-    """Labels that are values to predict, where classes were expected."""
+    """Raised when classes are expected, but the labels are values to predict."""
 
 
 class Parts(NamedTuple):
-    """One task's rows in the combined data, with the validation and test rows that it brought."""
+    """One task's rows in the combined data, with any validation and test rows that it brought."""
 
     name: str
     train: Rows
@@ -37,7 +37,7 @@ class Parts(NamedTuple):
     test: Rows | None = None
 
     def split(self, train_fraction: float, rng: np.random.RandomState) -> Splits:
-        """Rows that the task did not bring are held out from its training rows."""
+        """Returns the three splits. One that the task lacks is held out from its training rows."""
         if self.validation is not None and self.test is not None:
             return self.train, self.validation, self.test
         try:
@@ -51,12 +51,12 @@ class Parts(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class CombinedData:
-    """The rows of all tasks in one array. No seed has a say in it, so all seeds share it."""
+    """The rows of all tasks in one array. It does not depend on the seed, so it is built once."""
 
     x: np.ndarray  # [row, feature]
     tasks: list[Parts]
     outputs: int
-    classes: tuple[str, ...] | None  # None for regression.
+    classes: tuple[str, ...] | None  # It is None for regression.
     input_shape: tuple[int, ...] | None
 
     @property
@@ -82,9 +82,16 @@ def labelled_tasks(
     *,
     regression: bool = False,
 ) -> Tasks:
-    """Tasks of any sizes from `(x, y)` or `(x, y, x_test, y_test)`, under one shared head.
+    """Makes tasks from your own arrays, with one head for the classes of all tasks.
 
-    Labels are whole numbers, names or one-hot rows; with `regression`, any numbers.
+    Args:
+        data: One `(x, y)` or `(x, y, x_test, y_test)` per task. The tasks may differ in their
+            numbers of rows, but not of features. Labels are whole numbers, names or one-hot rows.
+        train_fraction: The fraction of `(x, y)` to train on. The rest is divided equally between
+            validation and test, or all goes to validation if the task has its own test rows.
+        split_seed: The seed of that split.
+        names: What messages call each task.
+        regression: Whether the labels are any numbers to predict, and not classes.
 
     >>> import numpy as np
     >>> labelled_tasks([(np.eye(10), ["dog", "cat"] * 5)], 0.6, split_seed=0).classes
@@ -106,8 +113,9 @@ def tasks_in_turn(combined: CombinedData, train_fraction: float, split_seed: int
 
 
 def as_datasets(data: Arrays, names: Sequence[str] | None = None) -> list[Dataset]:
+    """Checks a user's arrays, and returns one dataset per task."""
     if not len(data):
-        raise InputError("task.source has no tasks; give it at least one (x, y)")
+        raise InputError("`data` has no tasks; give it at least one (x, y)")
     names = names or [f"task {task}" for task in range(len(data))]
     datasets = []
     for arrays, name in zip(data, names, strict=True):
@@ -123,7 +131,7 @@ def as_datasets(data: Arrays, names: Sequence[str] | None = None) -> list[Datase
 def combine(
     datasets: Sequence[Dataset], regression: bool = False, classes: list[str] | None = None
 ) -> CombinedData:
-    """One task per dataset. Unless given, the classes are those found in any of them."""
+    """Joins datasets, one per task. Unless given, the classes are those found in any of them."""
     parts = [(dataset, key, part) for dataset in datasets for key, part in dataset.parts.items()]
     names = [d.name if key == "train" else f"{d.name} ({key} rows)" for d, key, _ in parts]
     inputs = [part.x.reshape(len(part.x), -1) for _, _, part in parts]
@@ -156,7 +164,7 @@ def combine(
 
 
 def doubt_about_classes(combined: CombinedData) -> str | None:
-    """Says so if the labels do not look like classes."""
+    """Returns a warning if the labels do not look like classes, and otherwise None."""
     if combined.classes is None:
         return None
     name, classes, rows = combined.tasks[0].name, len(combined.classes), len(combined.x)
@@ -184,10 +192,11 @@ def _check_widths(arrays: list[np.ndarray], names: list[str], kind: str) -> None
 
 
 def _values(part: Labelled, name: str) -> np.ndarray:
+    """Returns the targets of a regression as float32."""
     if part.y.dtype.kind == "U":
         raise InputError(
             f"{name}: regression needs numbers, but the labels are names such as "
-            f"'{part.y[0, 0]:.40}'; choose other labels, or another train.loss"
+            f"'{part.y[0, 0]:.40}'; choose other labels, or change `regression`"
         )
     too_large = np.abs(part.y).max(axis=1) > np.finfo(np.float32).max
     if too_large.any():
@@ -197,7 +206,7 @@ def _values(part: Labelled, name: str) -> np.ndarray:
 
 
 def _labels(dataset: Dataset, part: Labelled) -> np.ndarray:
-    """One whole number or name per row."""
+    """Returns one whole number or name per row, and decodes one-hot rows."""
     y = part.y
     if y.shape[1] > 1:
         one_hot = ((y == 1).sum(axis=1) == 1) & ((y == 0) | (y == 1)).all(axis=1)

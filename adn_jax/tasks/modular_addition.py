@@ -15,10 +15,24 @@ MAX_MODULUS = 499
 def modular_addition(
     seed: int, primes: Sequence[int] = (113, 107, 103, 101), train_fraction: float = 0.6
 ) -> Tasks:
-    """All pairs below each modulus, as two one-hots over the largest, which also sizes the head."""
+    """Makes one task per modulus p: to predict (a + b) mod p for all pairs (a, b) below p.
+
+    An input is a and b as two one-hot vectors. The largest modulus gives the length of each, and
+    the number of outputs.
+
+    Args:
+        seed: The seed of the split.
+        primes: The modulus of each task, at most 499.
+        train_fraction: The fraction of a task's pairs to train on. The rest is divided equally
+            between validation and test.
+
+    >>> tasks = modular_addition(0, primes=(7, 5))
+    >>> tasks.x.shape, tasks.outputs, tasks.train.counts.tolist()
+    ((49, 14), 7, [29, 15])
+    """
     size = max(primes)
     if size > MAX_MODULUS:
-        raise InputError(f"task.primes has {size}; the limit is {MAX_MODULUS}")
+        raise InputError(f"`primes` has {size}; the limit is {MAX_MODULUS}")
     a, b = np.divmod(np.arange(size * size), size)
     one_hot = np.eye(size, dtype=np.float32)
     splits = []

@@ -17,7 +17,7 @@ MAX_CELLS = 2**28
 def parity_supports(
     seed: int, kind: Supports, num_tasks: int, num_bits: int, support_size: int
 ) -> np.ndarray:
-    """The bits `[task, support_size]` that each task multiplies."""
+    """Returns the positions of the bits that each task multiplies, as `[task, support_size]`."""
     room = {
         "disjoint": num_bits // support_size,
         "sliding": max(num_bits - support_size + 1, 0),
@@ -25,9 +25,9 @@ def parity_supports(
     }[kind]
     if num_tasks > room:
         raise InputError(
-            f"task.num_bits={num_bits} has room for {room} tasks with {kind} supports of "
-            f"{support_size} bits, not task.num_tasks={num_tasks}; raise task.num_bits"
-            + ("" if kind == "random" else " or set task.supports=random")
+            f"`num_bits={num_bits}` has room for {room} tasks with {kind} supports of "
+            f"{support_size} bits, not `num_tasks={num_tasks}`; raise `num_bits`"
+            + ("" if kind == "random" else " or set `supports=random`")
         )
     rng = host_rng(seed, Purpose.DATA, 0)
     if kind == "random":
@@ -50,10 +50,30 @@ def parity(
     train_fraction: float = 0.6,
     split_seed: int | None = None,
 ) -> Tasks:
-    """Parity1 (disjoint supports) or Parity2 (sliding). All tasks share rows and split."""
+    """Makes sparse parity tasks, which have the same ±1 inputs and split but different labels.
+
+    A task's label is 1 if the product of the bits in its support is positive, and otherwise 0.
+
+    Args:
+        seed: The seed of the inputs and the supports.
+        supports: `"disjoint"` supports have no bit in common (Parity1). Each `"sliding"` support
+            differs from the one before in one bit (Parity2). `"random"` ones are drawn freely,
+            but no two are equal.
+        num_tasks: The number of tasks.
+        num_bits: The number of bits of an input.
+        support_size: The number of bits that a task multiplies.
+        num_samples: The number of rows, before the split.
+        train_fraction: The fraction of the rows to train on. The rest is divided equally between
+            validation and test.
+        split_seed: The seed of the split, if it is not `seed`.
+
+    >>> tasks = parity(0, num_tasks=2, num_bits=8, num_samples=100)
+    >>> tasks.x.shape, tasks.train.labels.shape
+    ((100, 8), (2, 60, 1))
+    """
     if num_samples * max(num_bits, num_tasks) > MAX_CELLS:
         raise InputError(
-            f"task.num_samples={num_samples} times the bits or tasks is over the limit of "
+            f"`num_samples={num_samples}` times the bits or tasks is over the limit of "
             f"{MAX_CELLS:,} values; use fewer samples"
         )
     bits = parity_supports(seed, supports, num_tasks, num_bits, support_size)

@@ -9,14 +9,14 @@ from adn_jax.tasks.sequence import Tasks
 
 
 def standardised(tasks: Tasks, per_feature: bool) -> Tasks:
-    """Scaled by the rows that train in any task, so that all tasks get the same scale."""
+    """Standardises the inputs by the training rows of all tasks, so that all get one scale."""
     rows, counts = np.asarray(tasks.train.rows), np.asarray(tasks.train.counts)
     training = np.unique(rows[np.arange(rows.shape[1]) < counts[:, None]])
     return tasks.replace(x=_scaled(np.asarray(tasks.x), training, per_feature))
 
 
 def standardised_data(combined: CombinedData, per_feature: bool) -> CombinedData:
-    """Scaled by the tasks' training parts, before any rows are held out from them."""
+    """Standardises the inputs by the tasks' training parts, before any rows are held out."""
     training = np.concatenate([task.train.rows for task in combined.tasks])
     return dataclasses.replace(combined, x=_scaled(combined.x, training, per_feature))
 

@@ -10,12 +10,24 @@ import jax.numpy as jnp
 from adn_jax.array_types import Array
 
 Index = int | jax.Array
-# Each bound on non-zero entries, by the array that it is a fact about.
+# This maps each array to the field that bounds its number of non-zero entries.
 _BOUNDS = {"x": "active_features", "contexts": "active_context", "task_vectors": "active_vector"}
 
 
 class Batch(NamedTuple):
-    """Rows of one task, or of one task each. Padding rows have `valid` false."""
+    """Some rows with their labels, as `Tasks.batch` returns them.
+
+    Attributes:
+        x: The inputs `[row, feature]`, without the task vector.
+        labels: The classes `[row]`, or the bits or values `[row, output]`.
+        valid: Whether each row is real. It is false for padding.
+        task: The task of all rows, or of each row.
+
+    >>> import numpy as np
+    >>> batch = Batch(np.eye(2), labels=np.array([1, 0]), valid=np.array([True, False]), task=0)
+    >>> batch.labels[batch.valid].tolist()
+    [1]
+    """
 
     x: jax.Array
     labels: jax.Array
@@ -24,52 +36,85 @@ class Batch(NamedTuple):
 
 
 class Split(flax.struct.PyTreeNode):
-    """The training, validation or test rows of every task, padded to one length."""
+    """The training, validation or test rows of every task, padded to one length.
 
-    rows: Array  # [task, position]: indices into `Tasks.x`
-    labels: Array  # [task, position] classes, or [task, position, output] bits or values
-    counts: Array  # [task]
+    Attributes:
+        rows: Indices into `Tasks.x`, as `[task, position]`.
+        labels: The classes `[task, position]`, or the bits or values `[task, position, output]`.
+        counts: The number of real rows of each task.
+        padded: Whether a task may have fewer rows than `capacity`.
+
+    >>> from adn_jax.tasks import modular_addition
+    >>> train = modular_addition(0, primes=(7, 5)).train
+    >>> train.counts.tolist(), train.capacity
+    ([29, 15], 29)
+    """
+
+    rows: Array
+    labels: Array
+    counts: Array
     padded: bool = flax.struct.field(pytree_node=False)
 
     @property
     def capacity(self) -> int:
+        """The number of positions per task, including padding."""
         return self.rows.shape[1]
 
     def count(self, task: Index) -> Index:
-        """A plain int where all tasks agree, which keeps loops free of per-run bounds."""
+        """Returns the task's number of rows. Without padding it is an int, so loops are static."""
         return jnp.asarray(self.counts)[task] if self.padded else self.capacity
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Tasks:
-    """The data of a run, and the cues that tell a model which task it is on."""
+    """The data of a run, and the cues that tell a model which task it is on.
 
-    x: Array  # [row, feature]: the rows of all tasks
+    `parity`, `modular_addition` and `labelled_tasks` build one, and `with_cues` adds the cues.
+
+    Attributes:
+        x: The inputs of all tasks, as `[row, feature]`.
+        train, validation, test: Each task's rows and labels.
+        outputs: The number of outputs of one head.
+        loss: The name of the loss that a learner uses by default.
+        columns: A permutation of the features for each task, as `[task, feature]`.
+        contexts: The dendrites' input for each task, as `[task, size]`.
+        task_vectors: What is appended to each task's inputs, as `[task, size]`.
+        means: Each task's mean input, as `[task, feature]`. If it is given, the task of a test row
+            is inferred.
+        head_per_task: Whether each task has outputs of its own.
+        active_features, active_context, active_vector: Bounds on the non-zero entries of an input,
+            a context and a task vector. They let a matrix product be computed as a gather.
+        input_shape: The shape of a row before it was flattened, if it had several axes.
+        classes: What each class is called in the user's data.
+        is_whole: Whether no row is held out, so that all three splits have the same rows.
+
+    >>> from adn_jax.tasks import parity, with_cues
+    >>> tasks = with_cues(parity(0, num_samples=10), contexts="one_hot")
+    >>> tasks.num_tasks, tasks.contexts.shape
+    (4, (4, 4))
+    """
+
+    x: Array
     train: Split
     validation: Split
     test: Split
     outputs: int = dataclasses.field(metadata={"static": True})
     loss: str = dataclasses.field(metadata={"static": True})
-    columns: Array | None = None  # [task, feature]: a permutation of the features per task
-    contexts: Array | None = None  # [task, context]
-    task_vectors: Array | None = None  # [task, size], appended to the input
-    means: Array | None = None  # [task, feature]; if present, a test row's task is inferred
+    columns: Array | None = None
+    contexts: Array | None = None
+    task_vectors: Array | None = None
+    means: Array | None = None
     head_per_task: bool = dataclasses.field(default=False, metadata={"static": True})
-    # At most this many entries of a row, a context and a task vector are non-zero,
-    # which lets a product be a gather.
     active_features: int | None = dataclasses.field(default=None, metadata={"static": True})
     active_context: int | None = dataclasses.field(default=None, metadata={"static": True})
     active_vector: int | None = dataclasses.field(default=None, metadata={"static": True})
-    # The shape of a row before it was flattened, if it had several axes.
     input_shape: tuple[int, ...] | None = dataclasses.field(default=None, metadata={"static": True})
-    # What each class is called in the user's data.
     classes: tuple[str, ...] | None = dataclasses.field(default=None, metadata={"static": True})
-    # No row is held out: the validation and test splits are the training rows again.
     is_whole: bool = dataclasses.field(default=False, metadata={"static": True})
 
     def replace(self, **changes: Any) -> "Tasks":
-        """A copy with `changes`. A bound on non-zero entries goes with its old array."""
+        """Returns a changed copy. Replacing an array drops the bound on its non-zero entries."""
         outdated = {bound: None for array, bound in _BOUNDS.items() if array in changes}
         return dataclasses.replace(self, **(outdated | changes))
 
@@ -87,7 +132,7 @@ class Tasks:
         return self.contexts is not None or self.task_vectors is not None or self.head_per_task
 
     def batch(self, split: Split, task: Index, positions: Array | None = None) -> Batch:
-        """The rows at `positions` (by default all) of `task`, which may differ by row."""
+        """Returns the rows at `positions`, by default all. `task` is one index, or one per row."""
         task = jnp.asarray(task)
         positions = jnp.arange(split.capacity) if positions is None else jnp.asarray(positions)
         valid = positions < split.count(task)
@@ -99,18 +144,18 @@ class Tasks:
         return Batch(x, jnp.asarray(split.labels)[task, positions], valid, task)
 
     def model_inputs(self, x: Array, task: Index) -> tuple[jax.Array, jax.Array | None]:
-        """A model's arguments: `x` with the task vector on its last axis, and the context."""
+        """Returns `x` with the task vector appended to its last axis, and the task's context."""
         x = jnp.asarray(x)
         if self.task_vectors is not None:
             vectors = jnp.asarray(self.task_vectors)[task]
             size = vectors.shape[-1]
-            if x.ndim > 2:  # The same vector at every position of an image.
+            if x.ndim > 2:  # Every position of an image gets the same vector.
                 vectors = vectors.reshape(-1, *[1] * (x.ndim - 2), size)
             x = jnp.concatenate([x, jnp.broadcast_to(vectors, (*x.shape[:-1], size))], axis=-1)
         return x, None if self.contexts is None else jnp.asarray(self.contexts)[task]
 
     def own_head(self, logits: jax.Array, task: Index) -> jax.Array:
-        """The task's part of a model's logits."""
+        """Returns the logits of the task's head."""
         if not self.head_per_task:
             return logits
         return logits.reshape(len(logits), -1, self.outputs)[jnp.arange(len(logits)), task]

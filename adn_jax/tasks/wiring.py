@@ -11,11 +11,13 @@ from adn_jax.tasks.boolean import BooleanFunction
 from adn_jax.tasks.graphs import FunctionGraph
 
 MAX_LAYERS = 16
-ROOMY_LAYERS, ROOMY_WIDTH = 3, 6  # The least that a net with room has.
+ROOMY_LAYERS, ROOMY_WIDTH = 3, 6  # A net `with_room` has at least these.
 Node = tuple[str, tuple[int, ...]]  # A gate's kind, and its inputs' places in the layer before.
 
 
 class Sizes(NamedTuple):
+    """The widths of the modular net and of the shared net, and the inputs of each module."""
+
     modules: tuple[int, ...]
     slots: tuple[int, ...]
     pool: int
@@ -23,7 +25,10 @@ class Sizes(NamedTuple):
 
 
 class Layered(NamedTuple):
-    """Graphs in common layers. Equal gates are one node; `copy` nodes bridge skipped layers."""
+    """Several graphs laid out in the same layers.
+
+    Equal gates become one node. A `copy` node carries a value through a layer that it skips.
+    """
 
     nodes: list[list[Node]]  # [layer]
     used: list[list[list[int]]]  # [task][layer] -> the task's nodes
@@ -35,7 +40,7 @@ class Layered(NamedTuple):
 
 
 def depths(graph: FunctionGraph) -> dict[str, int]:
-    """Each gate's longest path from an input."""
+    """Returns the length of each gate's longest path from an input."""
     depth = dict.fromkeys(graph.inputs, 0)
     for gate in graph.gates:
         depth[gate.name] = 1 + max(depth[source] for source in gate.inputs)
@@ -43,6 +48,7 @@ def depths(graph: FunctionGraph) -> dict[str, int]:
 
 
 def layered(graphs: Sequence[FunctionGraph]) -> Layered:
+    """Puts each gate in the layer of its depth, and all outputs in the last layer."""
     layers = max(1, *(depths(graph)[name] for graph in graphs for name in graph.outputs))
     if layers > MAX_LAYERS:
         raise InputError(f"a graph is {layers} gates deep, over the limit of {MAX_LAYERS}")
@@ -70,9 +76,11 @@ def layered(graphs: Sequence[FunctionGraph]) -> Layered:
 
 
 def fitting_sizes(functions: Sequence[BooleanFunction], with_room: bool = True) -> Sizes:
-    """The smallest nets that hold the graphs; for tables, a tree per output over its inputs.
+    """Returns the sizes of the smallest nets that can compute the functions.
 
-    An adder or a majority gate reads an input more than once, and so needs a net `with_room`.
+    Graphs give their own sizes. A table gets a binary tree per output, over the inputs that it
+    depends on. `with_room` makes that net wider and deeper, which a function needs if it reads an
+    input more than once, as an adder or a majority gate does.
     """
     outputs = functions[0].y.shape[1]
     graphs = [function.graph for function in functions if function.graph]
@@ -98,7 +106,7 @@ def fitting_sizes(functions: Sequence[BooleanFunction], with_room: bool = True) 
 
 
 def _widest_support(function: BooleanFunction) -> int:
-    """The most inputs that any output depends on."""
+    """Returns the largest number of inputs that any output depends on."""
     rows, inputs = function.x.shape
     if rows < 2**inputs:
         return inputs
@@ -108,7 +116,7 @@ def _widest_support(function: BooleanFunction) -> int:
 
 
 def true_routing(graphs: Sequence[FunctionGraph], sizes: Sizes, shared: bool) -> Routing:
-    """The graphs' own wiring, for a net of `fitting_sizes`."""
+    """Returns the routing that wires a net of `fitting_sizes` as the graphs are wired."""
     plan = layered(graphs)
     inputs, modules = [], []
 

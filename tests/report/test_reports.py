@@ -17,6 +17,7 @@ def test_the_combined_error_adds_splits_and_seeds_in_quadrature():
     assert best_of_each_split(runs) == [runs[1], runs[3]]
 
 
+@pytest.mark.slow
 def test_a_report_is_self_contained_and_keeps_users_text_as_text(tmp_path, adn_command, refused):
     folders = [tmp_path / "=1+<script>$x^$", tmp_path / "other"]
     (run,) = train(tiny(), folders[0]).runs
@@ -33,7 +34,8 @@ def test_a_report_is_self_contained_and_keeps_users_text_as_text(tmp_path, adn_c
     assert "other files" in refused("report", folders[0], "--out", folders[1])
 
 
-def test_probing_a_finished_run_agrees_with_what_training_recorded(tmp_path, adn_command):
+@pytest.mark.slow
+def test_probing_a_finished_run_finds_what_training_recorded(tmp_path, adn_command):
     results = train(tiny({"record.probes": "activations,gates,movement"}), tmp_path)
     code, table, _ = adn_command("probe", tmp_path)
     assert code == 0 and "largest overlap, layer 0" in table
@@ -53,6 +55,7 @@ def test_probing_a_finished_run_agrees_with_what_training_recorded(tmp_path, adn
     assert (tmp_path / "probes" / "u_u-seed0.png").exists()
 
 
+@pytest.mark.slow
 def test_probing_an_own_model_needs_its_config(tmp_path):
     config = tiny({"variants": "mine", "models": {"mine": adn.models.MLP(1, (16,))}})
     train(config, tmp_path)

@@ -98,11 +98,11 @@ def test_a_bad_function_is_refused_with_its_place(tmp_path, refused, name, text,
         (DATA + '1,1,"0\n', "quote is never closed"),
         ("a,b,label\n", "no rows"),
         ("a,A,label\n1,2,0\n", "two columns are named 'a'"),
-        ("a,task,label\n1,spring,0\n", "task.task_column"),
+        ("a,task,label\n1,spring,0\n", "`columns.task=task`"),
         (b"PK\3\4\0\0\x81\0\0\0\xff", "not text"),
         ('a,label\n"1,234",0\n', "decimal or thousands"),
-        ("a,target\n1,2\n", "task.label_column to one of a, target"),
-        ("1,2,0\n3,4,1\n", "no header.*task.label_column to a position from 0 to 2"),
+        ("a,target\n1,2\n", "`columns.labels` to one of a, target"),
+        ("1,2,0\n3,4,1\n", "no header.*`columns.labels` to a position from 0 to 2"),
     ],
 )
 def test_a_bad_table_is_refused_with_its_place(tmp_path, text, place):
@@ -152,7 +152,7 @@ def test_a_mark_that_may_group_thousands_is_settled_or_named(
     ("text", "named"),
     [
         ("a,,b,label\n0.5,7,-1.25,0\n2,8,3.5,1\n", "column 1 (from 0) has no name"),
-        (DATA.replace("b,", "Task,"), "task.task_column"),
+        (DATA.replace("b,", "Task,"), "`columns.task=task`"),
         ("Trial 7\n" + DATA + "# end\n", "line 1, 5"),
         (DATA.replace("\n2", '\n"A","B","LABEL"\n2'), "line 3"),
         (DATA.replace("1\n", "?\n"), "'?' on line 3"),
@@ -178,10 +178,11 @@ def test_arrays_are_used_or_named(tmp_path, caplog):
 
 
 def test_a_large_table_keeps_its_rows_names_and_line_numbers(tmp_path):
-    rows = [(row, "1" * 30, "007" if row < 150_000 else "E80") for row in range(150_010)]
+    # Long cells make the table span two chunks, and only the second has a label that is no number.
+    rows = [(row, "0." + "1" * 1000, "007" if row < 4_500 else "E80") for row in range(4_510)]
     x, y = read(write_table(tmp_path / "a.csv", "a,b,label", rows))
-    assert [row[0] for row in x] == list(range(150_010)) and set(y) == {"007", "E80"}
-    with pytest.raises(adn.InputError, match="line 150012, column b: 'two'"):
+    assert [row[0] for row in x] == list(range(4_510)) and set(y) == {"007", "E80"}
+    with pytest.raises(adn.InputError, match="line 4512, column b: 'two'"):
         read(write_table(tmp_path / "a.csv", "a,b,label", [*rows, (1, "two", 3)]))
 
 
@@ -212,6 +213,7 @@ def test_bad_arrays_are_refused(tmp_path, refused, monkeypatch):
     assert "over the limit" in error("a")
 
 
+@pytest.mark.slow
 def test_own_functions_replace_the_tasks_and_size_the_net(tmp_path):
     gates = {"a": ["and", "x0", "x1", "x2"], "b": ["not", "a"], "c": ["xor", "b", "x3"]}
     path = write(tmp_path / "g.json", graph(inputs=4, gates=gates, outputs=["c"]))
@@ -222,6 +224,8 @@ def test_own_functions_replace_the_tasks_and_size_the_net(tmp_path):
     assert (model.num_tasks, model.outputs, len(model.layers), model.module_inputs) == (1, 1, 3, 3)
 
 
+@pytest.mark.slow
+@pytest.mark.accelerator
 def test_own_data_of_different_sizes_trains_with_task_vectors(tmp_path):
     x = np.random.default_rng(0).normal(size=(500, 3))
     np.savez(tmp_path / "a.npz", x=x[:300], y=x[:300, 0] > 0)
@@ -257,7 +261,10 @@ def test_the_hidden_files_of_macos_change_nothing(images):
 
 
 @pytest.mark.parametrize(("scenario", "outputs"), [("task", 4), ("domain", 2), ("class", 4)])
-def test_scenarios(images, tmp_path, scenario, outputs):
+@pytest.mark.slow
+def test_each_scenario_has_its_head_and_is_told_or_infers_the_task(
+    images, tmp_path, scenario, outputs
+):
     changes = {"variants": "u_u", "seeds": 1, "task.files": images, "task.num_tasks": 2}
     changes |= {"task.scenario": scenario, "model.hidden": 64, "train.learning_rate": 0.02}
     results = train(adn.preset("split_mnist", changes | {"train.batch_size": 16}), tmp_path / "run")
@@ -268,6 +275,7 @@ def test_scenarios(images, tmp_path, scenario, outputs):
 
 
 @pytest.mark.skipif(not FASHION.exists(), reason="needs Debian's dataset-fashion-mnist")
+@pytest.mark.slow
 def test_permuted_fashion_mnist(tmp_path):
     changes = {"variants": "u_u", "seeds": 1, "task.files": FASHION, "task.num_tasks": 2}
     changes |= {"model.hidden": 128, "train.max_epochs": 1, "train.learning_rate": 3e-3}

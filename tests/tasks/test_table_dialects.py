@@ -61,6 +61,7 @@ def random_table(rng):
     return data, label or str(len(margin) + position), x, labels, named
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_every_row_is_read_or_named(tmp_path, caplog, seed):
     rng, path = random.Random(seed), tmp_path / "table.csv"

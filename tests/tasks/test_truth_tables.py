@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import adn_jax as adn
-from adn_jax.sweep.progress import log_to_stderr
 from adn_jax.tasks.graphs import all_inputs
 from adn_jax.tasks.readers.boolean_files import read_function
 from tests.probes.test_circuits import ABC, needs_abc
@@ -20,7 +19,6 @@ PLA = ".i 3\n.o 2\n.ilb A b c\n.ob p Q\n.p 3\n10- 10\n-1- 01\n--1 01\n.e\n"
 
 
 def read(tmp_path, name, text, *columns):
-    log_to_stderr(quiet=True)
     data = text.encode()
     (tmp_path / name).write_bytes(gzip.compress(data) if name.endswith(".gz") else data)
     return read_function(tmp_path / name, columns)
@@ -44,24 +42,25 @@ def test_every_format_gives_the_same_table(tmp_path, name, text):
         assert (function.input_names, function.output_names) == (("A", "b", "c"), ("p", "Q"))
 
 
-def test_outputs_are_named_or_else_the_guess_is_told(tmp_path, capsys):
+def test_outputs_are_named_or_else_the_guess_is_told(tmp_path, caplog):
     read(tmp_path, "t.csv", CSV)
-    assert "A, b, c are taken for the inputs, and p, Q for the outputs" in capsys.readouterr().err
+    assert "A, b, c are taken for the inputs, and p, Q for the outputs" in caplog.text
+    caplog.clear()
     function = read(tmp_path, "t.csv", "out,a,b\n1,0,1\n0,0,0\n1,1,0\n", "OUT")
-    assert function.y.ravel().tolist() == [0, 1, 1] and not capsys.readouterr().err
+    assert function.y.ravel().tolist() == [0, 1, 1] and not caplog.text
 
 
-def test_inputs_at_the_right_remarks_and_an_empty_column_are_told_apart(tmp_path, capsys):
+def test_inputs_at_the_right_remarks_and_an_empty_column_are_told_apart(tmp_path, caplog):
     function = read(tmp_path, "t.csv", "y,a,b,z,note\n0,0,0,,ok\n0,0,1,,\n0,1,0,,\n1,1,1,,odd\n")
     assert function.input_names == ("a", "b") and function.y.ravel().tolist() == [0, 0, 0, 1]
-    assert "column z, note is not used" in capsys.readouterr().err
+    assert "column z, note is not used" in caplog.text
 
 
-def test_don_t_cares_leave_rows_out_or_are_told(tmp_path, capsys):
+def test_don_t_cares_leave_rows_out_or_are_told(tmp_path, caplog):
     function = read(tmp_path, "t.pla", ".i 2\n.o 2\n00 --\n01 1-\n11 11\n")
     assert (1 * function.x).tolist() == [[0, 1], [1, 0], [1, 1]]
     assert (1 * function.y).tolist() == [[1, 0], [0, 0], [1, 1]]
-    assert "1 don't-care output" in capsys.readouterr().err
+    assert "1 don't-care output" in caplog.text
     function = read(tmp_path, "t.pla", ".i 2\n.o 1\n.type fr\n0- 0\n11 1\n")
     assert function.y.ravel().tolist() == [0, 0, 1] and not function.x[:2, 0].any()
 
@@ -69,8 +68,10 @@ def test_don_t_cares_leave_rows_out_or_are_told(tmp_path, capsys):
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("t.csv", "\n".join(["A,b,c,p,Q", *ROWS[:5]]), "name the outputs in task.label_column"),
+        ("t.csv", "\n".join(["A,b,c,p,Q", *ROWS[:5]]), "name the outputs in `output_columns`"),
         ("t.csv", CSV.replace("\n0", "\nN/A", 1), "line 2: N/A, 0, 0, 0, 0 is neither a header"),
+        ("t.csv", "x0,y0\n0,1\n-1,0\n", "line 3, column x0: '-1' makes both 0 and -1"),
+        ("t.csv", "x0,y0\n0,maybe\n1,never\n", "line 2, column y0: 'maybe' is not 0/1"),
         ("t.pla", PLA.replace(".i 3\n", ""), "number of inputs is missing"),
         ("t.pla", PLA.replace("-1- 01", "-1 01"), "line 7: '-1 01' is no cube"),
         ("t.pla", PLA.replace(".p 3", ".phase 10"), "line 5: .phase is not read"),

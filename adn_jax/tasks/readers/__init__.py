@@ -1,1 +1,1 @@
-"""All parsing of users' files. What a file holds is either used or named in a message."""
+"""Readers of users' files. Whatever a file holds is either used or named in a message."""

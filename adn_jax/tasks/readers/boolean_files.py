@@ -32,10 +32,12 @@ def _ending(path: Path) -> str:
 
 
 def has_columns(path: Path) -> bool:
+    """Says whether the file is read as CSV, as it is if no other reader knows its ending."""
     return _ending(path) not in _READERS
 
 
 def read_function(path: Path, output_columns: Sequence[str] = ()) -> BooleanFunction:
+    """Reads a graph or a truth table, in the format that the file's ending names."""
     return read_csv(path, output_columns) if has_columns(path) else _READERS[_ending(path)](path)
 
 
@@ -55,6 +57,7 @@ def read_graph(path: Path) -> FunctionGraph:
 
 
 def _fields(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    """Returns the pairs as a dict with lower-case keys, and refuses a key that comes twice."""
     fields = {}
     for key, value in pairs:
         if key.strip().lower() in fields:

@@ -1,4 +1,4 @@
-"""The spellings of numbers that pandas leaves as text, such as `1 234,5`, `−1` and `TRUE`."""
+"""Parses the numbers that pandas leaves as text, such as `1 234,5`, `−1` and `TRUE`."""
 
 import math
 import re
@@ -9,7 +9,7 @@ TRUTH = {"true": 1.0, "false": 0.0}
 
 
 def number(cell: str, mark: str) -> float:
-    """The cell's value where `mark` is the decimal mark, or NaN."""
+    """Returns the cell's value with `mark` as the decimal mark, or NaN if it is no number."""
     text = cell.strip().translate(_SPACING).lower()
     grouping = "." if mark == "," else ","
     grouped = _GROUPED.match(text)
@@ -22,5 +22,5 @@ def number(cell: str, mark: str) -> float:
 
 
 def possible_marks(cell: str) -> str:
-    """The decimal marks under which the cell is a number: both for `7` and for `1,234`."""
+    """Returns the decimal marks under which the cell is a number. `7` and `1,234` allow both."""
     return "".join(mark for mark in ".," if not math.isnan(number(cell, mark)))

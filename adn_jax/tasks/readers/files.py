@@ -1,4 +1,4 @@
-"""Opening users' files: compression, size limits, encodings and messages that name the file."""
+"""Opens users' files, within a size limit, and names the file in every message."""
 
 import contextlib
 import gzip
@@ -12,12 +12,13 @@ from adn_jax.errors import InputError
 
 
 def warn(path: Path, notes: Sequence[str]) -> None:
-    """All that there is to say about a file, in one line."""
+    """Logs all the notes about a file as one warning."""
     if notes:
         logging.getLogger("adn_jax").warning("warning: %s: %s", path, ". Also, ".join(notes))
 
 
 def listed(items: Sequence[object]) -> str:
+    """Joins items for a message, and shortens long items and long lists."""
     names = [f"{item!s:.40}" for item in items]
     return ", ".join(names if len(names) <= 20 else [*names[:12], "...", *names[-4:]])
 
@@ -32,18 +33,19 @@ def check_size(path: Path, size: int, limit: int) -> None:
 
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[BufferedIOBase]:
-    """The file's bytes, unpacked if it is gzipped."""
+    """Opens the file for reading bytes, and unpacks it if it is gzipped."""
     try:
         with path.open("rb") as file:
             yield gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise InputError(f"{path}: the archive is truncated or damaged; fetch it again") from None
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror}; check task.files") from None
+        raise InputError(f"{path}: {error.strerror}; check `path`") from None
 
 
 def read_text(path: Path, limit: int) -> str:
-    from bs4.dammit import UnicodeDammit  # Slow to load, and most runs read no text.
+    """Returns the file's text with Unix line ends. It may be at most `limit` bytes, unpacked."""
+    from bs4.dammit import UnicodeDammit  # It loads slowly, and most runs read no text.
 
     with opened(path) as file:
         check_size(path, path.stat().st_size, limit)

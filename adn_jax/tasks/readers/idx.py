@@ -23,7 +23,7 @@ def is_idx(path: Path) -> bool:
 
 def read_idx(path: Path) -> np.ndarray:
     if not is_idx(path):
-        raise InputError(f"{path}, byte 0: not an IDX file; check task.files")
+        raise InputError(f"{path}, byte 0: not an IDX file; check `path`")
     with opened(path) as file:
         _, _, type_code, axes = file.read(4)
         shape = tuple(int.from_bytes(file.read(4), "big") for _ in range(axes))
@@ -40,7 +40,7 @@ def read_idx(path: Path) -> np.ndarray:
 
 
 def files_in(folder: Path) -> list[Path]:
-    """Training images and labels, then test images and labels."""
+    """Finds a folder's training images and labels, and then its test images and labels."""
     # macOS leaves a hidden `._` twin of each file.
     visible = [path for path in sorted(folder.glob("[!.]*")) if path.is_file()]
     names = {path: path.name.lower().replace("test", "t10k") for path in visible}
@@ -50,16 +50,17 @@ def files_in(folder: Path) -> list[Path]:
         if len({names[match].removesuffix(".gz") for match in matches}) != 1:
             raise InputError(
                 f"{folder} has {len(matches)} files like {split}-{kind}-*; "
-                "it needs one, or list the files themselves in task.files"
+                "it needs one, or list the files themselves in `files`"
             )
         files.append(matches[0])
     return files
 
 
 def read_images(files: Sequence[Path]) -> Dataset:
+    """Reads training images and labels, and then test images and labels if there are four files."""
     if len(files) not in (2, 4):
         raise InputError(
-            f"{files[0]} is an IDX file; set task.files to its folder, or to the training images "
+            f"{files[0]} is an IDX file; set `files` to its folder, or to the training images "
             "and labels, and then maybe the test images and labels"
         )
     parts = {}

@@ -1,4 +1,4 @@
-"""Labelled rows from a file of any kind."""
+"""Reads labelled rows from a file of any kind."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +13,7 @@ from adn_jax.tasks.readers.tables import read_table
 
 
 def read_labelled(path: Path, columns: Columns) -> Dataset:
-    """A table, an `.npz` file or a folder of IDX files."""
+    """Reads a table, an `.npz` file or a folder of IDX files."""
     if path.is_dir():
         return read_images(files_in(path))
     if path.suffix.lower() == ".npz":
@@ -22,12 +22,13 @@ def read_labelled(path: Path, columns: Columns) -> Dataset:
 
 
 def lined_up(datasets: Sequence[Dataset]) -> list[Dataset]:
-    """Tables with their features in the order of the first one that has a header."""
+    """Puts the features of all tables in the order of the first table that has a header."""
     first = next((dataset for dataset in datasets if dataset.features), datasets[0])
     return [in_order_of(first, dataset) for dataset in datasets]
 
 
 def in_order_of(first: Dataset, dataset: Dataset) -> Dataset:
+    """Puts the features of `dataset` in the order that `first` has them in."""
     if dataset.features in ((), first.features):
         return dataset
     found, wanted = set(dataset.features), set(first.features)

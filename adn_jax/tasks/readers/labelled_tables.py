@@ -1,4 +1,4 @@
-"""Which columns of a table are labels, tasks and features, and the values in them."""
+"""Divides a table's columns into labels, tasks and features, and reads their values."""
 
 import re
 import unicodedata
@@ -13,30 +13,31 @@ from adn_jax.tasks.readers.files import listed, warn
 from adn_jax.tasks.readers.tables import Chunk, Table
 
 MAX_BYTES = 256 * 2**20
-_TASK_HINT = "if it names each row's task, set task.task_column=task"
+_TASK_HINT = "if it names each row's task, set `columns.task=task`"
 
 
 class Columns(NamedTuple):
-    """Names or positions. Without `labels`, the column `label` has them."""
+    """The label columns and the task column, by name or position. The default label is `label`."""
 
     labels: tuple[str, ...] = ()
     task: str | None = None
 
     @property
     def names(self) -> set[str]:
+        """The names, in lower case, that the table's header should have."""
         keys = [*(self.labels or ["label"]), self.task or "0"]
         return {key.lower() for key in keys if not key.removeprefix("-").isdecimal()}
 
 
 def table_dataset(table: Table, columns: Columns) -> Dataset:
-    labels = [table.position(key, "task.label_column") for key in columns.labels or ["label"]]
-    task = [table.position(columns.task, "task.task_column")] if columns.task else []
+    labels = [table.position(key, "`columns.labels`") for key in columns.labels or ["label"]]
+    task = [table.position(columns.task, "`columns.task`")] if columns.task else []
     text = labels + task
     features = [column for column, name in enumerate(table.names) if name and column not in text]
     if not features or len(set(text)) < len(text):
         raise InputError(
             f"{table.path}: labels, tasks and features each need columns of their own; "
-            "check task.label_column and task.task_column"
+            "check `columns.labels` and `columns.task`"
         )
     mark = _decimal_mark(table, features + labels)
     others = sorted(set(range(len(table.names))) - set(features))
@@ -57,7 +58,8 @@ def table_dataset(table: Table, columns: Columns) -> Dataset:
 
 
 def _all_rows(table: Table, features: list[int], others: list[int], mark: str) -> Chunk:
-    # Room for as many rows as the text could hold. Pages that stay unused cost no memory.
+    """Reads the whole table, with the `features` as numbers and the `others` as text."""
+    # This has room for as many rows as the text could hold. Unused pages cost no memory.
     x = np.empty((len(table.text) // (2 * len(features)) + 1, len(features)), np.float32)
     all_lines, all_text, filled = [], [], 0
     for lines, text, numbers in table.chunks(others, mark):
@@ -75,8 +77,8 @@ def _all_rows(table: Table, features: list[int], others: list[int], mark: str) -
 
 
 def _decimal_mark(table: Table, columns: list[int]) -> str:
-    """The mark of the first number that can be read in only one way."""
-    # Only commas within cells, or the semicolons that go with them, raise the question.
+    """Returns the decimal mark of the first number that can be read in only one way."""
+    # The mark is a point unless a cell has a comma, or semicolons separate the cells.
     if table.delimiter == ",":
         in_question = '"' in table.text and re.search(r'"[^",\n]*\d,\d', table.text)
     else:
@@ -107,7 +109,7 @@ def _decimal_mark(table: Table, columns: list[int]) -> str:
 def _labels(
     table: Table, column: int, cells: np.ndarray, lines: np.ndarray, mark: str
 ) -> np.ndarray:
-    """Numbers if all cells are numbers, and otherwise names."""
+    """Returns a column as numbers if all its cells are numbers, and otherwise as names."""
     import pandas as pd
 
     codes, distinct = pd.factorize(cells)

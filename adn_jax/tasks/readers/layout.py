@@ -14,13 +14,13 @@ DELIMITERS = "\t;|, "  # Commas and spaces come last, since they also occur with
 class Layout(NamedTuple):
     delimiter: str
     rows: dict[int, list[str]]  # The cells of each line that has any, by its number from 1.
-    header: int  # Its line, or 0 for none.
+    header: int  # The header's line, or 0 if there is none.
     start: int  # The first line after the titles and the header.
-    fit: float
+    fit: float  # The share of cells that are values, plus 0.5 if the header has an expected name.
 
 
 def split(line: str, delimiter: str) -> list[str]:
-    """One line's cells, without the empty ones at its end."""
+    """Returns one line's cells, without the empty ones at its end."""
     try:
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
     except csv.Error:
@@ -32,11 +32,12 @@ def split(line: str, delimiter: str) -> list[str]:
 
 
 def find_layout(lines: list[str], names: Collection[str]) -> Layout:
-    """`names` are columns that a header would have, in lower case."""
+    """Returns the layout that fits best. `names` are expected column names, in lower case."""
     return max((_layout(lines, mark, names) for mark in DELIMITERS), key=lambda found: found.fit)
 
 
 def _layout(lines: list[str], delimiter: str, names: Collection[str]) -> Layout:
+    """Finds the header and the first row, assuming that `delimiter` separates the cells."""
     # NumPy writes its header as a comment.
     cells = (split(line.removeprefix("#"), delimiter) for line in lines)
     rows = {number: row for number, row in enumerate(cells, 1) if row}
@@ -64,7 +65,8 @@ def _layout(lines: list[str], delimiter: str, names: Collection[str]) -> Layout:
 
 
 def _is_value(cell: str) -> bool:
-    loose_space = re.search(r"\d \d(?!\d\d\b)", cell)  # Not between groups of thousands.
+    # A number has spaces only between groups of thousands.
+    loose_space = re.search(r"\d \d(?!\d\d\b)", cell)
     is_word = cell.lower() in ("yes", "no", "t", "f", "nan")
     return is_word or (bool(possible_marks(cell)) and not loose_space)
 
@@ -75,7 +77,7 @@ def _share_of_values(row: list[str]) -> float:
 
 
 def _is_header(row: list[str], below: list[str]) -> bool:
-    """For a row with some numbers in it, such as a data frame's default `0,1,2,3`."""
+    """Says whether a row that has numbers is a header, as a data frame's `0,1,2,3` is."""
     names = [cell for cell in row[:-1] if cell]
     if len(names) > 2 and names == [str(position) for position in range(len(names))]:
         return True

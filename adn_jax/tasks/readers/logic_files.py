@@ -19,7 +19,7 @@ _GAPS = r"[\s|,;]+"
 
 
 def _lines(path: Path, first: str, notes: list[str]) -> list[Line]:
-    """Without comments, empty lines, and any title above the first line that matches `first`."""
+    """Returns the numbered lines from the first that matches `first`, without comments."""
     texts = [line.partition("#")[0].strip() for line in read_text(path, MAX_BYTES).split("\n")]
     lines = [(number, text) for number, text in enumerate(texts, 1) if text]
     start = next((i for i, (_, text) in enumerate(lines) if re.fullmatch(first, text)), 0)
@@ -34,7 +34,10 @@ def _check_outputs(path: Path, count: int) -> None:
 
 
 def read_truth(path: Path) -> BooleanFunction:
-    """A line per output. Its leftmost bit is the row of all ones, and input 0 counts fastest."""
+    """Reads a `.truth` file, which has one line of bits per output.
+
+    The leftmost bit belongs to the row of all ones, and input 0 counts fastest.
+    """
     notes: list[str] = []
     lines = _lines(path, r"[01\s]+", notes)
     _check_outputs(path, len(lines))
@@ -56,7 +59,7 @@ def read_truth(path: Path) -> BooleanFunction:
 
 
 def read_pla(path: Path) -> BooleanFunction:
-    """Rows on which no output is specified are left out of the table."""
+    """Reads a `.pla` file. Rows on which no output is specified are left out of the table."""
     notes: list[str] = []
     keywords, cubes = _pla_parts(path, _lines(path, r"\..*", notes), notes)
     inputs, outputs = (_pla_count(path, keywords, keyword) for keyword in (".i", ".o"))
@@ -90,7 +93,7 @@ def read_pla(path: Path) -> BooleanFunction:
 def _pla_parts(
     path: Path, lines: list[Line], notes: list[str]
 ) -> tuple[dict[str, list[str]], list[Line]]:
-    """Each keyword's words, and the lines of cubes."""
+    """Returns the words after each keyword, and the lines that hold cubes."""
     keywords: dict[str, list[str]] = {}
     cubes = []
     for number, text in lines:
@@ -131,7 +134,7 @@ def _pla_names(
 
 
 def _pla_marks(path: Path, cubes: list[Line], inputs: int, outputs: int) -> dict[str, np.ndarray]:
-    """For 1, 0 and -: `[row, output]`, whether some cube puts that mark there."""
+    """Returns, for each of 1, 0 and -, whether some cube puts it at each `[row, output]`."""
     marked = {mark: np.zeros((*[2] * inputs, outputs), bool) for mark in "10-"}
     for number, text in cubes:
         cube = re.sub(_GAPS, "", text).lower().translate(_PLA_SYNONYMS)

@@ -17,14 +17,14 @@ _PARTS = {"train": ("", "train"), "validation": ("val", "valid", "validation"), 
 _INPUTS = ("x", "images", "inputs", "features", "data")
 _LABELS = ("y", "label", "labels", "target", "targets")
 
-# For each part: what its inputs, its labels and maybe its tasks may be called, best first.
+# This lists the possible names of each part's inputs, labels and tasks, preferred ones first.
 Names = dict[str, list[Sequence[str]]]
 
 
 def array_names(columns: Columns) -> Names:
-    """Such as `x`, `x_test` and `val_images`."""
+    """Lists the names that each array may have, such as `x`, `x_test` and `val_images`."""
     if len(columns.labels) > 1:
-        raise InputError("task.label_column lists several names; an .npz file takes one array")
+        raise InputError("`columns.labels` lists several names; an .npz file takes one array")
     roles = [_INPUTS, columns.labels or _LABELS, *([[columns.task]] if columns.task else [])]
 
     def spellings(words: Sequence[str], parts: Sequence[str]) -> list[str]:
@@ -45,7 +45,7 @@ def read_npz(path: Path, names: Names) -> Dataset:
     except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error):
         raise InputError(f"{path}: truncated or not an .npz file; save it again") from None
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror}; check task.files") from None
+        raise InputError(f"{path}: {error.strerror}; check `path`") from None
 
 
 def _dataset(path: Path, file: np.lib.npyio.NpzFile, names: Names) -> Dataset:
@@ -64,8 +64,8 @@ def _dataset(path: Path, file: np.lib.npyio.NpzFile, names: Names) -> Dataset:
         if not all(keys) and (part == "train" or all(keys[:2])):
             raise InputError(
                 f"{path} holds {listed(file.files) or 'nothing'}, but no array "
-                f"{roles[keys.index('')][0]}; rename one, or check task.label_column and "
-                "task.task_column"
+                f"{roles[keys.index('')][0]}; rename one, or check `columns.labels` and "
+                "`columns.task`"
             )
         if not all(keys):
             continue

@@ -20,14 +20,18 @@ _FIRST_LINES = 100
 
 
 class Chunk(NamedTuple):
+    """Some consecutive rows of a table, with their line numbers."""
+
     lines: np.ndarray  # [row]
     text: np.ndarray  # [row, column] of str
     numbers: np.ndarray  # [row, column] float32, with NaN for a cell that is no number
 
 
 class Table(NamedTuple):
+    """A table's text and layout. `chunks` parses its cells."""
+
     path: Path
-    names: list[str]  # Empty for a column without one. With no header, the positions.
+    names: list[str]  # An unnamed column has "". Without a header, these are the positions.
     has_header: bool
     text: str  # Comments are emptied, not removed, so that lines keep their numbers.
     start: int  # The first line below the header.
@@ -35,6 +39,7 @@ class Table(NamedTuple):
     notes: list[str]  # What the warning about this file will say.
 
     def error(self, line: int, column: int, problem: str) -> InputError:
+        """Returns the error for a bad cell, or for its row if that has the wrong length."""
         start, end = _offset(self.text, line), _offset(self.text, line + 1)
         cells = split(self.text[start:end], self.delimiter)
         if len(cells) > len(self.names) or len(cells) <= column:
@@ -45,8 +50,8 @@ class Table(NamedTuple):
         problem = f"'{cells[column]:.40}' {problem}" if cells[column] else "is empty; fill it in"
         return InputError(f"{self.path}, line {line}, column {self.names[column]}: {problem}")
 
-    def position(self, key: str, setting: str) -> int:
-        """The column that a user's `setting` means by a name or a number."""
+    def position(self, key: str, argument: str) -> int:
+        """Finds a column by name or number. An error tells the user to change `argument`."""
         names = [name.lower() for name in self.names]
         if key.lower() in names:
             return names.index(key.lower())
@@ -56,13 +61,13 @@ class Table(NamedTuple):
         choices = f"one of {listed(given)}, or " if self.has_header else ""
         raise InputError(
             f"{self.path} has {'' if choices else 'no header, and '}no column '{key}'; "
-            f"set {setting} to {choices}a position from 0 to {len(names) - 1}"
+            f"set {argument} to {choices}a position from 0 to {len(names) - 1}"
         )
 
     def chunks(self, as_text: Sequence[int], mark: str = ".", size: int = 2**22) -> Iterator[Chunk]:
-        """The rows, about `size` characters at a time. Columns not `as_text` become numbers."""
+        """Yields about `size` characters of rows at a time. Columns not `as_text` are numbers."""
         line, start = self.start, _offset(self.text, self.start)
-        # pandas does not check the length of a first row, so it gets ours, which also sets types.
+        # pandas takes the width from the first row, so we add one. It also fixes the column types.
         types = ["text" if column in as_text else "0e0" for column in range(len(self.names))]
         first = self.delimiter.join(types)
         while start < len(self.text):
@@ -80,7 +85,7 @@ class Table(NamedTuple):
             start = end
 
     def _parse(self, text: str, line: int, mark: str) -> "pd.DataFrame":
-        import pandas as pd  # Slow to load, and most runs read no table.
+        import pandas as pd  # It loads slowly, and most runs read no table.
 
         try:
             return pd.read_csv(
@@ -104,7 +109,7 @@ class Table(NamedTuple):
 
 
 def read_table(path: Path, limit: int, wanted: Collection[str]) -> Table:
-    """`wanted` are names, in lower case, that help to tell the header from a title."""
+    """Reads a table's text and layout. The lower-case names in `wanted` help to find the header."""
     text = read_text(path, limit)
     lines = text[: _offset(text, _FIRST_LINES + 1)].split("\n")
     delimiter, rows, header, start, fit = find_layout(lines, wanted)
@@ -136,7 +141,7 @@ def read_table(path: Path, limit: int, wanted: Collection[str]) -> Table:
 
 
 def _filled_rows(frame: "pd.DataFrame") -> slice | np.ndarray:
-    """All but our own first row, and those with nothing but spaces."""
+    """Selects the rows that are not blank, apart from the first, which `chunks` added."""
     if not frame[1].hasnans:
         return slice(1, None)
     first = np.char.strip(frame[0].to_numpy(object, na_value="").astype(str))
@@ -144,7 +149,7 @@ def _filled_rows(frame: "pd.DataFrame") -> slice | np.ndarray:
 
 
 def _offset(text: str, line: int) -> int:
-    """Where a line starts."""
+    """Returns the position in `text` at which a line starts. Lines count from 1."""
     offset = 0
     for _ in range(line - 1):
         offset = text.find("\n", offset) + 1 or len(text)
@@ -152,13 +157,13 @@ def _offset(text: str, line: int) -> int:
 
 
 def _values_only(text: str, body: int, delimiter: str, header: list[str]) -> tuple[str, list[int]]:
-    """Empties comments, and the header where joined files repeat it. Returns their lines too."""
+    """Empties comments and repeated headers. Returns the text and the emptied lines' numbers."""
     names = [name for name in header if name]
     letters = {letter for letter in "".join(names).lower() if letter.isalpha()}
     # Single characters are found much faster than patterns, and rule most files out.
     may_repeat = all(max(text.find(c, body), text.find(c.upper(), body)) >= 0 for c in letters)
     unwanted = [r' *"?#[ \t].*'] if text.find("#", body) >= 0 else []
-    if letters and may_repeat:  # Numbers alone could be a row.
+    if letters and may_repeat:  # A header without letters could be a real row.
         gap = f'[ "{delimiter}]'
         unwanted.append(f"[\ufeff#]?{gap}*" + f"{gap}+".join(map(re.escape, names)) + f"{gap}*")
     if not unwanted:

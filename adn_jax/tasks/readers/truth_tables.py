@@ -1,6 +1,5 @@
 """Truth tables in CSV, with columns of any names."""
 
-import functools
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,7 +15,6 @@ from adn_jax.tasks.readers.tables import Table, read_table
 
 MAX_BYTES = 4 * 2**20
 _WORDS = {"t": "1", "yes": "1", "f": "0", "no": "0"}
-_SETTING = "task.label_column"
 
 
 def check_inputs(path: Path, count: int) -> None:
@@ -25,38 +23,21 @@ def check_inputs(path: Path, count: int) -> None:
 
 
 def read_csv(path: Path, output_columns: Sequence[str] = ()) -> BooleanFunction:
-    """The distinct rows in counting order, so that their order in the file does not matter."""
+    """Reads a truth table. Its distinct rows are sorted, so the file's order does not matter."""
     table = read_table(path, MAX_BYTES, {"x0", *map(str.lower, output_columns)})
     chunks = list(table.chunks(range(len(table.names)), size=MAX_BYTES))
     if not chunks or not len(chunks[0].lines):
         raise InputError(f"{path}: the table has no rows; add one for each combination of inputs")
     ((lines, text, _),) = chunks
     filled = [column for column in range(len(table.names)) if text[:, column].any()]
-
-    @functools.cache
-    def values(column: int) -> np.ndarray:
-        return _values(text[:, column])
-
-    def bits(columns: Sequence[int]) -> np.ndarray:
-        return np.stack([_bits(table, column, values(column), lines) for column in columns], 1)
-
-    # A column without a single bit holds remarks.
-    named = [c for c in filled if table.names[c] and _are_bits(values(c)).any()]
-    inputs, outputs = _numbered(table, "x"), _numbered(table, "y")
-    if output_columns:
-        outputs = list(dict.fromkeys(table.position(key, _SETTING) for key in output_columns))
-        inputs = [column for column in named if column not in outputs]
-    elif not (inputs and outputs):
-        inputs = named[_enumerating_columns(table, bits(named))] if named else []
-        outputs = [column for column in named if column not in inputs]
-        table.notes.append(
-            f"{listed([table.names[c] for c in inputs])} are taken for the inputs, and "
-            f"{listed([table.names[c] for c in outputs])} for the outputs; {_SETTING} names others"
-        )
+    values = _values(text)
+    inputs, outputs = _choose_columns(table, values, lines, output_columns)
     if not inputs:
         raise InputError(f"{path}: no column of bits is left for the inputs; add one")
     check_inputs(path, len(inputs))
-    x, y = _distinct_rows(table, bits(inputs), bits(outputs), lines)
+    x = _bits(table, values, lines, inputs)
+    y = _bits(table, values, lines, outputs)
+    x, y = _distinct_rows(table, x, y, lines)
     present = [c for c, name in enumerate(table.names) if name or c in filled]
     if unused := [table.names[c] or c for c in present if c not in inputs + outputs]:
         table.notes.append(f"column {listed(unused)} is not used as an input or an output")
@@ -67,8 +48,32 @@ def read_csv(path: Path, output_columns: Sequence[str] = ()) -> BooleanFunction:
     return BooleanFunction(str(path), x, y, None, *names)
 
 
+def _choose_columns(
+    table: Table, values: np.ndarray, lines: np.ndarray, output_columns: Sequence[str]
+) -> tuple[list[int], list[int]]:
+    """Returns the positions of the input columns and of the output columns."""
+    # A column without a single bit holds remarks.
+    has_bits = [_are_bits(column).any() for column in values.T]
+    named = [column for column, name in enumerate(table.names) if name and has_bits[column]]
+    if output_columns:
+        positions = (table.position(key, "`output_columns`") for key in output_columns)
+        outputs = list(dict.fromkeys(positions))
+        return [column for column in named if column not in outputs], outputs
+    inputs, outputs = _numbered(table, "x"), _numbered(table, "y")
+    if inputs and outputs:
+        return inputs, outputs
+    inputs = named[_enumerating_columns(table, _bits(table, values, lines, named))] if named else []
+    outputs = [column for column in named if column not in inputs]
+    table.notes.append(
+        f"{listed([table.names[c] for c in inputs])} are taken for the inputs, and "
+        f"{listed([table.names[c] for c in outputs])} for the outputs; "
+        "`output_columns` names others"
+    )
+    return inputs, outputs
+
+
 def _numbered(table: Table, letter: str) -> list[int]:
-    """The columns x0, x1, ... or y0, y1, ..., if there are such without a gap."""
+    """Finds the columns x0, x1, ... or y0, y1, ... It finds none if their numbers have a gap."""
     names = [name.lower() for name in table.names]
     count = sum(bool(re.fullmatch(rf"{letter}\d+", name)) for name in names)
     wanted = [f"{letter}{i}" for i in range(count)]
@@ -76,7 +81,7 @@ def _numbered(table: Table, letter: str) -> list[int]:
 
 
 def _enumerating_columns(table: Table, bits: np.ndarray) -> slice:
-    """Those at the left, or else at the right, that go through all their combinations."""
+    """Finds the leftmost, or else rightmost, columns that list all their combinations."""
     rows = len(np.unique(bits, axis=0))
     count = rows.bit_length() - 1
     if rows == 2**count and 0 < count < bits.shape[1]:
@@ -85,7 +90,7 @@ def _enumerating_columns(table: Table, bits: np.ndarray) -> slice:
                 return columns
     raise InputError(
         f"{table.path}: cannot tell the outputs among {listed(table.names)}, since no columns at "
-        f"either end list every combination once; name the outputs in {_SETTING}, or "
+        "either end list every combination once; name the outputs in `output_columns`, or "
         "give it the header x0,x1,...,y0,y1,... without gaps"
     )
 
@@ -93,6 +98,7 @@ def _enumerating_columns(table: Table, bits: np.ndarray) -> slice:
 def _distinct_rows(
     table: Table, x: np.ndarray, y: np.ndarray, lines: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
+    """Sorts the rows and drops repeats. Rows that contradict each other are refused."""
     x, first, inverse = np.unique(x, axis=0, return_index=True, return_inverse=True)
     first_alike = first[inverse.ravel()]
     differs = (y != y[first_alike]).any(axis=1)
@@ -108,19 +114,25 @@ def _distinct_rows(
 
 
 def _values(cells: np.ndarray) -> np.ndarray:
-    words = [cell.strip().lower().replace(",", ".") for cell in cells]
-    return np.array([number(_WORDS.get(word) or word, ".") for word in words])
+    """Returns each cell's number, or NaN. Each distinct spelling is parsed once."""
+    words = {cell: cell.strip().lower().replace(",", ".") for cell in set(cells.flat)}
+    numbers = {cell: number(_WORDS.get(word) or word, ".") for cell, word in words.items()}
+    return np.array([numbers[cell] for cell in cells.flat]).reshape(cells.shape)
 
 
 def _are_bits(values: np.ndarray) -> np.ndarray:
     return np.isin(values, (-1, 0, 1))
 
 
-def _bits(table: Table, column: int, values: np.ndarray, lines: np.ndarray) -> np.ndarray:
-    valid = _are_bits(values)
-    if not valid.all():
-        raise table.error(lines[valid.argmin()], column, "is not 0/1, -1/+1 or true/false; fix it")
-    if 0 in values and -1 in values:
-        row = int(max((values == 0).argmax(), (values == -1).argmax()))
-        raise table.error(lines[row], column, "makes both 0 and -1 stand for false; use one")
-    return values == 1
+def _bits(table: Table, values: np.ndarray, lines: np.ndarray, columns: list[int]) -> np.ndarray:
+    """Returns `columns` as Booleans `[row, column]`, and refuses a cell that is not a bit."""
+    for column in columns:
+        own = values[:, column]
+        valid = _are_bits(own)
+        if not valid.all():
+            problem = "is not 0/1, -1/+1 or true/false; fix it"
+            raise table.error(lines[valid.argmin()], column, problem)
+        if 0 in own and -1 in own:
+            row = int(max((own == 0).argmax(), (own == -1).argmax()))
+            raise table.error(lines[row], column, "makes both 0 and -1 stand for false; use one")
+    return values.take(columns, axis=1) == 1
