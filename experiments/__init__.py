@@ -1,1 +1,1 @@
-"""One short file per figure or table. Run one from the repository root with `python -m`."""
+"""The experiments behind the manual, in a folder per study. See README.md in this folder."""

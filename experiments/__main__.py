@@ -1,7 +1,17 @@
-"""`python -m experiments` redraws every figure and table, and first trains what is not saved."""
+"""`python -m experiments` trains whatever is not saved, and redraws every figure.
 
-from experiments.studies import all_experiments
+It leaves out the benchmarks, which need an idle machine.
+"""
+
+from experiments.manual import modules_of
+
+
+def main() -> None:
+    # A study lists each experiment after those whose results it reads.
+    for study in ("dendrites", "modular", "strategies"):
+        for module in modules_of(study):
+            module.main()
+
 
 if __name__ == "__main__":
-    for experiment in all_experiments():
-        experiment.main()
+    main()

@@ -1,1 +1,3 @@
-"""Speed and memory. Every measurement is a process of its own; keep the machine idle."""
+"""Speed and memory. Every measurement is a process of its own, so keep the machine idle."""
+
+EXPERIMENTS = ("comparison", "variations", "scaling", "sweeps", "hosts", "accelerators.tables")

@@ -1,4 +1,4 @@
-"""`python -m experiments.benchmarks` takes the missing measurements, and writes the tables."""
+"""`python -m experiments.benchmarks` takes the measurements that `benchmarks.json` lacks."""
 
 from experiments.benchmarks import comparison, scaling, variations
 

@@ -1,111 +1,39 @@
-"""Two hosts save and resume published-size runs that are all in progress. Linux only.
+"""Two hosts save and resume published-size runs that are all in progress.
 
-`python -m experiments.benchmarks.hosts` needs about 14 GB of memory and 10 GB of temporary disk.
+    python -m experiments.benchmarks.hosts
+    adn run experiments/benchmarks/hosts.py
+
+Measuring needs Linux, about 14 GB of memory and 10 GB of temporary disk. It replaces the saved
+measurements. `adn run` trains the larger sweep on one host, to its end.
 """
 
-import contextlib
 import json
-import os
-import re
-import signal
 import socket
 import subprocess
 import sys
 import tempfile
-import threading
 import time
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
-from unittest import mock
 
-import jax
+from ml_collections import ConfigDict
 
 import adn_jax as adn
-from adn_jax.config.study import Run
-from adn_jax.store.environment import environment
-from adn_jax.store.files import write_json
-from adn_jax.sweep.hosts import joined
-from adn_jax.sweep.wave import Wave
-from adn_jax.sweep.workers import Workers, seconds_between_saves
-from experiments.harness import ROOT, SAVED
-from experiments.output import publish
+from experiments.benchmarks.saved import RESULTS, Figures, environment, load
+from experiments.common.files import ROOT, write_json
+from experiments.common.tables import Tables, print_tables
 
+PATH = RESULTS / "hosts.json"
 HOSTS = 2
 SWEEP_SIZES = (32, 8)
 # Few rows make an epoch cheap, and leave the state as large as ever.
 CHANGES = {"variants": "u_u", "task.num_samples": 200, "train.target_accuracy": None}
-Figures = dict[str, Any]
+# As docs/clusters.md says, saves are this far apart by default, or further if they are slow.
+LEAST_INTERVAL_SECONDS = 60
+TRAINING_PER_SAVE = 15
 
 
-def _memory(field: str) -> int:
-    (kibibytes,) = re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
-    return 1024 * int(kibibytes)
-
-
-class Meter:
-    """Holds each worker after one epoch until all are there, and measures their saves as one."""
-
-    def __init__(self, workers: int, arrivals: Path, number: int) -> None:
-        self.arrivals, self.number = arrivals, number
-        self.figures: Figures = {}
-        self.states: list[int] = []
-        self.epochs: list[int] = []
-        self.trained = threading.Barrier(workers, self.start)
-        self.saved = threading.Barrier(workers, self.stop)
-
-    def install(self) -> None:
-        advance, save = Wave.advance, Workers.save
-
-        def advance_once(wave: Wave, epochs: int, every: int | None) -> None:
-            advance(wave, epochs, every)
-            self.states.append(sum(leaf.nbytes for leaf in jax.tree.leaves(wave.state)))
-            self.epochs += wave.position.epoch.tolist()
-            self.trained.wait()
-
-        def save_together(workers: Workers, runs: Sequence[Run], wave: Wave) -> None:
-            save(workers, runs, wave)
-            self.saved.wait()
-
-        mock.patch.object(Wave, "advance", advance_once).start()
-        mock.patch.object(Workers, "save", save_together).start()
-
-    def start(self) -> None:
-        (self.arrivals / str(self.number)).touch()
-        while len(list(self.arrivals.iterdir())) < HOSTS:
-            time.sleep(0.1)
-        self.peak_before = _memory("VmHWM")
-        Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
-        self.resident = _memory("VmRSS")
-        self.started, self.cpu_started = time.perf_counter(), time.process_time()
-
-    def stop(self) -> None:
-        self.figures = {
-            "state_bytes": sum(self.states),
-            "peak_bytes": max(self.peak_before, _memory("VmHWM")),
-            "save_bytes": _memory("VmHWM") - self.resident,
-            "save_seconds": time.perf_counter() - self.started,
-            "save_cpu_seconds": time.process_time() - self.cpu_started,
-            "load": os.getloadavg()[0],
-            "epochs": self.epochs,
-        }
-
-
-def host(address: str, number: int, runs: int, scratch: str) -> Figures:
-    """Trains this host's runs, a worker each, for one more epoch, in a folder of its own."""
-    arrivals = Path(scratch, "arrivals", address)
-    arrivals.mkdir(parents=True, exist_ok=True)
-    meter = Meter(runs // HOSTS, arrivals, number)
-    meter.install()
-    with joined(address, HOSTS, number, None), contextlib.suppress(adn.Interrupted):
-        adn.run(
-            adn.preset("parity1", CHANGES | {"seeds": runs}),
-            Path(scratch, f"host{number}"),
-            devices=runs // HOSTS,
-            on_scalars=lambda *_: signal.raise_signal(signal.SIGTERM),
-            quiet=True,
-        )
-    return meter.figures
+def get_config(runs: int = SWEEP_SIZES[0]) -> ConfigDict:
+    return adn.preset("parity1", CHANGES | {"seeds": runs})
 
 
 def launch(runs: int, scratch: str) -> list[Figures]:
@@ -115,7 +43,7 @@ def launch(runs: int, scratch: str) -> list[Figures]:
     processes = []
     for number in range(HOSTS):
         arguments = json.dumps([address, number, runs, scratch])
-        command = [sys.executable, "-m", "experiments.benchmarks.hosts", arguments]
+        command = [sys.executable, "-m", "experiments.benchmarks.host_process", arguments]
         processes.append(subprocess.Popen(command, stdout=subprocess.PIPE, cwd=ROOT))
     try:
         while None in (codes := [process.poll() for process in processes]) and not any(codes):
@@ -142,7 +70,7 @@ def measure(runs: int) -> list[Figures]:
 
 def row(figures: Figures) -> list[Any]:
     state, seconds = figures["state_bytes"], figures["save_seconds"]
-    interval = seconds_between_saves(seconds)
+    interval = max(LEAST_INTERVAL_SECONDS, TRAINING_PER_SAVE * seconds)
     return [
         f"{figures['runs']}, {figures['start']}",
         figures["host"],
@@ -155,19 +83,20 @@ def row(figures: Figures) -> list[Any]:
     ]
 
 
-def main() -> None:
+def tables() -> Tables:
     header = ["Runs", "Host", "Its state, GB", "Its peak, GB", "A save's memory / state"]
     header += ["A save, s", "Of that CPU, s", "Share of the interval"]
-    here = environment(HOSTS)
+    return {"hosts": [header, *map(row, load(PATH)["measurements"])]}
+
+
+def main() -> None:
+    here = environment() | {"processes": HOSTS}
     measurements = []
     for runs in SWEEP_SIZES:
         measurements += measure(runs)
-        write_json(SAVED / "hosts.json", {"environment": here, "measurements": measurements})
-        publish("clusters", "hosts", [header, *map(row, measurements)])
+        write_json(PATH, {"environment": here, "measurements": measurements})
+    print_tables(tables())
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:  # One of the processes that `launch` starts.
-        print(json.dumps(host(*json.loads(sys.argv[1]))))
-    else:
-        main()
+    main()

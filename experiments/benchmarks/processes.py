@@ -1,4 +1,4 @@
-"""Runs a measurement in a fresh process, and keeps its result."""
+"""Runs a measurement in a fresh process."""
 
 import compileall
 import importlib
@@ -13,26 +13,26 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from adn_jax.store.environment import environment
-from adn_jax.store.files import write_json
-from experiments.harness import ROOT, SAVED
+from experiments.common.files import ROOT
 
-PATH = SAVED / "benchmarks.json"
-BASELINE_PYTHON = os.environ.get("BASELINE_PYTHON", sys.executable)  # One that has PyTorch.
-CORES = sorted(os.sched_getaffinity(0))
+BASELINE_PYTHON = os.environ.get("BASELINE_PYTHON", sys.executable)  # It must have PyTorch.
+
+
+def cores() -> list[int]:
+    return sorted(os.sched_getaffinity(0))
 
 
 def timed_process(
     arguments: Sequence[str],
-    cores: Sequence[int] = CORES,
+    on_cores: Sequence[int] | None = None,
     python: str = sys.executable,
     **variables: str,
 ) -> tuple[bytes, dict[str, Any]]:
-    """Python's output, time and peak memory, from an empty cache."""
-    compileall.compile_dir(ROOT / "adn_jax", quiet=1)  # As an installation does.
+    """Runs Python with an empty cache, and returns its output, time and peak memory."""
+    compileall.compile_dir(ROOT / "adn_jax", quiet=1)  # An installation does this too.
     with tempfile.TemporaryDirectory() as cache:
         environment = {"ADN_JAX_CACHE": cache, "PYTHONPATH": str(ROOT)} | variables
-        command = ["taskset", "-c", ",".join(map(str, cores)), python, *arguments]
+        command = ["taskset", "-c", ",".join(map(str, on_cores or cores())), python, *arguments]
         started = time.perf_counter()
         child = subprocess.Popen(
             command, cwd=ROOT, env=os.environ | environment, stdout=subprocess.PIPE
@@ -65,29 +65,19 @@ def whole_run(*arguments: Any, **options: Any) -> dict[str, Any]:
 
 
 def median_of(repeats: int, take: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-    """The measurement with the median time, and all the times."""
+    """Returns the measurement with the median time, and adds all the times to it."""
     taken = sorted((take() for _ in range(repeats)), key=lambda figures: figures["seconds"])
     return taken[repeats // 2] | {"all_seconds": [figures["seconds"] for figures in taken]}
 
 
 def on_every_core(function: str, *arguments: Any, **variables: str) -> dict[str, Any]:
-    """An epoch's time with one process per core, all at once; the fastest one counts."""
+    """Times an epoch with one process on each core at once, and returns the fastest."""
 
     def on(core: int) -> dict[str, Any]:
-        return measure(function, *arguments, cores=[core], **variables)
+        return measure(function, *arguments, on_cores=[core], **variables)
 
-    with ThreadPoolExecutor(len(CORES)) as pool:
-        return min(pool.map(on, CORES), key=lambda timed: timed["epoch_seconds"])
-
-
-def kept(name: str, take: Callable[[], dict[str, Any]], path: Path = PATH) -> dict[str, Any]:
-    """The saved measurement `name`. To take it again, delete its line, or the file."""
-    saved = json.loads(path.read_text()) if path.exists() else {}
-    if name not in saved:
-        print(f"measuring: {name}", file=sys.stderr)
-        saved[name] = take()
-        write_json(path, saved | {"environment": environment() | {"devices": len(CORES)}})
-    return saved[name]
+    with ThreadPoolExecutor(len(cores())) as pool:
+        return min(pool.map(on, cores()), key=lambda timed: timed["epoch_seconds"])
 
 
 if __name__ == "__main__":

@@ -1,9 +1,10 @@
-"""The baseline: competent PyTorch, on one core, from our initial weights and data.
+"""The baseline is competent PyTorch on one core, with our initial weights and our data.
 
 It uses the fused optimiser, computes gates once per context, masks by one in-place product,
 keeps its data in tensors, and is vectorised over modules.
 """
 
+import functools
 import math
 import time
 from collections.abc import Callable
@@ -12,11 +13,11 @@ from typing import Any
 import flax.traverse_util
 import jax
 import numpy as np
+import optax
 import torch
 import torch.nn.functional as functional
 
-from adn_jax.models import ADN, Modular
-from experiments.benchmarks.workloads import first_run
+import adn_jax as adn
 
 Tensors = dict[str, torch.Tensor]
 MOST_STEPS = 300
@@ -33,7 +34,7 @@ def tensors(tree: Any) -> Tensors:
 def layered(model: Any, p: Tensors, x: torch.Tensor, context: Any) -> torch.Tensor:
     for layer, width in enumerate(model.hidden):
         x = torch.addmm(p[f"linear_{layer}/bias"], x, p[f"linear_{layer}/kernel"])
-        if not isinstance(model, ADN):
+        if not isinstance(model, adn.models.ADN):
             x = x.relu()
             continue
         responses = (context @ p[f"dendrites_{layer}/segments"].flatten(1)).view(-1, width)
@@ -67,23 +68,35 @@ LOSSES: dict[str, Callable[..., torch.Tensor]] = {
 }
 
 
-def _data(tasks: Any, split: Any, pooled: bool) -> list[torch.Tensor]:
-    """Inputs, labels, and the task of each row or else the first task's context."""
+def _data(tasks: Any, split: Any, all_at_once: bool) -> list[torch.Tensor]:
+    """Returns the inputs, the labels, and each row's task or else the first task's context."""
     parts = []
-    for task in range(tasks.num_tasks if pooled else 1):
+    for task in range(tasks.num_tasks if all_at_once else 1):
         batch = tasks.batch(split, task, np.arange(split.counts[task]))
         x, context = tasks.model_inputs(batch.x, task)
-        cue = np.full(len(x), task) if pooled else np.zeros(0) if context is None else context
+        cue = np.full(len(x), task) if all_at_once else np.zeros(0) if context is None else context
         parts.append((x, np.asarray(batch.labels, np.int64), cue))
     return [torch.tensor(np.concatenate(column)) for column in zip(*parts, strict=True)]
 
 
+def first_run(
+    preset: str, changes: dict[str, Any]
+) -> tuple[Callable[[str], Any], adn.tasks.Tasks, Any]:
+    """Returns the settings, tasks and model of a config's first run, from one epoch a task."""
+    shortest = {"seeds": 1, "train.max_epochs": 1, "record.weights": True}
+    results = adn.run(adn.preset(preset, changes | shortest), quiet=True)
+    (run,) = results.runs
+    model, _ = results.model(run)
+    return functools.partial(results.setting, run), results.tasks(run), model
+
+
 def time_steps(preset: str, changes: dict[str, Any], compiled: bool) -> dict[str, Any]:
-    """Seconds per training step and per validation pass. `torch.compile` itself is not timed."""
+    """Times a training step and a validation pass. `torch.compile` itself is not timed."""
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
-    settings, tasks, model, learner = first_run(preset, changes)
-    pooled = isinstance(model, Modular)
+    setting, tasks, model = first_run(preset, changes)
+    learner = adn.learner(model, optax.sgd(0.0), protocol=setting("train.protocol"))
+    all_at_once = isinstance(model, adn.models.Modular)
     variables = learner.init(jax.random.key(0), tasks).variables
     params = {name: p.requires_grad_() for name, p in tensors(variables["params"]).items()}
     masks = tensors(variables.get("masks", {}))
@@ -91,32 +104,32 @@ def time_steps(preset: str, changes: dict[str, Any], compiled: bool) -> dict[str
     groups = [
         {
             "params": [p for name, p in params.items() if name.startswith("selection") == own],
-            "lr": settings[key],
+            "lr": setting(key),
         }
         for own, key in ((False, "train.learning_rate"), (True, "train.selection_rate"))
     ]
-    optimizer = (torch.optim.Adam if pooled else torch.optim.AdamW)(
+    optimizer = (torch.optim.Adam if all_at_once else torch.optim.AdamW)(
         groups,
-        betas=settings["train.betas"],
-        weight_decay=settings["train.weight_decay"],
+        betas=tuple(setting("train.betas")),
+        weight_decay=setting("train.weight_decay"),
         fused=True,
     )
-    network = modular if pooled else layered
+    network = modular if all_at_once else layered
 
     def loss(x: torch.Tensor, y: torch.Tensor, cue: torch.Tensor) -> torch.Tensor:
         return LOSSES[tasks.loss](network(model, params, x, cue), y)
 
     loss = torch.compile(loss) if compiled else loss
-    x, y, cue = _data(tasks, tasks.train, pooled)
-    batch_size = settings["train.batch_size"] or len(x)
+    x, y, cue = _data(tasks, tasks.train, all_at_once)
+    batch_size = setting("train.batch_size") or len(x)
     orders = [torch.randperm(len(x))[:batch_size] for _ in range(MOST_STEPS)]
 
     def step(rows: torch.Tensor) -> None:
         own = x[rows]
-        if noise := settings["task.input_noise"]:
+        if noise := setting("task.input_noise"):
             own += noise * torch.randn_like(own)
         optimizer.zero_grad()
-        loss(own, y[rows], cue[rows] if pooled else cue).backward()
+        loss(own, y[rows], cue[rows] if all_at_once else cue).backward()
         optimizer.step()
         with torch.no_grad():
             for name, mask in masks.items():
@@ -128,9 +141,11 @@ def time_steps(preset: str, changes: dict[str, Any], compiled: bool) -> dict[str
         step(orders[steps])
         steps += 1
     step_seconds = (time.perf_counter() - started) / steps
-    held_out, _, held_out_cue = _data(tasks, tasks.validation, pooled)
+    held_out, _, held_out_cue = _data(tasks, tasks.validation, all_at_once)
     with torch.no_grad():
-        network(model, params, held_out[:20], held_out_cue[:20] if pooled else cue)  # Warms up.
+        network(
+            model, params, held_out[:20], held_out_cue[:20] if all_at_once else cue
+        )  # This warms it up.
         started = time.perf_counter()
         network(model, params, held_out, held_out_cue)
     epoch = math.ceil(len(x) / batch_size) * step_seconds + time.perf_counter() - started

@@ -1,6 +1,10 @@
-"""How long a large CSV takes to become tasks, against `pandas.read_csv`. About two minutes.
+"""Times how long a large CSV takes to become tasks, against `pandas.read_csv`.
 
-Run `python -m experiments.benchmarks.reading`. Times are CPU seconds, the best of five.
+    python -m experiments.benchmarks.reading
+
+Measuring takes about two minutes, and trains nothing. Times are CPU seconds, the best of five.
+
+It imports a private function, since every public way to read a file also builds a model.
 """
 
 import multiprocessing
@@ -23,7 +27,7 @@ class Case(NamedTuple):
     name: str
     megabytes: int
     features: int
-    decimals: int  # 0 for pixels
+    decimals: int  # With 0, the features are pixels.
     delimiter: str = ","
     mark: str = "."
 
@@ -73,11 +77,11 @@ def seconds(load: Callable[[Case, Path], None], case: Case, path: Path) -> float
 
 
 def measure(case: Case, path: Path) -> tuple[float, float, float]:
-    """The seconds of pandas and of the tasks, and the whole process's peak megabytes for those."""
+    """Returns the seconds of pandas, our seconds, and our process's peak megabytes."""
     as_tasks(case, path)
     unit = 1 if sys.platform == "darwin" else 1024
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
-    # In turns, so that a busy spell of the machine slows both.
+    # They take turns, so that a busy spell of the machine slows both.
     times = [(seconds(with_pandas, case, path), seconds(as_tasks, case, path)) for _ in range(5)]
     theirs, ours = np.min(times, axis=0)
     return theirs, ours, peak
@@ -85,7 +89,7 @@ def measure(case: Case, path: Path) -> tuple[float, float, float]:
 
 def main() -> None:
     print(f"{'table':28}{'MB':>5}{'pandas, s':>11}{'tasks, s':>10}{'ratio':>7}{'peak MB':>9}")
-    # A process for each case, so that each has a peak of its own.
+    # Each case gets a process, so that each has a peak of its own.
     fresh = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1)
     with tempfile.TemporaryDirectory() as folder, fresh:
         path = Path(folder, "table.csv")

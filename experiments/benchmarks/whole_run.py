@@ -1,4 +1,4 @@
-"""A whole sweep as users run it: `python whole_run.py '[PRESET, CHANGES]'`."""
+"""Times a whole sweep as users run it: `python whole_run.py '[PRESET, CHANGES]'`."""
 
 import json
 import sys
@@ -13,7 +13,7 @@ import adn_jax as adn
 
 
 def _covered(spans: list[tuple[float, float]]) -> float:
-    """The time within any of the spans, which may overlap."""
+    """Returns the time that lies within any of the spans, which may overlap."""
     total = reached = 0.0
     for start, end in sorted(spans):
         total += max(end - max(start, reached), 0)
@@ -22,14 +22,14 @@ def _covered(spans: list[tuple[float, float]]) -> float:
 
 
 def _epoch_seconds(heard: dict[int, float], skipped: int) -> float:
-    """From when each epoch was reported. That happens a chunk at a time, so whole chunks count."""
+    """Times an epoch from when each was reported. Reports come in chunks, so whole chunks count."""
     ends = [epoch for epoch in heard if heard.get(epoch + 1, np.inf) - heard[epoch] > 0.02]
     first, last = min(epoch for epoch in ends if epoch >= skipped), ends[-1]
     return (heard[last] - heard[first]) / (last - first)
 
 
 def time_sweep(preset: str, changes: dict[str, Any], skipped: int | None = None) -> dict[str, Any]:
-    """With `skipped`, also the first seed's seconds an epoch, after so many epochs."""
+    """Runs a sweep. With `skipped`, it also times the first seed's epochs after that many."""
     compiling: list[tuple[float, float]] = []
     heard: dict[int, float] = {}
 

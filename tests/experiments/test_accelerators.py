@@ -53,6 +53,7 @@ def assert_all(operation, text, expected):
     assert [line for line in found if expected not in line] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["dense", "sparse", "modular"])
 def test_steps_lower_for_accelerators_at_full_precision(monkeypatch, case):
     monkeypatch.setattr(kernels, "has_kernels", lambda engine: False)
@@ -63,6 +64,7 @@ def test_steps_lower_for_accelerators_at_full_precision(monkeypatch, case):
     assert_all("dot_general", lowered_config(config), FULL)
 
 
+@pytest.mark.slow
 def test_a_gpu_sums_over_examples_in_a_fixed_order():
     values = np.float32([[1, 2], [4, 8], [16, 32]])
     places = np.int32([[0, 3], [3, 1], [3, 0]])
@@ -76,6 +78,7 @@ def test_a_gpu_sums_over_examples_in_a_fixed_order():
     assert [scatter for scatter in scatters if "stablehlo.add %arg" in scatter] == []
 
 
+@pytest.mark.slow
 def test_bfloat16_asks_for_bfloat16_products():
     config = tiny({"train.precision": "bfloat16"})
     assert_all("dot_general", lowered_config(config), BFLOAT16)
@@ -89,6 +92,7 @@ class Convolutional(nn.Module):
         return nn.Dense(1)(x.reshape(len(x), -1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("precision", "expected"), [("float32", "precision HIGHEST"), ("bfloat16", "xbf16>) -> ")]
 )
@@ -112,6 +116,7 @@ def test_gates_are_probed_at_full_precision():
     assert_all("dot_general", text, FULL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("probe", ["gates", "activations"])
 def test_a_learner_probes_at_full_precision(probe):
     learner, _, tasks = parts(tiny({"train.engine": "dense"}))
@@ -120,6 +125,7 @@ def test_a_learner_probes_at_full_precision(probe):
     assert_all("dot_general", text, FULL)
 
 
+@pytest.mark.slow
 def test_an_imported_model_runs_at_full_precision():
     state = {
         "_layers.0.module.weight": np.ones((4, 3)),
@@ -133,6 +139,7 @@ def test_an_imported_model_runs_at_full_precision():
     assert_all("dot_general", text, FULL)
 
 
+@pytest.mark.slow
 def test_no_tensor_has_batch_width_and_segments():
     config = tiny({"train.batch_size": 17, "model.segments": 7, "train.engine": "dense"})
     tensors = re.findall(r"tensor<([\dx]+)xf32>", lowered_config(config))
@@ -220,6 +227,7 @@ def test_a_program_without_a_step_loop_is_not_counted_as_free():
         traffic.step_kernels(hlo.parse(PROGRAM.replace("transpose(jvp(f))", "f")))
 
 
+@pytest.mark.slow
 def test_the_cpu_stands_in_for_an_accelerator():
     workload = Workload("demo", TINY | SMOOTH | {"variants": "mlp"}, width=2, timed_epochs=2)
     figures = measure(workload, jax.devices("cpu")[0], is_attached=True)
@@ -277,14 +285,15 @@ def test_the_command_goes_on_after_a_failure_and_then_fails(tmp_path, monkeypatc
         name = arguments[-2]
         if name == "ADN":
             raise subprocess.TimeoutExpired(arguments, timeout)
-        figures = {"workload": name, "device": "card", "agrees": False}
+        figures = {"workload": name, "device": "card", "agrees": False, "step_seconds": np.nan}
         status = int(name == "MLP")
         return subprocess.CompletedProcess(arguments, status, json.dumps(figures), "no memory")
 
     monkeypatch.setattr(command.subprocess, "run", run)
     monkeypatch.setattr(tables, "PATH", tmp_path / "figures.json")
-    monkeypatch.setattr(tables, "publish_all", lambda: None)
+    monkeypatch.setattr(tables, "tables", dict)
     assert command.main(["--device", "cuda"], {}) == 1
     log = capsys.readouterr().err
     assert re.search("ADN.*time ran out.*MLP.*no memory.*Modular.*does not agree", log, re.DOTALL)
-    assert [figures["workload"] for figures in tables.load()] == ["ADN, sparse", "Modular"]
+    kept = {figures["workload"]: figures["step_seconds"] for figures in tables.load()}
+    assert kept == {"ADN, sparse": None, "Modular": None}

@@ -11,6 +11,7 @@ torch = pytest.importorskip("torch")
 from experiments.benchmarks import pytorch  # noqa: E402
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variant", ["mlp", "u_u", "modular"])
 def test_the_baseline_has_our_logits(variant):
     modular, changes = variant == "modular", {"variants": variant}

@@ -1,4 +1,9 @@
-"""`python -m experiments.benchmarks.accelerators`. See `docs/accelerators.md`."""
+"""Compiles the main programs for a GPU or TPU, and runs them where one is attached.
+
+    python -m experiments.benchmarks.accelerators
+
+On an attached device it stops after 7.5 minutes. docs/accelerators.md says what to install.
+"""
 
 import os
 import sys
@@ -7,7 +12,7 @@ from experiments.benchmarks.accelerators.targets import NO_DEVICE
 
 if __name__ == "__main__":
     user_environment = dict(os.environ)
-    os.environ.update(NO_DEVICE)  # Before JAX is imported: this process must hold no device.
+    os.environ.update(NO_DEVICE)  # This comes before JAX, as this process must hold no device.
 
     from experiments.benchmarks.accelerators.command import main
 

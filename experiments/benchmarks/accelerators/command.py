@@ -1,4 +1,4 @@
-"""Takes each measurement in a fresh process, and writes the tables."""
+"""Takes each measurement in a fresh process, and prints the tables."""
 
 import argparse
 import json
@@ -9,10 +9,11 @@ from collections.abc import Mapping, Sequence
 
 from experiments.benchmarks.accelerators import tables, targets
 from experiments.benchmarks.accelerators.workloads import WORKLOADS
-from experiments.harness import ROOT
+from experiments.common.files import ROOT
+from experiments.common.tables import print_tables
 
 MEASUREMENT = "experiments.benchmarks.accelerators.measurement"
-ATTACHED_SECONDS = 450  # With start-up, under eight minutes of an accelerator's time.
+ATTACHED_SECONDS = 450  # With start-up, this is under eight minutes of an accelerator's time.
 LOG_LINES = 20
 
 
@@ -53,7 +54,8 @@ def _take(name: str, where: str, user: Mapping[str, str], deadline: float) -> st
     if done.returncode:
         log = done.stderr.splitlines()[-LOG_LINES:]
         return "\n".join([f"its process ended with status {done.returncode}", *log])
-    figures = json.loads(done.stdout.splitlines()[-1])
+    # A NaN is saved as null, which is valid JSON.
+    figures = json.loads(done.stdout.splitlines()[-1], parse_constant=lambda _: None)
     tables.keep(figures)
     return None if figures.get("agrees", True) else "it does not agree with the CPU"
 
@@ -69,5 +71,5 @@ def main(arguments: Sequence[str], user: Mapping[str, str]) -> int:
             if failure := _take(name, where, user, deadline):
                 print(f"error: {name} for {where}: {failure}", file=sys.stderr)
                 status = 1
-    tables.publish_all()
+    print_tables(tables.tables())
     return status

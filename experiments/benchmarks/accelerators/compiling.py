@@ -1,27 +1,28 @@
-"""What a device's compiler says of a sweep's programs."""
+"""Compiles a sweep's programs for a device, and reads their costs from the compiler."""
 
 import os
 from typing import NamedTuple
 
 import jax
 
-from adn_jax.array_types import Device
-from adn_jax.sweep.program import Program
 from experiments.benchmarks.accelerators import hlo, traffic
+from experiments.benchmarks.accelerators.internals import Program
 
 Executables = dict[str, jax.stages.Compiled]
 
 
 class Compilation(NamedTuple):
-    compile_seconds: float  # Of the processor, for all the programs of a sweep.
-    memory_bytes: float  # Per run, in the program that needs most.
+    """The seconds are the processor's, for all programs. The bytes are per run."""
+
+    compile_seconds: float
+    memory_bytes: float  # This is for the program that needs most.
     largest_program: str
-    step_bytes: float  # Per run.
+    step_bytes: float
     step_kernels: int
 
 
 def _processor_seconds() -> float:
-    """With those of child processes, since the GPU's assembler is one."""
+    """Includes the seconds of child processes, since the GPU's assembler is one."""
     times = os.times()
     return times.user + times.system + times.children_user + times.children_system
 
@@ -33,7 +34,9 @@ def memory_bytes(executable: jax.stages.Compiled) -> int:
     return memory.argument_size_in_bytes + new_results + memory.temp_size_in_bytes
 
 
-def compile_all(program: Program, device: Device, blocks: float) -> tuple[Executables, Compilation]:
+def compile_all(
+    program: Program, device: jax.Device, blocks: float
+) -> tuple[Executables, Compilation]:
     reads = [f"read_{when}" for when in program.moments]
     names = ["start", "advance", "end_task", "start_next", *reads]
     started = _processor_seconds()

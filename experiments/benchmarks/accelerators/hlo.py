@@ -17,9 +17,9 @@ class Array(NamedTuple):
 
 class Instruction(NamedTuple):
     name: str
-    results: list[Array]  # One, or the leaves of a tuple.
+    results: list[Array]  # A tuple has one for each leaf.
     operation: str
-    arguments: str  # The text between its brackets.
+    arguments: str  # This is the text between its brackets.
     attributes: str
 
     @property
@@ -35,7 +35,7 @@ class Instruction(NamedTuple):
         return sum(array.size * array.item_bytes for array in self.results)
 
     def callees(self, attribute: str) -> list[str]:
-        """The computations that an attribute such as `body` names."""
+        """Returns the computations that an attribute such as `body` names."""
         found = re.search(rf"\b{attribute}=(\{{.*?\}}|%[\w.-]+)", self.attributes)
         return _NAME.findall(found[1]) if found else []
 
@@ -70,7 +70,7 @@ def _arrays(shape: str) -> list[Array]:
 
 
 def parse(text: str) -> Module:
-    """`text` is what `as_text()` gives for a compiled program."""
+    """Parses the text that `as_text()` gives for a compiled program."""
     computations: dict[str, Computation] = {}
     instructions: dict[str, Instruction] = {}
     current = entry = root = ""

@@ -1,36 +1,32 @@
-"""How many rows of the second layer a step of the sparse engine reads, in real training."""
+"""Counts the rows of the second layer that a step of the sparse engine reads, in real training."""
 
 import itertools
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 import adn_jax as adn
-from adn_jax.arithmetic import divide_up
-from adn_jax.training.engines.sparse.portable import BLOCK_ROWS
-from adn_jax.training.setup import Setup
-from experiments.benchmarks.workloads import first_run
+from experiments.benchmarks.accelerators.internals import BLOCK_ROWS
+from experiments.benchmarks.ours import parity_learner
 
-BATCHES = 16  # Sampled before every epoch, so those of a task's first steps count in full.
-
-
-def _rows_of_some_batches(setup: Setup, state: adn.State) -> jax.Array:
-    tasks, size = setup.tasks, setup.batch_size
-    batch = tasks.batch(tasks.train, state.task, jnp.arange(BATCHES * size))
-    _, (first_layer, *_) = setup.engine.predictor(setup, state, state.task)(batch.x)
-    return (first_layer != 0).reshape(BATCHES, size, -1).any(axis=1).sum(axis=1)
+BATCHES = 16  # They are sampled before every epoch, so a task's first steps count in full.
+BATCH_SIZE = 32
 
 
-def rows_in_use(preset: str, changes: dict[str, Any], seeds: int) -> dict[str, float]:
-    """Means over steps: of one run's rows, and of the blocks that the wave's fullest run needs."""
-    learner = first_run(preset, changes).learner
-    count = jax.jit(lambda state, tasks: learner.call(_rows_of_some_batches, tasks, state))
+def rows_in_use(model: adn.models.ADN, tasks_by_seed: list[adn.tasks.Tasks]) -> dict[str, float]:
+    """Returns the mean rows of one run's step, and the mean blocks of the wave's fullest run."""
+    learner = parity_learner(model, "sparse")
 
-    def by_epoch(seed: int) -> Iterator[np.ndarray]:
-        tasks = first_run(preset, changes | {"first_seed": seed}).tasks
+    @jax.jit
+    def count(state: adn.State, tasks: adn.tasks.Tasks) -> jax.Array:
+        batch = tasks.batch(tasks.train, state.task, jnp.arange(BATCHES * BATCH_SIZE))
+        inputs = tasks.model_inputs(batch.x, state.task)
+        _, (first_layer, *_) = adn.models.forward(model, state.variables, *inputs)
+        return (first_layer != 0).reshape(BATCHES, BATCH_SIZE, -1).any(axis=1).sum(axis=1)
+
+    def by_epoch(seed: int, tasks: adn.tasks.Tasks) -> Iterator[np.ndarray]:
         state = learner.init(jax.random.key(seed), tasks)
         while not state.finished:
             yield np.asarray(count(state, tasks))
@@ -38,9 +34,9 @@ def rows_in_use(preset: str, changes: dict[str, Any], seeds: int) -> dict[str, f
             if state.task_done:
                 state = learner.next_task(state, tasks)
 
-    runs = [list(by_epoch(seed)) for seed in range(seeds)]
+    runs = [list(by_epoch(seed, tasks)) for seed, tasks in enumerate(tasks_by_seed)]
     wave = np.array(list(itertools.zip_longest(*runs, fillvalue=np.zeros(BATCHES, int))))
     return {
         "rows": float(np.concatenate(runs).mean()),
-        "blocks": float(divide_up(wave.max(axis=1), BLOCK_ROWS).mean()),
+        "blocks": float(np.ceil(wave.max(axis=1) / BLOCK_ROWS).mean()),
     }

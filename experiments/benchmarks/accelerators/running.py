@@ -8,34 +8,34 @@ import jax
 import numpy as np
 import optax
 
-from adn_jax.array_types import Device
-from adn_jax.training.state import State
+import adn_jax as adn
 from experiments.benchmarks.accelerators.compiling import Executables
-from experiments.benchmarks.accelerators.workloads import Sweep, Workload
+from experiments.benchmarks.accelerators.internals import Sweep
+from experiments.benchmarks.accelerators.workloads import Workload
 
 START_TOLERANCE = 1e-5  # A seed draws the same weights everywhere, up to rounding.
-# Above what a few near-ties do to an ADN's update, and below what TF32's rounding would.
+# This is above what a few near-ties do to an ADN's update, and below what TF32's rounding would.
 UPDATE_TOLERANCE = 0.05
 LOSS_TOLERANCE = 1e-3
 
 
 class FirstEpoch(NamedTuple):
-    """Of one run, on the host."""
+    """One run's parameters before and after its first epoch, and that epoch's loss."""
 
-    before: chex.ArrayTree  # The parameters.
+    before: chex.ArrayTree
     after: chex.ArrayTree
     loss: float
 
 
 class Differences(NamedTuple):
-    """Each is a share of the CPU's value, in Euclidean norms."""
+    """Each difference is a fraction of the CPU's value, in Euclidean norms."""
 
     start: float
     update: float
     loss: float
 
     def are_small(self) -> bool:
-        """A NaN never is."""
+        """Says whether all are within their tolerances, which a NaN never is."""
         return (
             self.start <= START_TOLERANCE
             and self.update <= UPDATE_TOLERANCE
@@ -46,7 +46,7 @@ class Differences(NamedTuple):
 class Execution(NamedTuple):
     differences: dict[str, float]
     agrees: bool
-    step_seconds: float  # Per run, with its share of validation.
+    step_seconds: float  # This is per run, and includes validation.
 
 
 def _relative(found: chex.ArrayTree, expected: chex.ArrayTree) -> float:
@@ -64,12 +64,14 @@ def differences(found: FirstEpoch, expected: FirstEpoch) -> Differences:
     )
 
 
-def _first_params(state: State) -> chex.ArrayTree:
+def _first_params(state: adn.State) -> chex.ArrayTree:
     return jax.tree.map(lambda leaf: np.array(leaf[0]), state.params)
 
 
 class _Wave:
-    def __init__(self, sweep: Sweep, width: int, executables: Executables, device: Device) -> None:
+    def __init__(
+        self, sweep: Sweep, width: int, executables: Executables, device: jax.Device
+    ) -> None:
         self.width = width
         self.advance = executables["advance"]
         self.inputs = jax.device_put(sweep.inputs(width), device)
@@ -77,7 +79,7 @@ class _Wave:
         self.state, _ = executables["start"](self.inputs, is_padding, None)
 
     def train(self, epochs: int) -> np.ndarray:
-        """The losses `[run, epoch]`, which arrive only when the device is done."""
+        """Trains, and returns the losses `[run, epoch]` once the device is done."""
         counts = np.full(self.width, epochs, np.int32)
         self.state, infos = self.advance(self.state, self.inputs, counts)
         return np.asarray(infos.loss)
@@ -92,7 +94,7 @@ class _Wave:
 
 
 def _first_epoch_on_cpu(sweep: Sweep) -> FirstEpoch:
-    """One run alone, so that `vmap` is checked too."""
+    """Trains one run alone, so that the comparison checks `vmap` too."""
     cpu = jax.devices("cpu")[0]
     program = sweep.program(1)
     executables = {name: program.lower(name, cpu).compile() for name in ("start", "advance")}
@@ -100,7 +102,7 @@ def _first_epoch_on_cpu(sweep: Sweep) -> FirstEpoch:
 
 
 def execute(
-    workload: Workload, sweep: Sweep, executables: Executables, device: Device
+    workload: Workload, sweep: Sweep, executables: Executables, device: jax.Device
 ) -> Execution:
     wave = _Wave(sweep, workload.width, executables, device)
     first_epoch = wave.first_epoch()  # It also warms the device up.

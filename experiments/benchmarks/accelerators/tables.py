@@ -3,12 +3,11 @@
 import json
 from typing import Any
 
-from adn_jax.store.files import write_json
-from experiments.harness import SAVED
-from experiments.output import publish
+from experiments.benchmarks.saved import RESULTS, Figures
+from experiments.common.files import write_json
+from experiments.common.tables import Table, Tables
 
-PATH = SAVED / "accelerators.json"
-Figures = dict[str, Any]
+PATH = RESULTS / "accelerators.json"
 
 
 def load() -> list[Figures]:
@@ -24,7 +23,7 @@ def _identity(figures: Figures) -> tuple[str, str, bool]:
 
 
 def keep(figures: Figures) -> None:
-    """They replace any earlier ones of the same workload and device."""
+    """Saves figures, in place of any earlier ones of the same workload and device."""
     others = [saved for saved in load() if _identity(saved) != _identity(figures)]
     write_json(PATH, {"measurements": sorted([*others, figures], key=_identity)})
 
@@ -61,12 +60,15 @@ def executed_row(figures: Figures) -> dict[str, Any]:
     }
 
 
-def _publish(name: str, rows: list[dict[str, Any]]) -> None:
-    if rows:
-        publish("accelerators", name, [list(rows[0]), *(list(row.values()) for row in rows)])
+def _as_table(rows: list[dict[str, Any]]) -> Table:
+    if not rows:
+        return "Nothing has been measured.\n"
+    return [list(rows[0]), *(list(row.values()) for row in rows)]
 
 
-def publish_all() -> None:
+def tables() -> Tables:
     saved = load()
-    _publish("compiled", [compiled_row(figures) for figures in saved])
-    _publish("executed", [executed_row(figures) for figures in saved if _was_run(figures)])
+    return {
+        "compiled": _as_table([compiled_row(figures) for figures in saved]),
+        "executed": _as_table([executed_row(figures) for figures in saved if _was_run(figures)]),
+    }

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from adn_jax.array_types import Device
+    import jax
 
 TARGETS = {"h100": "H100", "v5e": "TPU v5e"}
 # Without these, loading libtpu asks the cloud's metadata server which TPU it is on.
@@ -22,7 +22,7 @@ NO_TPU_LOOKUP = {
 }
 NO_DEVICE = NO_TPU_LOOKUP | {"JAX_PLATFORMS": "cpu"}
 GOOGLE_PCI_VENDOR = "0x1ae0"
-# NVIDIA's figures for the H100 SXM, as the text of XLA's GpuTargetConfigProto.
+# These are NVIDIA's figures for the H100 SXM, as the text of XLA's GpuTargetConfigProto.
 H100 = """
 platform_name: "CUDA"
 device_description_str: "NVIDIA H100 80GB HBM3"
@@ -55,7 +55,7 @@ def _is_installed(module: str) -> bool:
 
 
 def _cuda_folder() -> Path | None:
-    """Where pip has put the assembler `ptxas`."""
+    """Finds the folder into which pip has put the assembler `ptxas`."""
     nvidia = importlib.util.find_spec("nvidia")
     for root in (nvidia and nvidia.submodule_search_locations) or []:
         for assembler in sorted(Path(root).glob("*/bin/ptxas")):
@@ -71,7 +71,7 @@ def has_compiler(target: str) -> bool:
 
 
 def compiling_environment(target: str, user: Mapping[str, str]) -> dict[str, str]:
-    """For a process that compiles for `target`, and touches no accelerator."""
+    """Returns the variables of a process that compiles for `target`, and uses no accelerator."""
     environment = {**user, **NO_DEVICE}
     if target == "h100" and (cuda := _cuda_folder()):
         # Autotuning would time kernels on the card.
@@ -82,14 +82,14 @@ def compiling_environment(target: str, user: Mapping[str, str]) -> dict[str, str
 
 
 def running_environment(platform: str, user: Mapping[str, str]) -> dict[str, str]:
-    """For a process that runs on `platform` and on the CPU."""
+    """Returns the variables of a process that runs on `platform` and on the CPU."""
     platforms = ",".join(dict.fromkeys([platform, "cpu"]))
     lookup = {} if platform == "tpu" else NO_TPU_LOOKUP
     return {**user, **lookup, "JAX_PLATFORMS": platforms}
 
 
 def attached_platform(root: Path = Path("/")) -> str | None:
-    """Told from the machine's device files, since asking JAX would load libtpu."""
+    """Finds an accelerator by its device files, since asking JAX would load libtpu."""
     if any(root.glob("dev/nvidia[0-9]*")):
         return "cuda"
     vendors = {path.read_text().strip() for path in root.glob("sys/bus/pci/devices/*/vendor")}
@@ -97,8 +97,8 @@ def attached_platform(root: Path = Path("/")) -> str | None:
     return "tpu" if chips and GOOGLE_PCI_VENDOR in vendors else None
 
 
-def absent_device(target: str) -> "Device":
-    """A device that compiles, but runs nothing. The process needs `compiling_environment`."""
+def absent_device(target: str) -> "jax.Device":
+    """Returns a device that compiles but cannot run. It needs `compiling_environment`."""
     from jax.experimental.topologies import get_topology_desc
 
     unset = [name for name, value in NO_DEVICE.items() if os.environ.get(name) != value]

@@ -1,4 +1,4 @@
-"""The bytes that the kernels of one training step read and write."""
+"""Counts the bytes that the kernels of one training step read and write."""
 
 import re
 from typing import NamedTuple
@@ -12,12 +12,12 @@ _NOT_KERNELS = {"parameter", "constant", "after-all"} | _VIEWS | _PREFETCHES
 _NO_WORK = re.compile(r'custom_call_target="(ConcatBitcast|AllocateBuffer|AssumeGather\w*)"')
 _SLICES = {"gather", "slice", "dynamic-slice"}
 _UPDATE_OPERAND = {"dynamic-update-slice": 1, "scatter": 2}
-# Each entry of their result needs at most one entry of each operand.
+# In these operations, each entry of the result needs at most one entry of each operand.
 _ENTRY_BY_ENTRY = _SLICES | {
     *("bitcast", "reshape", "transpose", "copy", "convert", "broadcast", "select", "compare"),
     *("add", "subtract", "multiply", "divide", "negate", "maximum", "minimum", "and", "or"),
 }
-_GRADIENT = "transpose(jvp("  # How JAX names the operations of a backward pass.
+_GRADIENT = "transpose(jvp("  # JAX puts this in the names of a backward pass's operations.
 
 
 class Kernel(NamedTuple):
@@ -34,7 +34,7 @@ def _updated_entries(computation: Computation, update: Instruction) -> int:
 def _entries_used(
     module: Module, computation: Computation, user: Instruction, position: int, wanted: int
 ) -> int:
-    """How many entries of its operand `user` reads, to give `wanted` entries of its result."""
+    """Counts the entries of an operand that `user` reads to give `wanted` entries."""
     whole = computation.instructions[user.operands[position]].size
     if user.operation == "fusion":
         fused = module.callee(user, "calls")
@@ -52,7 +52,7 @@ def _entries_used(
 def _uses(
     module: Module, computation: Computation, user: Instruction, wanted: int
 ) -> dict[str, int]:
-    """The entries read of each operand. One that is passed twice is read once."""
+    """Counts the entries read of each operand. One that is passed twice is read once."""
     uses = dict.fromkeys(user.operands, 0)
     for position, name in enumerate(user.operands):
         uses[name] = max(uses[name], _entries_used(module, computation, user, position, wanted))
@@ -60,7 +60,7 @@ def _uses(
 
 
 def _entries_needed(module: Module, fused: Computation) -> dict[str, int]:
-    """Of each value inside a fused kernel, found from its result backwards."""
+    """Counts the entries needed of each value in a fused kernel, from its result backwards."""
     needed = dict.fromkeys(fused.instructions, 0)
     needed[fused.root] = fused.instructions[fused.root].size
     for user in reversed(fused.instructions.values()):
@@ -84,7 +84,7 @@ def _bytes_written(module: Module, computation: Computation, result: Instruction
 
 
 def _is_in_place(computation: Computation, update: Instruction) -> bool:
-    """Not where the same kernel also fills the array that it updates."""
+    """Says whether an update is in place, which it is not if its kernel also fills the array."""
     target = computation.instructions[update.operands[0]]
     while target.operation == "bitcast" or target.operation in _UPDATE_OPERAND:
         target = computation.instructions[target.operands[0]]
@@ -100,7 +100,7 @@ def _bytes_read(module: Module, computation: Computation, kernel: Instruction) -
 
 
 def _passes(module: Module, loop: Instruction, unknown: float) -> float:
-    """Of a loop inside the step; `unknown` where its length depends on the data."""
+    """Counts the passes of a loop inside the step, or returns `unknown` if the data decides."""
     known = re.search(r'"known_trip_count":\{"n":"(\d+)"', loop.attributes)
     if known:
         return int(known[1])
@@ -115,7 +115,7 @@ def _passes(module: Module, loop: Instruction, unknown: float) -> float:
 
 
 def kernels(module: Module, computation: Computation, blocks: float) -> list[Kernel]:
-    """All that one pass through `computation` launches."""
+    """Lists the kernels that one pass through `computation` launches."""
     found = []
     for instruction in computation.instructions.values():
         if instruction.operation in _NOT_KERNELS or _NO_WORK.search(instruction.attributes):
@@ -161,6 +161,6 @@ def _training_loop(module: Module, computation: Computation) -> Computation:
 
 
 def step_kernels(module: Module, blocks: float = 1) -> list[Kernel]:
-    """Of a program that loops over epochs, over their steps, and in those over `blocks` of rows."""
+    """Lists a step's kernels, in a program that loops over epochs, steps and `blocks` of rows."""
     epoch = _training_loop(module, module.computations[module.entry])
     return kernels(module, _training_loop(module, epoch), blocks)

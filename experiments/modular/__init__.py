@@ -1,0 +1,3 @@
+"""Modular networks on Boolean tasks. See docs/modular.md."""
+
+EXPERIMENTS = ("search", "comparison", "claims", "restarts", "circuits", "truth_tables")
