@@ -6,7 +6,7 @@ from typing import Any
 from adn_jax.config.making import Config, changed_config, suggestion
 from adn_jax.errors import InputError
 
-# What experiments/choose_reading.py chose, where the dendrite paper is silent.
+# What experiments/dendrites/choose_reading.py chose, where the dendrite paper is silent.
 _PAPER_READING = {
     "model.masks": "initial",
     "model.context_density": 1.0,
@@ -158,7 +158,7 @@ PRESETS: dict[str, tuple[str, dict[str, Any]]] = {
             "task.train_fraction": 1.0,
             "train.restarts": 64,
             "train.max_epochs": 3000,
-            # What experiments/truth_tables.py chose.
+            # What experiments/modular/truth_tables.py chose.
             "train.selection_rate": 0.001,
             "train.weight_decay": 1e-5,
         },

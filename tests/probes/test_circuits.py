@@ -14,7 +14,7 @@ from adn_jax.probes.synthesis import Node, synthesise
 from adn_jax.tasks.graphs import all_inputs
 from tests.helpers import ROOT
 
-TABLES = ROOT / "experiments" / "tables"
+TABLES = ROOT / "experiments" / "modular" / "tables"
 ABC = shutil.which("berkeley-abc")
 needs_abc = pytest.mark.skipif(not ABC, reason="berkeley-abc is not installed")
 
