@@ -1,10 +1,10 @@
-// A batch of sparse vectors, as the list of the entries that count.
+// This file lists the non-zero entries of a batch of sparse vectors.
 
 #pragma once
 
 #include "common.h"
 
-// `portable.Sparse`. Where `places` has no columns, `values` has one for every unit.
+// This mirrors `portable.Sparse`. Where `places` has no columns, `values` has one for every unit.
 struct Sparse {
   Array values, places;
 
@@ -14,34 +14,39 @@ struct Sparse {
   }
 };
 
-// Some examples of a batch. The units that they use are numbered afresh, from 0.
+// This lists the entries of some examples. The units that they use are numbered afresh, from 0.
 class Entries {
  public:
   int32_t examples, num_used;
-  int32_t* starts;  // [example + 1]: its first entry
-  int32_t* slot;    // [entry]: its column in the batch's values
-  int32_t* number;  // [entry]: its unit's new number
-  float* value;     // [entry]
-  int32_t* used;    // [number]: the unit
+  int32_t* starts;  // Each example's entries start here, and one more element marks the end.
+  int32_t* number;  // Each entry has the new number of its unit.
+  float* value;     // Each entry has a value.
+  int32_t* used;    // Each new number stands for a unit.
 
   int32_t size() const { return starts[examples]; }
+
+  // Returns an entry's column in the batch's values. Only a dense batch may have skipped zeros.
+  int32_t slot(int32_t example, int32_t entry) const {
+    return is_dense_ ? used[number[entry]] : entry - starts[example];
+  }
 
   void list(const Sparse& batch, int64_t first, int32_t count, int32_t units, bool skips_zeros) {
     const int32_t width = batch.values.columns;
     examples = count;
     starts = starts_.take(count + 1);
-    slot = slot_.take(int64_t(count) * width + 1);
-    number = number_.take(int64_t(count) * width);
+    is_dense_ = batch.is_dense();
+    number = number_.take(int64_t(count) * width + 1);
     value = value_.take(int64_t(count) * width);
     int32_t* numbers = numbers_.filled(units, 0);
     int32_t end = starts[0] = 0;
     for (int32_t example = 0; example < count; ++example) {
       const float* values = batch.values.row(first + example);
       const int32_t start = end;
-      end += list_slots(values, width, skips_zeros, slot + start);
+      end += list_slots(values, width, skips_zeros, number + start);
       for (int32_t entry = start; entry < end; ++entry) {
-        value[entry] = values[slot[entry]];
-        number[entry] = batch.unit(first + example, slot[entry]);
+        const int32_t column = number[entry];
+        value[entry] = values[column];
+        number[entry] = batch.unit(first + example, column);
         numbers[number[entry]] = 1;
       }
       starts[example + 1] = end;
@@ -83,6 +88,7 @@ class Entries {
     return count;
   }
 
-  Scratch<int32_t> starts_, slot_, number_, numbers_, used_;
+  bool is_dense_;
+  Scratch<int32_t> starts_, number_, numbers_, used_;
   Scratch<float> value_;
 };

@@ -1,15 +1,15 @@
-// The gradients of a product, for a sparse batch `x` and a sparse gradient `delta` of the result.
-// Both ways write the gradient of x's values into `back`, unless that has no columns.
+// This file computes a product's gradients from a sparse batch `x` and a sparse gradient `delta`.
+// Both functions write the gradient of x's values into `back`, unless that has no columns.
 
 #pragma once
 
 #include "batches.h"
 
-// Takes each entry's whole gradient, since Adam's second moment needs it before it is squared.
+// Adds gradients to Adam's moments. An entry's gradient must be complete, since it is squared.
 struct Moments {
   Array m, v, free;
   float m_gain, v_gain;
-  double squares = 0;  // Of the gradient, for clipping.
+  double squares = 0;  // Clipping needs this sum of squared gradients.
 
   struct Row {
     float *m, *v;
@@ -28,7 +28,7 @@ struct Moments {
   Row row(int64_t i) const { return {m.row(i), v.row(i), free.row<uint8_t>(i), m_gain, v_gain}; }
 };
 
-// For small batches: visits each pair of an input and an output, row by row of the matrix.
+// Visits each pair of an input and an output, row by row of the matrix. This suits small batches.
 inline void gradients_by_pairs(const Sparse& x, const Sparse& delta, const Array& matrix,
                                Moments& moments, const Array& back) {
   struct Input { int32_t example, slot; };
@@ -96,8 +96,8 @@ inline float dot(const float* a, const float* b, int64_t length) {
   return (four[0] + four[1]) + (four[2] + four[3]);
 }
 
-// For large batches: works on a copy of the rows and columns in use. Its rows run along whichever
-// of the two sides makes less work when its zeros are written out, so that they can be vectors.
+// Works on a dense copy of the rows and columns in use, which suits large batches. The copy is
+// vectorised along the inputs or along the outputs, whichever takes fewer operations.
 inline void gradients_by_vectors(const Entries& x, const Entries& delta, const Array& matrix,
                                  Moments& moments, const Array& back) {
   static thread_local Scratch<float> copy, sums, spread, pulled;
@@ -120,11 +120,11 @@ inline void gradients_by_vectors(const Entries& x, const Entries& delta, const A
       add_multiple(gradient + row, value, vector, length);
       if (!back.columns) continue;
       if (along_x) add_multiple(back_of_vector, value, weights + row, length);
-      else back.row(example)[x.slot[entry]] = dot(weights + row, vector, length);
+      else back.row(example)[x.slot(example, entry)] = dot(weights + row, vector, length);
     }
     if (back.columns && along_x)
       for (int32_t entry = x.starts[example]; entry < x.starts[example + 1]; ++entry)
-        back.row(example)[x.slot[entry]] = back_of_vector[x.number[entry]];
+        back.row(example)[x.slot(example, entry)] = back_of_vector[x.number[entry]];
   }
   for (int32_t i = 0; i < x.num_used; ++i) {
     const Moments::Row row = moments.row(x.used[i]);
