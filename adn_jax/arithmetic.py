@@ -1,4 +1,4 @@
-"""Small sums that several layers need."""
+"""Integer arithmetic that several packages need."""
 
 from typing import TypeVar
 
@@ -8,5 +8,5 @@ Count = TypeVar("Count", int, jax.Array)
 
 
 def divide_up(total: Count, size: int) -> Count:
-    """How many parts of `size` it takes to hold `total`."""
+    """Returns `total / size`, rounded up to a whole number."""
     return -(-total // size)

@@ -1,4 +1,4 @@
-"""Types that chex's do not quite give."""
+"""Type aliases for arrays and devices."""
 
 from typing import TYPE_CHECKING, Any
 

@@ -1,4 +1,4 @@
-"""Models trained with other software."""
+"""Loads models that were trained with other software."""
 
 import re
 from collections.abc import Mapping
@@ -14,10 +14,24 @@ from adn_jax.models.interface import Params
 
 
 def load_dendritic_mlp(state: Mapping[str, Any], kappa: float) -> tuple[ADN, Variables]:
-    """Converts the state dict of Numenta's `DendriticMLP`, of tensors or NumPy arrays.
+    """Converts Numenta's PyTorch `DendriticMLP` into an `ADN` and its variables.
 
-    `model.apply(variables, x, context)` then gives its logits, those of several heads side by
-    side. A state dict stores neither κ nor the gating rule: absolute-max gating is assumed.
+    `model.apply(variables, x, context)` then gives the same logits, with several heads side by
+    side. A state dict does not store the gating rule, so absolute-max gating is assumed.
+
+    Args:
+        state: the net's `state_dict()`, of tensors or NumPy arrays.
+        kappa: the share of each layer's units that win, which a state dict does not store.
+
+    >>> state = {
+    ...     "_layers.0.module.weight": np.ones((8, 3)),
+    ...     "_layers.0.module.bias": np.zeros(8),
+    ...     "_output_layers.0.output_linear.module.weight": np.ones((2, 8)),
+    ...     "_output_layers.0.output_linear.module.bias": np.zeros(2),
+    ... }
+    >>> model, variables = load_dendritic_mlp(state, kappa=0.25)
+    >>> model.hidden, model.outputs
+    ((8,), 2)
     """
     if not isinstance(state, Mapping):
         raise InputError(f"expected a state dict, not a {type(state).__name__}; use .state_dict()")

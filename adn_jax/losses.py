@@ -13,9 +13,17 @@ PerRow = Callable[[jax.Array, jax.Array], jax.Array]
 
 
 class Loss(NamedTuple):
-    """Functions from outputs `[row, output]` and labels to one number per row.
+    """A loss with its score, as functions that give one number for each row of a batch.
 
-    Labels are classes `[row]`, or bits or values `[row, output]`. A higher score is better.
+    Each function takes outputs `[row, output]` and labels. Labels are classes `[row]`, or bits or
+    values `[row, output]`.
+
+    Args:
+        value: the loss that training lowers.
+        score: what results report; higher is better. The default is the tasks' usual score.
+        negative_log_likelihood: what EWC takes its Fisher from. The default is `value`.
+        score_name: the score's name in tables and figures.
+        explains_variance: whether the score is minus a squared error, to be reported as R².
 
     >>> absolute = Loss(
     ...     value=lambda y, labels: jnp.abs(y - labels).mean(axis=-1),
@@ -27,16 +35,15 @@ class Loss(NamedTuple):
     """
 
     value: PerRow
-    score: PerRow | None = None  # By default that of the tasks' own loss.
-    # For EWC's Fisher; by default `value`. Hinge loss has no gradient past its margin.
+    score: PerRow | None = None
+    # This is separate from `value` because hinge loss has no gradient past its margin.
     negative_log_likelihood: PerRow | None = None
     score_name: str = "score"
-    # The score is minus a squared error, to be reported as the share of variance explained.
     explains_variance: bool = False
 
     @property
     def correct(self) -> PerRow | None:
-        """Another name for `score`."""
+        """Returns `score`, under its older name."""
         return self.score
 
 
@@ -79,7 +86,7 @@ LOSSES = {
     "squared_error": Loss(_squared_error, _minus_squared_error, _squared_error, "R²", True),
     "absolute_error": Loss(_absolute_error, _minus_squared_error, _absolute_error, "R²", True),
 }
-# What each loss takes its labels for.
+# Each loss needs one kind of label.
 LABELS = {
     "hinge": "bits",
     "binary_cross_entropy": "bits",
@@ -91,7 +98,7 @@ LossLike = str | Loss | PerRow | None
 
 
 def complete_loss(loss: LossLike, default: str) -> Loss:
-    """A `Loss` with all its functions. `default` names the loss that the tasks came with."""
+    """Returns `loss` as a `Loss` with all its functions set. `default` names the tasks' loss."""
     loss = default if loss is None else loss
     if isinstance(loss, str):
         return _named(loss, default)
@@ -121,10 +128,10 @@ def _named(name: str, default: str) -> Loss:
 
 
 def among_classes(loss: Loss, classes: jax.Array) -> Loss:
-    """The loss and score of a model that can answer only with the `classes` marked."""
+    """Restricts a loss and its score to the outputs that the Boolean mask `classes` marks."""
 
     def hiding(function: PerRow) -> PerRow:
-        # Finite, so that a row of a hidden class has a large loss and not an infinite one.
+        # The logit stays finite, so that a row of a hidden class has a finite loss.
         return lambda logits, labels: function(jnp.where(classes, logits, -1e9), labels)
 
     names = ("value", "score", "negative_log_likelihood")
@@ -132,10 +139,10 @@ def among_classes(loss: Loss, classes: jax.Array) -> Loss:
 
 
 def valid_sum(values: jax.Array, valid: jax.Array) -> jax.Array:
-    """The sum over the rows that are not padding."""
+    """Sums `values` over the rows that are not padding."""
     return jnp.where(valid, values, 0).sum()
 
 
 def valid_mean(values: jax.Array, valid: jax.Array) -> jax.Array:
-    """The mean over the rows that are not padding; zero if there is none."""
+    """Averages `values` over the rows that are not padding, or returns zero if there are none."""
     return valid_sum(values, valid) / jnp.maximum(valid.sum(), 1)

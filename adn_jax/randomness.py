@@ -12,7 +12,7 @@ from adn_jax.errors import InputError
 
 
 class Purpose(enum.IntEnum):
-    """The values are part of what a seed means: add to them, never renumber."""
+    """What a random stream is for. Renumbering these would change what every seed draws."""
 
     DATA = 0
     SPLIT = 1
@@ -27,7 +27,7 @@ class Purpose(enum.IntEnum):
 
 
 def key_data(key: Array) -> jax.Array:
-    """The two words of a run's key, which is `jax.random.key(seed)` or derived from one."""
+    """Returns the two 32-bit words of a key, which must be one of JAX's default generator."""
     is_typed = hasattr(key, "dtype") and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
     data = jax.random.key_data(key) if is_typed else jnp.asarray(key)
     # Other generators have other shapes, and draw different numbers under vmap.
@@ -40,12 +40,12 @@ def key_data(key: Array) -> jax.Array:
 
 
 def seed_key_data(seed: int) -> np.ndarray:
-    """`key_data(jax.random.key(seed))`, without a compilation."""
+    """Returns `key_data(jax.random.key(seed))` without compiling anything."""
     return np.array([0, seed], np.uint32)
 
 
 def key_for(run_key: chex.Array, purpose: Purpose, *indices: chex.Numeric) -> chex.PRNGKey:
-    """From `key_data`, the key of one purpose, and within it of a task, an epoch and so on."""
+    """Derives the key of one purpose from a run's `key_data`, folding in `indices` in turn."""
     key = jax.random.wrap_key_data(jnp.asarray(run_key), impl="threefry2x32")
     for index in (int(purpose), *indices):
         key = jax.random.fold_in(key, index)
@@ -53,6 +53,6 @@ def key_for(run_key: chex.Array, purpose: Purpose, *indices: chex.Numeric) -> ch
 
 
 def host_rng(seed: int, purpose: Purpose, *indices: int) -> np.random.RandomState:
-    """The same for data drawn in NumPy, which needs no compilation."""
+    """Returns a NumPy generator for one purpose, for data that is drawn on the host."""
     # NumPy freezes the stream of RandomState, but not that of Generator.
     return np.random.RandomState([seed, int(purpose), len(indices), *indices])

@@ -18,7 +18,7 @@ import jax
 from adn_jax.cache import cache_folder
 
 SOURCES = Path(__file__).parent
-# By engine, whose name is also that of its source file.
+# Each engine's kernels are in the source file of its name.
 KERNELS = {
     "sparse": (
         "product",
@@ -44,7 +44,7 @@ def _command(engine: str) -> list[str]:
 
 
 def _identity(engine: str) -> str:
-    """Nodes that share a home folder may have different processors."""
+    """Hashes the sources, the command and the processor, which differs among a cluster's nodes."""
     processor = platform.machine()
     with contextlib.suppress(OSError, StopIteration), open("/proc/cpuinfo") as file:
         processor += next(line for line in file if line.startswith(("flags", "Features")))
@@ -58,7 +58,7 @@ def _checksum(path: Path) -> str:
 
 
 def _library(engine: str) -> ctypes.CDLL:
-    """A library's name holds its checksum, since loading a truncated one kills the process."""
+    """Loads or builds a library. Its name holds a checksum, since a truncated one would crash."""
     cache = cache_folder()
     stem = f"kernels-{_identity(engine)}"
     with tempfile.TemporaryDirectory(dir=cache) as scratch:
@@ -99,17 +99,17 @@ _load_once = functools.cache(load_kernels)
 
 
 def are_wanted() -> bool:
-    """`ADN_JAX_KERNELS=off` keeps to pure JAX."""
+    """Tells whether kernels may be used, which is on a CPU unless `ADN_JAX_KERNELS=off`."""
     return os.environ.get("ADN_JAX_KERNELS") != "off" and jax.default_backend() == "cpu"
 
 
 def load_soon(engine: str) -> None:
-    """Starts on an engine's kernels, so that they are built while other work goes on."""
+    """Builds an engine's kernels in a thread, while other work goes on."""
     threading.Thread(target=has_kernels, args=[engine]).start()
 
 
 def has_kernels(engine: str = "sparse") -> bool:
-    """Loads an engine's kernels if it has some, they are wanted, and it can."""
+    """Loads an engine's kernels if they are wanted, and tells whether they can be called."""
     if engine not in KERNELS or not are_wanted():
         return False
     with _BUILDING[engine]:

@@ -20,7 +20,7 @@ def call(
     in_place: dict[int, int] | None = None,
     takes_many: bool = False,
 ) -> Sequence[jax.Array]:
-    """A kernel that `takes_many` loops by itself over the leading axes that `vmap` adds."""
+    """Calls a kernel by name. One that `takes_many` loops over the axes that `vmap` adds."""
     shapes = [jax.ShapeDtypeStruct(shape, dtype) for shape, dtype in results]
     # The kernels read raw memory, so another width would be read as nonsense.
     for array in arguments:

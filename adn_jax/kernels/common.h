@@ -1,4 +1,4 @@
-// What all kernels share: arrays, scratch space, and the way XLA calls them.
+// All kernels use these arrays, this scratch space, and this way of being called by XLA.
 
 #pragma once
 
@@ -8,7 +8,7 @@
 #include <cstring>
 #include <utility>
 
-// XLA's C interface, since its C++ one takes seconds to compile.
+// We use XLA's C interface, since its C++ one takes seconds to compile.
 #include "xla/ffi/api/c_api.h"
 
 #if defined(__AVX512F__)
@@ -20,11 +20,11 @@ constexpr int kLanes = 4;
 #endif
 typedef float Lanes __attribute__((vector_size(kLanes * sizeof(float)), may_alias));
 
-// For floats that start at a multiple of `kLanes` in scratch space.
+// The floats must start at a multiple of `kLanes` in scratch space.
 inline Lanes* lanes(float* values) { return reinterpret_cast<Lanes*>(values); }
 inline const Lanes* lanes(const float* values) { return reinterpret_cast<const Lanes*>(values); }
 
-// Row-major: the last axis is the columns, and all the others together are the rows.
+// An array is row-major. The last axis is the columns, and all the others together are the rows.
 struct Array {
   void* data;
   int64_t rows, columns;
@@ -38,7 +38,7 @@ inline int64_t round_up(int64_t value, int64_t multiple) {
   return (value + multiple - 1) / multiple * multiple;
 }
 
-// Aligned memory that only grows. Declared `thread_local`, it is kept between a thread's calls.
+// This aligned memory only grows. Declared `thread_local`, it is kept between a thread's calls.
 template <class T> class Scratch {
  public:
   T* take(int64_t size) {
@@ -71,7 +71,7 @@ inline Array array_of(void* pointer) {
 
 inline XLA_FFI_Error* call(void (*kernel)(const Array*, const Array*), XLA_FFI_CallFrame* frame) {
   auto* extension = frame->extension_start;
-  if (extension && extension->type == XLA_FFI_Extension_Metadata) {  // Asked once, on loading.
+  if (extension && extension->type == XLA_FFI_Extension_Metadata) {  // XLA asks on loading.
     auto* metadata = reinterpret_cast<XLA_FFI_Metadata_Extension*>(extension)->metadata;
     metadata->api_version = {XLA_FFI_Api_Version_STRUCT_SIZE, nullptr, XLA_FFI_API_MAJOR,
                              XLA_FFI_API_MINOR};

@@ -1,17 +1,17 @@
-// The fused engine: training and testing of modular nets, for any number of runs in one call.
+// These kernels train and test modular nets, for any number of runs in one call.
 // Arrays come in the order that fused.py passes them, with the runs on their leading axes.
 
 #include "modular.h"
 
 namespace {
 
-// Up to `kLanes` of a call's runs. Spare lanes repeat the first of them.
+// A bundle is up to `kLanes` of a call's runs. Spare lanes repeat the first of them.
 class Bundle {
  public:
   Bundle(int64_t first, int64_t runs)
       : first_(first), runs_(runs), count_(std::min<int64_t>(kLanes, runs - first)) {}
 
-  // A whole array, with a run in each lane.
+  // Copies an array so that each lane holds one run.
   Lanes* load(const Array& array, Scratch<Lanes>& memory) const {
     const int64_t size = size_of(array);
     Lanes* to = memory.take(size);
@@ -38,7 +38,7 @@ class Bundle {
   const int count_;
 };
 
-// From `count` rows of a table [row, column] to one signal per column, and back.
+// These two convert between `count` rows of a table [row, column] and one signal per column.
 void to_signals(const Lanes* rows, int count, int columns, Signal* signals) {
   for (int j = 0; j < columns; ++j)
     for (int e = 0; e < kExamples; ++e) signals[j].of[e] = e < count ? rows[e * columns + j] : Lanes{};
@@ -73,10 +73,10 @@ bool is_zero(Lanes values) {
   return true;
 }
 
-// Of the mean binary cross-entropy of the valid rows, from `first` on.
+// Adds the gradient of the mean binary cross-entropy of a batch, which starts at row `first`.
 void add_gradients(Net& net, const Rows& rows, const Lanes* labels, const Lanes* valid,
                    int64_t first, int64_t batch, Lanes* gradients) {
-  const Lanes share = 1 / (total(valid + first, batch) * float(net.outputs));
+  const Lanes scale = 1 / (total(valid + first, batch) * float(net.outputs));
   for (int64_t row = first; row < first + batch; row += kExamples) {
     const int count = std::min<int64_t>(kExamples, first + batch - row);
     if (is_zero(total(valid + row, count))) continue;
@@ -85,7 +85,7 @@ void add_gradients(Net& net, const Rows& rows, const Lanes* labels, const Lanes*
       for (int e = 0; e < kExamples; ++e) {
         Lanes& y = net.y[j].of[e];
         if (e >= count) y = Lanes{};
-        else y = valid[row + e] > 0 ? share * (sigmoid(y) - labels[(row + e) * net.outputs + j]) : 0;
+        else y = valid[row + e] > 0 ? scale * (sigmoid(y) - labels[(row + e) * net.outputs + j]) : 0;
       }
     net.backward(gradients);
   }

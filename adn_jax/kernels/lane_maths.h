@@ -1,4 +1,4 @@
-// Functions of all lanes at once, to float32's precision.
+// These functions work on all lanes at once, to float32's precision.
 
 #pragma once
 
@@ -11,7 +11,7 @@ inline Lanes exponential(Lanes x) {
   x = x < -87.0f ? -87.0f * kOnes : x > 87.0f ? 87.0f * kOnes : x;
   const float rounder = 12582912.0f;  // Adding 1.5 × 2²³ drops the fraction.
   const Lanes twos = (x * 1.44269504f + rounder) - rounder;
-  const Lanes rest = (x - twos * 0.693359375f) + twos * 2.12194440e-4f;  // ln 2, in two parts.
+  const Lanes rest = (x - twos * 0.693359375f) + twos * 2.12194440e-4f;  // The parts sum to ln 2.
   Lanes series = kOnes;
   for (int n = 7; n > 0; --n) series = 1 + series * (rest * (1.0f / n));
   const Integers exponent_bits = (__builtin_convertvector(twos, Integers) + 127) << 23;

@@ -1,30 +1,30 @@
-// models/modular.py for modules of two inputs, with its gradient. Each lane holds one run.
+// This is models/modular.py for modules of two inputs, with its gradient. Each lane holds one run.
 
 #pragma once
 
 #include "lane_maths.h"
 
-constexpr int kExamples = 16;  // That go through the net at a time.
+constexpr int kExamples = 16;  // This many examples go through the net at a time.
 struct Signal { Lanes of[kExamples]; };
 
-// Logits [task, unit, candidate], of which each unit picks the `count` best.
+// A selection has logits [task, unit, candidate], of which each unit picks the `count` best.
 struct Selection {
   int start, units, candidates, count;
   int first_one_hot;
 
   int logits(int task, int unit) const { return start + (task * units + unit) * candidates; }
-  int one_hots(int task, int unit) const {  // [place, candidate]
+  int one_hots(int task, int unit) const {  // They lie as [place, candidate].
     return first_one_hot + (task * units + unit) * count * candidates;
   }
 };
 
-// Where one module's weights lie among the params.
+// These are the offsets of one module's weights among the params.
 struct Module { int kernel, bias, readout, readout_bias; };
 
 struct Layer {
   Selection inputs, modules;  // The second has units only where there is a pool.
-  int bank;                   // Where its modules' weights start.
-  int from, to;               // Where its candidates and its own units lie among the values.
+  int bank;                   // Its modules' weights start here.
+  int from, to;               // Its candidates and its own units start here among the values.
 };
 
 class Net {
@@ -33,7 +33,7 @@ class Net {
   int num_logits = 0, num_params, num_values;
   // Set these before `forward`. The values are the inputs, and then every layer's units.
   Signal *values, *context;
-  Signal* y;  // The logits. For `backward`, put their gradient here.
+  Signal* y;  // These are the logits. For `backward`, put their gradient here.
 
   // `sizes` has the first five numbers above, and then the layers' widths.
   explicit Net(const Array& sizes) {
@@ -130,7 +130,7 @@ class Net {
     return {layer.bank + 2 * index * hidden, bias, bias + weights, layer.bank + 4 * weights + index};
   }
 
-  // As in `ranked_one_hots`: ties go to the lower candidate.
+  // As in `ranked_one_hots`, ties go to the lower candidate.
   void rank(const Selection& selection) {
     const int candidates = selection.candidates;
     for (int row = 0; row < tasks * selection.units; ++row) {
@@ -249,7 +249,7 @@ class Net {
   int num_one_hots_ = 0;
   const Lanes* params_;
   Lanes* one_hots_;
-  // By value: its gradient, its module's two inputs, and the results of the whole pool on those.
+  // Each value has a gradient, its module's two inputs, and the whole pool's results on those.
   Signal *backs_, *picked_, *results_;
   Signal* result_backs_;
   Scratch<Layer> layer_memory_;

@@ -1,12 +1,13 @@
-// The product of a sparse batch and a matrix.
+// This file multiplies a sparse batch by a matrix.
 
 #pragma once
 
 #include "batches.h"
 
-constexpr int kTile = 64;  // Columns of the matrix that are worked on at a time.
-constexpr int kGroup = 6;  // Examples that share each read of a tile, where they use most of it.
-constexpr int kSums = kLanes == 16 ? 4 : 2;  // Per example, so that a group's fill the registers.
+constexpr int kTile = 64;  // The matrix is processed this many columns at a time.
+constexpr int kGroup = 6;  // This many examples read a tile together, if they use most of it.
+// Each example has this many vectors of sums, so that a group fills the registers.
+constexpr int kSums = kLanes == 16 ? 4 : 2;
 
 // The rows in use are copied side by side, so that they stay in cache.
 inline void pack_tile(const Entries& x, const Array& matrix, int64_t first, float* tile) {
@@ -14,7 +15,7 @@ inline void pack_tile(const Entries& x, const Array& matrix, int64_t first, floa
   if (width < kTile) std::fill_n(tile, x.num_used * kTile, 0.0f);
   for (int32_t number = 0; number < x.num_used; ++number) {
     const float* from = matrix.row(x.used[number]) + first;
-    // The next tile's part, since the processor does not foresee jumps from row to row.
+    // The next tile is prefetched, since the processor does not foresee jumps between rows.
     for (int j = 0; j < kTile; j += 16) __builtin_prefetch(from + kTile + j, 0, 2);
     if (width == kTile) std::memcpy(tile + number * kTile, from, kTile * sizeof(float));
     else std::copy_n(from, width, tile + number * kTile);
@@ -60,7 +61,7 @@ template <class Use> void for_each_product(const Sparse& batch, const Array& mat
   const int64_t examples = batch.values.rows;
   float* y = products.take(round_up(std::min<int64_t>(kBlock, examples), kGroup) * stride);
 
-  if (batch.values.columns <= kFewEntries || units <= kFewEntries) {  // Not worth a copy.
+  if (batch.values.columns <= kFewEntries || units <= kFewEntries) {  // A copy would cost more.
     for (int64_t example = 0; example < examples; ++example) {
       std::fill_n(y, units, 0.0f);
       for (int32_t slot = 0; slot < batch.values.columns; ++slot) {

@@ -1,4 +1,4 @@
-// The sparse engine's heavy operations for CPUs. portable.py defines what each computes.
+// These are the sparse engine's heavy operations for CPUs. portable.py defines what each computes.
 // Arrays come in the order that native.py passes them.
 
 #ifdef __linux__
@@ -39,7 +39,7 @@ void winners_of_product(const Array* in, const Array* out) {
 void use_huge_pages(const Array* in, const Array* out) {
 #ifdef __linux__
   constexpr uintptr_t kHugePage = 2 << 20;
-  constexpr int kCollapse = 25;  // MADV_COLLAPSE, which older headers lack.
+  constexpr int kCollapse = 25;  // This is MADV_COLLAPSE, which older headers lack.
   for (const Array* array = out; array < out + 3; ++array) {
     const uintptr_t start = round_up(reinterpret_cast<uintptr_t>(array->row(0)), kHugePage);
     const uintptr_t end = reinterpret_cast<uintptr_t>(array->row(array->rows)) / kHugePage * kHugePage;
@@ -73,7 +73,7 @@ void backward(const Array* in, const Array* out) {
   Moments moments{out[0], out[1], free, gains.row()[0], gains.row()[1]};
   std::fill_n(back.row(), back.rows * back.columns, 0.0f);
   const double pairs = double(x.values.rows) * x.values.columns * delta.values.columns;
-  constexpr double kPairsPerWeight = 0.1;  // Fewer do not pay for copying the weights.
+  constexpr double kPairsPerWeight = 0.1;  // With fewer, copying the weights costs too much.
   if (pairs < kPairsPerWeight * matrix.rows * round_up(matrix.columns, 16)) {
     gradients_by_pairs(x, delta, matrix, moments, back);
   } else {

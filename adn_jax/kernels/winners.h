@@ -1,10 +1,10 @@
-// The k largest of a row, with ties going to the lower place.
+// This file finds the k largest values of a row, with ties going to the lower place.
 
 #pragma once
 
 #include "common.h"
 
-// Integers in the order that XLA's top_k gives floats.
+// Maps floats to integers that sort as XLA's top_k sorts the floats.
 inline int32_t ordered(float value) {
   int32_t bits;
   std::memcpy(&bits, &value, sizeof bits);
@@ -14,10 +14,10 @@ inline int32_t ordered(float value) {
 constexpr int kChunk = 16;  // Lists of keys are padded to a multiple of this, with INT32_MIN.
 
 #ifdef __AVX512F__
-// Through the compiler's builtins, since <immintrin.h> takes a second to read.
+// We use the compiler's builtins, since <immintrin.h> takes a second to compile.
 typedef int32_t Chunk __attribute__((vector_size(kChunk * sizeof(int32_t)), aligned(4), may_alias));
 
-// One bit for each of a chunk's keys.
+// Returns one bit for each key of a chunk, which is set if the key reaches the bound.
 inline uint16_t reaching(const int32_t* keys, int32_t bound) {
   constexpr int kNotLess = 5;
   return __builtin_ia32_cmpd512_mask(*reinterpret_cast<const Chunk*>(keys), Chunk{} + bound, kNotLess, -1);
@@ -30,7 +30,7 @@ inline void compress(const int32_t* from, uint16_t chosen, int32_t* to) {
 }
 #endif
 
-// The bound must be above the padding.
+// Counts the keys that reach a bound, which must be above the padding.
 inline int count_from(const int32_t* keys, int size, int32_t bound) {
   int count = 0;
 #ifdef __AVX512F__
@@ -41,7 +41,7 @@ inline int count_from(const int32_t* keys, int size, int32_t bound) {
   return count;
 }
 
-// A bound that from k to k + slack keys reach, or else the k-th largest key, which is then tied.
+// Finds a bound that between k and k + slack keys reach, or else the k-th largest key.
 inline int32_t threshold(const int32_t* keys, int size, int k, int slack) {
   int32_t least = INT32_MAX, most = INT32_MIN;
   for (int j = 0; j < size; ++j) {
@@ -52,7 +52,7 @@ inline int32_t threshold(const int32_t* keys, int size, int k, int slack) {
   for (int reached = size; reached > k + slack && low < high;) {
     const int64_t middle = (low + high + 1) >> 1;
     const int count = count_from(keys, size, middle);
-    const int64_t enough = -int64_t(count >= k);  // A mask, since a branch could not be predicted.
+    const int64_t enough = -int64_t(count >= k);  // A branch here would be mispredicted.
     low += (middle - low) & enough;
     reached += (count - reached) & enough;
     high += (middle - 1 - high) & ~enough;
@@ -99,7 +99,7 @@ class Ranking {
     for (int j = 0; j < units_; ++j) all_[j] = j;
   }
 
-  // Of `(y + offset) * gate`. The values are those before the gate.
+  // Finds the winners of `(y + offset) * gate`, and writes their values before the gate.
   void winners(const float* y, float* values, int32_t* places) const {
     const int units = units_, groups = groups_, k = k_;
     const float *offset = offset_, *gate = gate_;
@@ -131,6 +131,6 @@ class Ranking {
 
   const float *offset_, *gate_;
   const int units_, k_, groups_;
-  // Keys and places: of all units, of those near the top, and of the best.
+  // These are the keys and places of all units, of those near the top, and of the best.
   int32_t *keys_, *all_, *maxima_, *near_keys_, *near_, *best_keys_, *best_;
 };

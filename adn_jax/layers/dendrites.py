@@ -1,4 +1,4 @@
-"""Gating of units by their dendrites' response to a context."""
+"""Gates units by their dendrites' response to a context."""
 
 import flax.linen as nn
 import jax
@@ -10,7 +10,15 @@ from adn_jax.layers.precision import full_precision
 
 
 def segment_responses(segments: jax.Array, context: jax.Array) -> jax.Array:
-    """`segments[context, segment, unit]` and `context[..., context]` to `[..., segment, unit]`."""
+    """Computes every segment's response to a context, as `[..., segment, unit]`.
+
+    Args:
+        segments: the dendrite weights `[context, segment, unit]`.
+        context: one or more contexts `[..., context]`.
+
+    >>> segment_responses(jnp.ones((3, 1, 2)), jnp.array([1.0, 0, 1])).tolist()
+    [[2.0, 2.0]]
+    """
     with full_precision():
         return jnp.tensordot(context, segments, axes=1)
 
@@ -21,7 +29,14 @@ def _of_segment(responses: jax.Array, chosen: jax.Array) -> jax.Array:
 
 
 def strongest_response(responses: jax.Array) -> jax.Array:
-    """Each unit's response of largest magnitude, sign kept; ties go to the lower segment."""
+    """Picks each unit's response of largest magnitude, with its sign. The first wins a tie.
+
+    Args:
+        responses: an array `[..., segment, unit]`.
+
+    >>> jax.jit(strongest_response)(jnp.array([[1.0, 2], [-3, 1]])).tolist()
+    [-3.0, 2.0]
+    """
     return _of_segment(responses, jnp.argmax(jnp.abs(responses), axis=-2, keepdims=True))
 
 
@@ -33,7 +48,7 @@ def _attended_response(responses: jax.Array) -> jax.Array:
     return jnp.sum(jax.nn.softmax(responses, axis=-2) * responses, axis=-2)
 
 
-# Each turns responses `[..., segment, unit]` into one per unit.
+# Each rule turns responses `[..., segment, unit]` into one response per unit.
 GATINGS = {
     "absolute_max": strongest_response,
     "max": _largest_response,
@@ -42,19 +57,30 @@ GATINGS = {
 
 
 def gate_of(responses: jax.Array, gating: str = "absolute_max") -> jax.Array:
-    """Each unit's gate, from 0 to 1."""
+    """Computes each unit's gate, from 0 to 1, from its segments' responses."""
     if gating not in GATINGS:
-        raise InputError(f"unknown gating '{gating}'; use {', '.join(GATINGS)}")
+        raise InputError(f"`gating` must be one of {', '.join(GATINGS)}, not '{gating}'")
     return jax.nn.sigmoid(GATINGS[gating](responses))
 
 
 class DendriticGate(nn.Module):
-    """Multiplies `y[..., units]` by the sigmoid of each unit's strongest segment response.
+    """Multiplies each unit by the sigmoid of its strongest segment's response to the context.
 
-    The context is one vector for the whole batch, or one per example. `context_density` only
-    scales the initial weights. Frozen segments lie in the collection `frozen`, where no
-    optimiser and no weight decay reaches them. With `gating="max"` the largest response counts,
-    and with `"attention"` their mean under a softmax of themselves.
+    It is called with `y[..., unit]` and a context, which is one vector for the whole batch or one
+    for each example. The method is that of Iyer et al., "Avoiding Catastrophe" (2022).
+
+    Args:
+        segments: the number of dendritic segments of each unit.
+        sparsity: the share of each segment's weights that is masked.
+        context_density: the share of a context that is non-zero. It scales the initial weights.
+        frozen: keeps the segments in the collection `frozen`, where no optimiser reaches them.
+        gating: `"absolute_max"`; `"max"` for the largest response; or `"attention"` for the
+            responses' mean under a softmax of themselves.
+        masks: `"fixed"`, or `"initial"` to let masked weights start at zero and then train.
+
+    >>> gate, y, context = DendriticGate(segments=4), jnp.ones((2, 8)), jnp.ones(20)
+    >>> jax.eval_shape(gate.init, jax.random.key(0), y, context)["params"]["segments"].shape
+    (20, 4, 8)
     """
 
     segments: int
@@ -62,7 +88,7 @@ class DendriticGate(nn.Module):
     context_density: float = 0.05
     frozen: bool = False
     gating: str = "absolute_max"
-    masks: str = "fixed"  # As in `SparseLinear`.
+    masks: str = "fixed"
 
     @nn.compact
     def __call__(self, y: jax.Array, context: jax.Array) -> jax.Array:

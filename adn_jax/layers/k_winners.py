@@ -1,4 +1,4 @@
-"""κ-winner-take-all."""
+"""κ-winner-take-all (κWTA), which lets only the most active units of a layer fire."""
 
 from typing import NamedTuple
 
@@ -12,36 +12,53 @@ DUTY_CYCLE_ROWS = 1000  # A duty cycle is a moving mean over about this many row
 
 
 def num_winners(kappa: float, units: int) -> int:
-    """`round(kappa * units)`, refused where that is no winner or more than all."""
+    """Returns `round(kappa * units)`, and refuses a result of no unit or more than all.
+
+    Args:
+        kappa: the share of the units that win.
+        units: the width of the layer.
+
+    >>> num_winners(0.01, 2048)
+    20
+    """
     k = round(kappa * units)
     if k < 1:
         raise InputError(
-            f"kappa={kappa} leaves no winner in a layer of {units}; "
-            f"use kappa of at least {1 / units:.3g}, or a wider layer"
+            f"`kappa={kappa}` leaves no winner in a layer of {units}; "
+            f"use at least {1 / units:.3g}, or a wider layer"
         )
     if k > units:
-        raise InputError(f"kappa={kappa} is a fraction of the layer; use at most 1")
+        raise InputError(f"`kappa={kappa}` is a fraction of the layer; use at most 1")
     return k
 
 
 def spread(values: jax.Array, winners: jax.Array, units: int) -> jax.Array:
-    """An array `[..., units]` that holds `values` at `winners` and zero elsewhere."""
+    """Builds an array `[..., units]` that holds `values` at `winners` and zero elsewhere."""
     zeros = jnp.zeros((*values.shape[:-1], units), values.dtype)
     return jnp.put_along_axis(zeros, winners, values, axis=-1, inplace=False)
 
 
 def k_winners(y: jax.Array, k: int, boosts: jax.Array | None = None) -> jax.Array:
-    """Keeps the k largest of `y[..., units]`, or of `y * boosts`; ties go to the lower index."""
-    # By index, since a threshold would let every tied unit through.
+    """Keeps the `k` largest units of each row and zeroes the others. The first wins a tie.
+
+    Args:
+        y: the values `[..., unit]`.
+        k: the number of winners.
+        boosts: a factor for each unit, which changes its rank but not its value.
+
+    >>> jax.jit(k_winners, static_argnums=1)(jnp.array([3.0, 1, 2]), 2).tolist()
+    [3.0, 0.0, 2.0]
+    """
+    # Winners are chosen by index, since a threshold would let every tied unit through.
     _, winners = jax.lax.top_k(jax.lax.stop_gradient(y if boosts is None else y * boosts), k)
     return spread(jnp.take_along_axis(y, winners, axis=-1), winners, y.shape[-1])
 
 
 class DutyCycles(NamedTuple):
-    """How often each unit of a layer has fired of late."""
+    """A moving mean of how often each unit of a layer fires."""
 
     duty_cycle: jax.Array
-    period: jax.Array  # The rows that the mean covers so far.
+    period: jax.Array  # The mean covers this many rows so far.
 
     def boosts(self, strength: float) -> jax.Array:
         return jnp.exp(-strength * self.duty_cycle)
@@ -53,11 +70,16 @@ class DutyCycles(NamedTuple):
 
 
 class KWinners(nn.Module):
-    """Lets a fraction `kappa` of the units fire for each example. Negative values can win.
+    """Lets a share `kappa` of the units fire for each example. Negative values can win.
 
-    With a `boost`, units that seldom fire win more easily, as in Numenta's layer: they are ranked
-    by `y * exp(-boost * duty_cycle)`. The duty cycles lie in the collection `boosting`, and follow
-    the rows of training, which is where the stream `noise` is given.
+    Args:
+        kappa: the share of the units that win.
+        boost: how strongly units that seldom fire are favoured. As in Numenta's layer, units are
+            ranked by `y * exp(-boost * duty_cycle)`. The duty cycles lie in the collection
+            `boosting`, and are updated in training, when the random stream `noise` is given.
+
+    >>> jax.jit(KWinners(kappa=0.5).apply)({}, jnp.array([[-4.0, -1, -3, -2]])).tolist()
+    [[0.0, -1.0, 0.0, -2.0]]
     """
 
     kappa: float

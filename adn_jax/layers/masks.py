@@ -10,7 +10,7 @@ MASKS = ("fixed", "initial")
 
 
 def num_live(sparsity: float, fan_in: int) -> int:
-    """How many of a unit's `fan_in` weights live; refused where none does."""
+    """Returns how many of a unit's `fan_in` weights are not masked, and refuses zero."""
     live = round((1 - sparsity) * fan_in)
     if not 1 <= live <= fan_in:
         raise InputError(
@@ -21,7 +21,7 @@ def num_live(sparsity: float, fan_in: int) -> int:
 
 
 def random_mask(key: jax.Array, shape: tuple[int, ...], live: int) -> jax.Array:
-    """A uniformly drawn Boolean mask with exactly `live` ones along the first axis."""
+    """Draws a uniform Boolean mask with exactly `live` ones along the first axis."""
 
     # Selection sampling takes one pass; sorting random numbers takes seconds at 2048 × 2048.
     def take_row(needed: jax.Array, left: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -33,7 +33,7 @@ def random_mask(key: jax.Array, shape: tuple[int, ...], live: int) -> jax.Array:
 
 
 def uniform(key: jax.Array, shape: tuple[int, ...], bound: float) -> jax.Array:
-    """Uniform in ±`bound`."""
+    """Draws float32 values uniformly between `-bound` and `bound`."""
     return jax.random.uniform(key, shape, jnp.float32, -bound, bound)
 
 
@@ -51,7 +51,7 @@ def masked_weights(
     An `"initial"` mask zeroes the same initial weights, but is not kept, so they all train.
     """
     if masks not in MASKS:
-        raise InputError(f"unknown masks '{masks}'; use {' or '.join(MASKS)}")
+        raise InputError(f"`masks` must be {' or '.join(MASKS)}, not '{masks}'")
     live = num_live(sparsity, shape[0])
     bound = (input_density * (1 - sparsity) * shape[0]) ** -0.5
 
@@ -72,5 +72,5 @@ def masked_weights(
             f"{'/'.join((*module.path, name))} has shape {weights.shape}, "
             f"but this input needs {shape}; check the input's and the context's width"
         )
-    # Masked on use too, so that dead weights get no gradient under any optimiser.
+    # The mask is applied at each use, so that masked weights get no gradient.
     return weights if mask is None else jnp.where(mask, weights, 0)

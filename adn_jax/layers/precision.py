@@ -8,7 +8,7 @@ import jax
 
 @contextlib.contextmanager
 def full_precision() -> Iterator[None]:
-    """Products in float32, unless the caller has chosen a precision.
+    """Computes matrix products in float32, unless the caller has chosen a precision.
 
     By default a TPU rounds them to bfloat16 and a recent GPU to TF32, which changes who wins.
     """

@@ -8,11 +8,18 @@ from adn_jax.layers.precision import full_precision
 
 
 class SparseLinear(nn.Module):
-    """`x @ kernel + bias`, where each unit has the same share `sparsity` of dead weights.
+    """Computes `x @ kernel + bias`, with the same number of masked weights in every unit.
 
-    The mask lies in the collection `masks`. `input_density`, the share of inputs that are
-    non-zero, only scales the initial weights. With `masks="initial"`, dead weights start at zero
-    and then train.
+    Args:
+        features: the number of units.
+        sparsity: the share of each unit's weights that is masked.
+        input_density: the share of the inputs that is non-zero. It scales the initial weights.
+        masks: `"fixed"` keeps the mask in the collection `masks`. With `"initial"`, masked
+            weights start at zero and then train.
+
+    >>> x = jax.numpy.ones((1, 6))
+    >>> jax.eval_shape(SparseLinear(4).init, jax.random.key(0), x)["masks"]["kernel"].shape
+    (6, 4)
     """
 
     features: int

@@ -14,24 +14,44 @@ from adn_jax.models.interface import Variables
 
 
 def per_layer(kappa: float | Sequence[float], layers: int) -> tuple[float, ...]:
+    """Returns one value of `kappa` for each layer."""
     if not isinstance(kappa, Sequence):
         return (kappa,) * layers
     if len(kappa) != layers:
         raise InputError(
-            f"kappa has {len(kappa)} values for {layers} layers; give one, or one each"
+            f"`kappa` has {len(kappa)} values for {layers} layers; give one, or one each"
         )
     return tuple(kappa)
 
 
 class ADN(nn.Module):
-    """Layers of sparse weights, dendritic gates and κWTA, under one sparse linear head.
+    """An Active Dendrite Network: sparse layers with dendritic gates and κWTA, under one head.
 
-    The ablations are `segments=0` (no dendrites), `activation="relu"` and `frozen_dendrites`.
+    It is called with `(x, context)`. The model is that of Iyer et al., "Avoiding Catastrophe"
+    (2022).
+
+    Args:
+        outputs: the number of logits.
+        hidden: the width of each hidden layer.
+        kappa: the share of a layer's units that win, for all layers or for each.
+        segments: the dendritic segments of each unit. With 0 there are no dendrites.
+        weight_sparsity: the share of the feed-forward weights that is masked.
+        dendrite_sparsity: the share of the dendrite weights that is masked.
+        context_density: the share of a context that is non-zero. It scales the initial dendrites.
+        activation: `"kwta"` or `"relu"`.
+        frozen_dendrites: keeps the dendrites at their initial weights.
+        gating: how segments make a gate; see `layers.DendriticGate`.
+        boost: how strongly idle units are favoured; see `layers.KWinners`.
+        masks: `"fixed"`, or `"initial"` to let masked weights start at zero and then train.
+
+    >>> model, x, context = ADN(2, (50,), kappa=0.1), jax.numpy.ones((1, 8)), jax.numpy.ones(20)
+    >>> sorted(jax.eval_shape(model.init, jax.random.key(0), x, context)["params"])
+    ['dendrites_0', 'head', 'linear_0']
     """
 
     outputs: int
     hidden: tuple[int, ...] = (2048, 2048)
-    kappa: float | tuple[float, ...] = 0.01  # For all layers, or for each.
+    kappa: float | tuple[float, ...] = 0.01
     segments: int = 4
     weight_sparsity: float = 0.5
     dendrite_sparsity: float = 0.9
@@ -40,7 +60,7 @@ class ADN(nn.Module):
     frozen_dendrites: bool = False
     gating: str = "absolute_max"
     boost: float = 0.0
-    masks: str = "fixed"  # Or "initial": dead weights start at zero, and then train.
+    masks: str = "fixed"
 
     @nn.nowrap
     def kappas(self) -> tuple[float, ...]:
@@ -54,7 +74,7 @@ class ADN(nn.Module):
             x = linear(width, input_density=density, name=f"linear_{layer}")(x)
             if self.segments:
                 if context is None:
-                    raise InputError("an ADN with dendrites needs a context; or set segments=0")
+                    raise InputError("an ADN with dendrites needs a context; or set `segments=0`")
                 x = DendriticGate(
                     self.segments,
                     self.dendrite_sparsity,

@@ -17,12 +17,12 @@ from adn_jax.models.interface import Model, Variables
 
 
 def is_nnx_module(value: object) -> bool:
-    nnx = sys.modules.get("flax.nnx")  # Slow to import, and whoever has such a module has done it.
+    nnx = sys.modules.get("flax.nnx")  # NNX is slow to import, and its users have imported it.
     return nnx is not None and isinstance(value, nnx.Module)
 
 
 def parameters_of(function: Callable[..., object]) -> list[str]:
-    """Of an NNX class too, whose metaclass hides them."""
+    """Lists the parameters of a function or class, also where NNX's metaclass hides them."""
     if isinstance(function, functools.partial):
         names = parameters_of(function.func)[len(function.args) :]
         return [name for name in names if name not in function.keywords]
@@ -36,6 +36,7 @@ def takes_rngs(value: object) -> bool:
 
 
 def as_model(model: object) -> Model:
+    """Wraps a Linen module, an NNX module, a function that makes one, or a pair of functions."""
     if isinstance(model, Model):
         return model
     if isinstance(model, nn.Module):
@@ -56,7 +57,18 @@ def as_model(model: object) -> Model:
 def initialise(
     model: object, key: chex.PRNGKey, x: jax.Array, context: jax.Array | None = None
 ) -> Variables:
-    """Fresh variables for inputs like `x` and `context`."""
+    """Draws fresh variables for any kind of model.
+
+    Args:
+        model: a model in any form that `learner` takes.
+        key: the random key.
+        x: example rows, of which only the shape and type matter.
+        context: an example context, if the model takes one.
+
+    >>> variables = initialise(nn.Dense(2), jax.random.key(0), jax.numpy.ones((1, 3)))
+    >>> variables["params"]["kernel"].shape
+    (3, 2)
+    """
     return as_model(model).init(key, x, context)
 
 
@@ -67,9 +79,18 @@ def forward(
     context: jax.Array | None = None,
     key: chex.PRNGKey | None = None,
 ) -> tuple[jax.Array, list[jax.Array]]:
-    """The logits, and the activations that the model passes through `expose`.
+    """Applies any kind of model, and returns its logits and its exposed layers' activations.
 
-    With a `key` the model runs as in training, with the random streams `noise` and `dropout`.
+    Args:
+        model: a model in any form that `learner` takes.
+        variables: its variables.
+        x: the rows.
+        context: the context, if the model takes one.
+        key: if given, the model runs as in training, with the streams `noise` and `dropout`.
+
+    >>> doubling = (lambda key: 2.0, lambda weight, x: weight * x)
+    >>> forward(doubling, {"params": 2.0}, 3.0)
+    (6.0, [])
     """
     with full_precision():
         output = as_model(model).apply(variables, x, context, key)

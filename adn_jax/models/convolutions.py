@@ -1,6 +1,6 @@
-"""Convolutions in bfloat16.
+"""Makes a model's convolutions run in bfloat16.
 
-JAX applies a product's algorithm to matrix products only, so a GPU would convolve in TF32.
+JAX applies the chosen algorithm to matrix products only, so a GPU would convolve in TF32.
 """
 
 import functools
@@ -27,7 +27,7 @@ def _in_bfloat16(convolution: core.JaxprEqn) -> core.JaxprEqn:
 
 
 def _asks_for_bfloat16(step: core.JaxprEqn) -> bool:
-    """A convolution with a type or a precision of its own keeps it."""
+    """Tells whether a step is a convolution that has no type or precision of its own."""
     if step.primitive is not jax.lax.conv_general_dilated_p:
         return False
     in_float32 = all(getattr(operand.aval, "dtype", None) == jnp.float32 for operand in step.invars)
@@ -35,7 +35,7 @@ def _asks_for_bfloat16(step: core.JaxprEqn) -> bool:
 
 
 def _rewritten(value: Any) -> Any:
-    """A program, or any setting of one of its steps, since that may hold further programs."""
+    """Rewrites the convolutions of a jaxpr, or of the jaxprs inside a step's parameter."""
     if type(value) is tuple:
         return tuple(map(_rewritten, value))
     if isinstance(value, core.Jaxpr):
@@ -52,6 +52,8 @@ def _rewritten_step(step: core.JaxprEqn) -> core.JaxprEqn:
 
 
 def with_bfloat16_convolutions(model: Model) -> Model:
+    """Returns the same model with the operands of its convolutions rounded to bfloat16."""
+
     def apply(*arguments: Any) -> Output:
         bound = functools.partial(model.apply, *arguments)
         program, shapes = jax.make_jaxpr(bound, return_shape=True)()

@@ -1,4 +1,4 @@
-"""A pair of functions, `(init, apply)`, as a `Model`."""
+"""Adapts a pair of functions, `(init, apply)`, to a `Model`."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -14,7 +14,7 @@ _KEY_NAMES = ("key", "rng")
 
 
 def from_functions(user_init: Callable[..., Any], user_apply: Callable[..., Any]) -> Model:
-    """`init(key, x)` returns params; or a dict of `params` and state, which `apply` may return."""
+    """Wraps two functions. `init` returns params, or a dict of `params` and other collections."""
     takes_inputs = len(inspect.signature(user_init).parameters) > 1
     takes_flag = not TRAINING_FLAGS.keys().isdisjoint(inspect.signature(user_apply).parameters)
 
@@ -29,7 +29,7 @@ def from_functions(user_init: Callable[..., Any], user_apply: Callable[..., Any]
         variables: Variables, x: jax.Array, context: jax.Array | None, key: chex.PRNGKey | None
     ) -> Output:
         training = key is not None
-        if takes_flag and not training:  # Without a flag, a missing key is what tells a test.
+        if takes_flag and not training:  # Without a flag, a key of None means testing.
             key = jax.random.key(0)
         offered = flags(training) | dict.fromkeys(_KEY_NAMES, key)
         collections = {name: tree for name, tree in variables.items() if name != "keep"}

@@ -1,4 +1,4 @@
-"""A Linen module as a `Model`."""
+"""Adapts a Linen module to a `Model`."""
 
 import inspect
 from collections.abc import Callable
@@ -10,7 +10,7 @@ import jax
 
 from adn_jax.models.interface import Model, Output, Variables, call, flags
 
-# module, x, context, whether in training -> logits
+# A caller takes the bound module, x, the context and the training flag, and returns logits.
 Caller = Callable[[Any, jax.Array, jax.Array | None, bool], jax.Array]
 
 
@@ -21,7 +21,7 @@ def _call_module(module: Any, x: jax.Array, context: jax.Array | None, training:
 
 
 def _call_layers(sequential: Any, x: Any, context: jax.Array | None, training: bool) -> Any:
-    """`nn.Sequential` passes arguments to its first layer only, but dropout sits further in."""
+    """Calls the layers in turn, since `nn.Sequential` gives arguments to its first layer only."""
     for layer in sequential.layers:
         if type(layer).__call__ is nn.Sequential.__call__:
             x = _call_layers(layer, x, context, training)
@@ -35,7 +35,7 @@ def _call_layers(sequential: Any, x: Any, context: jax.Array | None, training: b
 
 
 def _asked_by(layer: Any, context: jax.Array | None, training: bool) -> dict[str, object]:
-    """Only by name or need: a layer's optional second parameter, such as a mask, is its own."""
+    """Returns the flags and the context that a layer names or requires. Other options stay."""
     function = cast(Any, layer).__call__ if isinstance(layer, nn.Module) else layer
     offered = flags(training)
     asked: dict[str, object] = {}
@@ -74,7 +74,7 @@ def from_linen(module: nn.Module, caller: Caller = _call_module) -> Model:
 
 
 def _updates(new: chex.ArrayTree, old: chex.ArrayTree) -> bool:
-    """A collection that grew holds values from `sow`, which are no state."""
+    """Tells whether a call changed a collection. One that grew holds only values from `sow`."""
     if jax.tree.structure(new) != jax.tree.structure(old):
         return False
     pairs = zip(jax.tree.leaves(new), jax.tree.leaves(old), strict=True)

@@ -1,4 +1,4 @@
-"""An NNX module as a `Model`: its `nnx.Param`s become `params`, and its other variables `state`."""
+"""Adapts an NNX module to a `Model`, with its variables in `params` and `state`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -17,7 +17,7 @@ MakeModule = Callable[..., nnx.Module]
 
 
 def _place(path: tuple[Any, ...], variable: Any) -> tuple[str, ...] | None:
-    """Where a variable lies in `Variables`. Random streams are seeded at each call instead."""
+    """Returns a variable's path in `Variables`, or None for a random stream or an intermediate."""
     if isinstance(variable, nnx.RngState | nnx.Intermediate):
         return None
     return ("params" if isinstance(variable, nnx.Param) else "state", *map(str, path))
@@ -40,7 +40,7 @@ def _made(make: MakeModule, key: chex.PRNGKey) -> nnx.Module:
 
 
 def from_nnx(source: nnx.Module | MakeModule) -> Model:
-    """A module starts every run from its own weights; a function of `rngs` draws them by seed."""
+    """Wraps a module, whose weights every run starts from, or a function that makes one."""
     if isinstance(source, nnx.Module):
         graph, template = nnx.split(source)
     else:

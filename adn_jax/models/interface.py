@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import chex
 import jax
 
-# Nested dicts of arrays. Their depth varies, which no checked type can index.
+# These are nested dicts of arrays. Their depth varies, so the values cannot be typed.
 Params = dict[str, Any]
 Variables = dict[str, Any]
 
-# The names that ask for a training flag, each with its value in training.
+# A parameter with one of these names gets this value in training, and the opposite in testing.
 TRAINING_FLAGS = {
     "train": True,
     "training": True,
@@ -22,17 +22,21 @@ TRAINING_FLAGS = {
 
 
 class Output(NamedTuple):
+    """A model's logits, its exposed activations, and the collections that the call changed."""
+
     logits: jax.Array
-    hidden: list[jax.Array]  # What the model passed through `expose`.
-    changed: Variables  # The collections that the call changed, such as batch statistics.
+    hidden: list[jax.Array]
+    changed: Variables
 
 
 class Model(NamedTuple):
-    """A user's model behind two pure functions. `apply` gets a key in training only."""
+    """Any kind of model, as two pure functions and the user's object that they were made from.
 
-    # key, x, context
+    They are called as `init(key, x, context)` and `apply(variables, x, context, key)`. The key of
+    `apply` is None in testing.
+    """
+
     init: Callable[[chex.PRNGKey, jax.Array, jax.Array | None], Variables]
-    # variables, x, context, key
     apply: Callable[[Variables, jax.Array, jax.Array | None, chex.PRNGKey | None], Output]
     source: object
 

@@ -1,4 +1,4 @@
-"""The baseline of both families."""
+"""The multilayer perceptron that both kinds of network are compared with."""
 
 import flax.linen as nn
 import jax
@@ -10,7 +10,14 @@ from adn_jax.models.exposure import expose
 class MLP(nn.Module):
     """ReLU layers under a linear head. It ignores the context.
 
-    `pruning` is the share of each unit's weights that is removed at random before training.
+    Args:
+        outputs: the number of logits.
+        hidden: the width of each hidden layer.
+        pruning: the share of each unit's weights that is removed at random before training.
+
+    >>> x = jax.numpy.ones((1, 8))
+    >>> sorted(jax.eval_shape(MLP(2, (16,)).init, jax.random.key(0), x)["params"])
+    ['head', 'linear_0']
     """
 
     outputs: int

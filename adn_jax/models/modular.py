@@ -20,15 +20,25 @@ Indices = tuple["int | Indices", ...]
 
 
 class Routing(NamedTuple):
-    """A fixed wiring, as nested tuples of indices."""
+    """The wiring of a modular net, as nested tuples of indices.
 
-    inputs: Indices  # [layer][task][module or slot][input] -> candidate
-    outputs: Indices  # [task][output] -> candidate
-    modules: Indices = ()  # [layer][task][slot] -> module of the pool
+    Args:
+        inputs: `[layer][task][module or slot][input]`, a unit of the layer before.
+        outputs: `[task][output]`, a unit of the last layer.
+        modules: `[layer][task][slot]`, a module of the pool, if there is one.
+
+    >>> one_module = Routing(inputs=((((0, 2),),),), outputs=((0,),))
+    >>> Modular(outputs=1, num_tasks=1, layers=(1,), routing=one_module).routing.outputs
+    ((0,),)
+    """
+
+    inputs: Indices
+    outputs: Indices
+    modules: Indices = ()
 
 
 class Modules(nn.Module):
-    """`count` small MLPs side by side: `[count, input, example]` to `[count, example]`."""
+    """Runs `count` small MLPs at once, from `[count, input, example]` to `[count, example]`."""
 
     count: int
     hidden: int = 12
@@ -53,7 +63,7 @@ class Modules(nn.Module):
 
 
 class Selection(nn.Module):
-    """All of a net's selection matrices, one row per task."""
+    """Holds all of a net's selection logits, with one row for each task."""
 
     temperature: chex.Numeric
     gumbel_noise: bool
@@ -68,7 +78,7 @@ class Selection(nn.Module):
         count: int | None,
         fixed: int | Indices | None,
     ) -> jax.Array:
-        """Each unit's picks among `values[candidate, example]`, as `[*units, count, example]`.
+        """Returns each unit's picks of `values[candidate, example]`, as `[*units, count, example]`.
 
         Without a count, each unit picks one of its own `values[unit, candidate, example]`.
         """
@@ -89,17 +99,33 @@ class Selection(nn.Module):
                 noise = jax.random.gumbel(self.make_rng("noise"), logits.shape)
                 return jnp.sum(jnp.moveaxis(select(logits + noise), 0, -1) * values, axis=-2)
             weights = select(logits)
-        # One product for all tasks: an example's values are zero in the other tasks' places.
+        # One product serves all tasks, since an example's values are zeroed for the other tasks.
         by_task = task[:, None] * values[..., None, :, :]
         return jnp.einsum("tun,utne->ue" if count is None else "t...n,tne->...e", weights, by_task)
 
 
 class Modular(nn.Module):
-    """Layers of modules, each picking its inputs from the layer before, by the example's task.
+    """Layers of small modules, each of which picks its inputs by the example's task.
 
-    With a `pool`, the layers hold slots instead, and each slot also picks one of that many
-    modules, which all slots and layers share. The second argument is the task: its number or
-    its one-hot, once or per example.
+    It is called with `(x, task)`. The task is a number or a one-hot, for the batch or for each row.
+
+    Args:
+        outputs: the number of logits.
+        num_tasks: the number of tasks, each of which has its own wiring.
+        layers: the number of modules in each layer.
+        pool: if given, the layers hold slots, and each slot picks one of this many modules.
+        module_inputs: how many inputs a module picks from the layer before.
+        module_hidden: the hidden units of a module.
+        temperature: divides the selection logits in the backward pass.
+        gumbel_noise: adds Gumbel noise to the selection logits in training.
+        outputs_from_all_layers: lets the outputs pick from every layer, and not only the last.
+        routing: a fixed wiring, in place of a learned one.
+        frozen_modules: keeps the modules in the collection `frozen`, so only the wiring trains.
+
+    >>> model = Modular(outputs=1, num_tasks=2, layers=(3,))
+    >>> variables = jax.eval_shape(model.init, jax.random.key(0), jnp.ones((1, 6)), 0)
+    >>> variables["params"]["selection"]["inputs_0"].shape  # [task, module, candidate]
+    (2, 3, 6)
     """
 
     outputs: int
@@ -112,7 +138,7 @@ class Modular(nn.Module):
     gumbel_noise: bool = False
     outputs_from_all_layers: bool = False
     routing: Routing | None = None
-    frozen_modules: bool = False  # They then lie in the collection `frozen`; only selections train.
+    frozen_modules: bool = False
 
     @nn.compact
     @full_precision()

@@ -9,27 +9,27 @@ from numpy.typing import ArrayLike
 
 from adn_jax.errors import InputError
 
-# One character for each of a gate's inputs: 1, 0, or - for either.
+# A cube has one character for each of a gate's inputs: 1, 0, or - for either.
 Cube = str
 
 
 class Gate(NamedTuple):
-    """True where any of its cubes holds."""
+    """A sum of products, which is true where any of its cubes holds."""
 
-    inputs: tuple[int, ...]  # Signals: the circuit's inputs come first, and then its gates.
+    inputs: tuple[int, ...]  # Signals are numbered with the inputs first, and then the gates.
     cubes: tuple[Cube, ...]
 
 
 def _holds(cube: Cube, bits: np.ndarray) -> np.ndarray:
-    """For each row of `bits[row, input]`."""
+    """Tells for each row of `bits[row, input]` whether it matches the cube."""
     places = [place for place, value in enumerate(cube) if value != "-"]
     return np.all(bits[:, places] == np.array([cube[place] == "1" for place in places]), axis=1)
 
 
 def gate_for(signals: Sequence[int], bits: np.ndarray, wanted: np.ndarray) -> Gate:
-    """A gate on some of `signals`, whose `bits[row, signal]` must decide `wanted[row]`.
+    """Builds a gate that gives `wanted[row]` from the `bits[row, signal]` of some of `signals`.
 
-    Combinations that no row has are free, and are used to keep the cubes short.
+    Combinations that no row has may give either value, which keeps the cubes short.
     """
     uncovered, forbidden = np.unique(bits[wanted], axis=0), np.unique(bits[~wanted], axis=0)
     cubes = []
@@ -49,7 +49,7 @@ def gate_for(signals: Sequence[int], bits: np.ndarray, wanted: np.ndarray) -> Ga
 
 
 def _expression(gate: Gate, names: Sequence[str], constants: tuple[str, str]) -> str:
-    """In the operators that Verilog and Python share."""
+    """Writes a gate with the operators that Verilog and Python have in common."""
     sources = [names[signal] for signal in gate.inputs]
     if not sources:
         return constants[bool(gate.cubes)]
@@ -70,13 +70,14 @@ def _expression(gate: Gate, names: Sequence[str], constants: tuple[str, str]) ->
 
 
 def _plain(name: str) -> str:
-    """Without the characters that end a name, or start a comment, in either format."""
+    """Replaces the characters that would end a name or start a comment in Verilog or BLIF."""
     return re.sub(r"[^A-Za-z0-9_\[\]+-]", "_", name)
 
 
 def _verilog_name(name: str) -> str:
-    """Escaped, unless it is a word that cannot be a keyword. Those are two or more lower-case
-    letters and underscores, and a few have a final 0 or 1 after three or more.
+    """Escapes a name, unless it is a plain word that cannot be a Verilog keyword.
+
+    Keywords are two or more lower-case letters and underscores, or three or more and a 0 or 1.
     """
     may_be_keyword = re.fullmatch(r"[a-z][a-z_]+|[a-z]{3,}[01]", name)
     is_word = re.fullmatch(r"[A-Za-z_]\w*", name)
@@ -84,7 +85,7 @@ def _verilog_name(name: str) -> str:
 
 
 class Logic(NamedTuple):
-    """Each gate reads only earlier signals. The last gates are the outputs, one each."""
+    """A list of gates, each of which reads only earlier signals. The last ones are the outputs."""
 
     input_names: tuple[str, ...]
     output_names: tuple[str, ...]
@@ -130,7 +131,7 @@ class Logic(NamedTuple):
         return "\n".join([*lines, ".end", ""])
 
     def _names(self, spelled: Callable[[str], str]) -> list[str]:
-        """Of all signals, and all different."""
+        """Returns a distinct name for every signal, in the order of their numbers."""
         wires = [f"w{number}" for number in range(len(self.gates) - len(self.output_names))]
         distinct: dict[str, None] = {}
         for name in map(spelled, [*self.input_names, *self.output_names, *wires]):
@@ -142,7 +143,7 @@ class Logic(NamedTuple):
         return names[:inputs] + names[ports:] + names[inputs:ports]
 
     def _parts(self, names: list[str]) -> tuple[list[str], list[str], list[str]]:
-        """The inputs, the wires and the outputs."""
+        """Splits the signals' names into those of the inputs, the wires and the outputs."""
         inputs, outputs = len(self.input_names), len(self.output_names)
         return names[:inputs], names[inputs:-outputs], names[-outputs:]
 

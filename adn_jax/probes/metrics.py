@@ -1,7 +1,4 @@
-"""Summaries of an accuracy matrix `[i, j]`: the test accuracy on task j after task i.
-
-Those that compare tasks are `None` for a single task.
-"""
+"""Summaries of learning curves and of accuracy matrices."""
 
 import jax
 import jax.numpy as jnp
@@ -9,13 +6,28 @@ from jax.typing import ArrayLike
 
 
 def average_accuracy(accuracy: ArrayLike) -> jax.Array:
-    """After each task, the mean accuracy on the tasks so far."""
+    """Computes the mean accuracy on the tasks so far, after each task.
+
+    Args:
+        accuracy: the matrix `[i, j]` of test accuracies on task j after task i.
+
+    >>> jax.jit(average_accuracy)(jnp.array([[1.0, 0.5], [0.5, 1.0]])).tolist()
+    [1.0, 0.75]
+    """
     accuracy = jnp.asarray(accuracy)
     return jnp.tril(accuracy).sum(axis=1) / jnp.arange(1, len(accuracy) + 1)
 
 
 def forgetting(accuracy: ArrayLike) -> jax.Array | None:
-    """The mean fall of the earlier tasks, from their best accuracy before the last task."""
+    """Computes how far the earlier tasks end below their best accuracy, on average.
+
+    Args:
+        accuracy: the matrix `[i, j]` of test accuracies on task j after task i. With a single
+            task, the result is None.
+
+    >>> float(jax.jit(forgetting)(jnp.array([[1.0, 0.5], [0.75, 1.0]])))
+    0.25
+    """
     accuracy = jnp.asarray(accuracy)
     if len(accuracy) < 2:
         return None
@@ -23,7 +35,15 @@ def forgetting(accuracy: ArrayLike) -> jax.Array | None:
 
 
 def backward_transfer(accuracy: ArrayLike) -> jax.Array | None:
-    """The mean change of the earlier tasks' accuracy, from their own end to the last task's."""
+    """Computes the mean change of the earlier tasks' accuracy since their own training ended.
+
+    Args:
+        accuracy: the matrix `[i, j]` of test accuracies on task j after task i. With a single
+            task, the result is None.
+
+    >>> float(jax.jit(backward_transfer)(jnp.array([[1.0, 0.5], [0.75, 1.0]])))
+    -0.25
+    """
     accuracy = jnp.asarray(accuracy)
     if len(accuracy) < 2:
         return None
@@ -31,7 +51,17 @@ def backward_transfer(accuracy: ArrayLike) -> jax.Array | None:
 
 
 def forward_transfer(accuracy: ArrayLike, untrained: ArrayLike) -> jax.Array | None:
-    """The mean accuracy on a task just before it is trained, over that of the untrained net."""
+    """Computes the mean gain over the untrained net on each task, just before it is trained.
+
+    Args:
+        accuracy: the matrix `[i, j]` of test accuracies on task j after task i. With a single
+            task, the result is None.
+        untrained: the untrained net's accuracy on each task.
+
+    >>> accuracy = jnp.array([[1.0, 0.75], [1.0, 1.0]])
+    >>> float(jax.jit(forward_transfer)(accuracy, jnp.array([0.5, 0.5])))
+    0.25
+    """
     accuracy = jnp.asarray(accuracy)
     if len(accuracy) < 2:
         return None
@@ -39,12 +69,29 @@ def forward_transfer(accuracy: ArrayLike, untrained: ArrayLike) -> jax.Array | N
 
 
 def epochs_to_generalise(validation_accuracy: ArrayLike, target: ArrayLike) -> jax.Array:
-    """The first epoch, from 1, at which a curve `[..., epoch]` reaches `target`; NaN if none."""
+    """Finds the first epoch, counted from 1, at which a curve reaches a target, or else NaN.
+
+    Args:
+        validation_accuracy: one or more curves `[..., epoch]`.
+        target: the accuracy to reach.
+
+    >>> float(jax.jit(epochs_to_generalise)(jnp.array([0.5, 0.95, 1.0]), 0.9))
+    2.0
+    """
     reached = jnp.asarray(validation_accuracy) >= target
     return jnp.where(reached.any(axis=-1), reached.argmax(axis=-1) + 1, jnp.nan)
 
 
 def epochs_saved(curve: ArrayLike, random_start_curve: ArrayLike, target: ArrayLike) -> jax.Array:
-    """The share of a random start's epochs that a task saves by starting from earlier tasks."""
+    """Computes the share of its epochs that a task saves by starting from the earlier tasks.
+
+    Args:
+        curve: the task's validation curve after the earlier tasks.
+        random_start_curve: its curve from random weights.
+        target: the accuracy to reach.
+
+    >>> float(jax.jit(epochs_saved)(jnp.array([1.0, 1.0]), jnp.array([0.5, 1.0]), 0.9))
+    0.5
+    """
     warm, cold = (epochs_to_generalise(c, target) for c in (curve, random_start_curve))
     return 1 - warm / cold

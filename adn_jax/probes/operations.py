@@ -1,4 +1,4 @@
-"""Sizes and operation counts. A multiplication and an addition count one each."""
+"""Counts weights and operations. A multiplication and an addition count one each."""
 
 import math
 
@@ -9,7 +9,7 @@ from adn_jax.models import Modular, Variables
 
 
 def live_sizes(variables: Variables) -> dict[str, int]:
-    """The number of live entries of each weight array, frozen ones included."""
+    """Counts the entries that are not masked in each weight array, frozen ones included."""
     masks = dict(jax.tree.leaves_with_path(variables.get("masks")))
     sizes = {}
     for collection in ("params", "frozen"):
@@ -22,7 +22,7 @@ def live_sizes(variables: Variables) -> dict[str, int]:
 def forward_operations(
     model: object, variables: Variables, inputs: int, whole_pool: bool = True
 ) -> int:
-    """The operations of one example's forward pass: two per weight that it goes through.
+    """Counts the operations of one example's forward pass, at two for each weight that it uses.
 
     A bias takes the place of the addition that a sum of n products saves. Activations are free.
     A slot is charged for the `whole_pool`, or else only for the module that it picks.
@@ -42,5 +42,5 @@ def forward_operations(
 
 
 def training_operations(forward: int, rows: int, epochs: int) -> int:
-    """A backward pass counts as two forward passes; the optimiser and validation are free."""
+    """Counts a backward pass as two forward passes, and the optimiser and validation as free."""
     return 3 * forward * rows * epochs

@@ -15,8 +15,9 @@ from adn_jax.probes.synthesis import Node, synthesise
 from adn_jax.tasks.graphs import FunctionGraph, all_inputs
 from adn_jax.tasks.wiring import depths
 
-Place = tuple[int, int]  # A layer, where the inputs are layer -1, and a position in it.
-# By their outputs at 00, 01, 10 and 11.
+# A place is a layer and a position in it. The inputs are layer -1.
+Place = tuple[int, int]
+# Each key lists a gate's outputs at the inputs 00, 01, 10 and 11.
 _GATE_NAMES = {
     "0000": "constant",
     "0001": "and",
@@ -30,13 +31,26 @@ _GATE_NAMES = {
 
 
 class Unit(NamedTuple):
-    """A module, or a slot with its module. A real value has no polarity, so `bits[0]` is false."""
+    """A module of a circuit, read as one bit that is false on the all-zero input.
+
+    Args:
+        inputs: the places that it reads, each as a layer and a position.
+        module: the name of the module, which several units have where a pool is used.
+        gate: the function of its inputs' bits that fits its own bits best.
+        fidelity: the share of the rows on which that gate is right.
+        bits: its value on every row of the truth table, cut in two by a threshold.
+
+    >>> from adn_jax.tasks import function_graph
+    >>> circuit = graph_circuit(function_graph(2, {"y": ["and", "x0", "x1"]}, ["y"]))
+    >>> circuit.units[0, 0].gate, circuit.units[0, 0].bits.tolist()
+    ('and', [False, False, False, True])
+    """
 
     inputs: tuple[Place, ...]
     module: str
-    gate: str  # The function of its inputs' bits that fits its own bits best.
-    fidelity: float  # The share of the rows on which that gate is right.
-    bits: np.ndarray  # Its value on every row of the truth table, cut in two.
+    gate: str
+    fidelity: float
+    bits: np.ndarray
 
 
 class _Wiring(NamedTuple):
@@ -48,7 +62,13 @@ class _Wiring(NamedTuple):
 class Circuit(_Wiring):
     """The units that reach the outputs of one task, and logic that computes those outputs.
 
-    The units are a reading, with one bit each. The logic is exact, with as many bits as it takes.
+    The units approximate each module by one bit. The logic is exact, with as many bits as it
+    takes. `read_circuit` and `graph_circuit` make circuits.
+
+    Args:
+        inputs: the number of inputs.
+        units: each `Unit`, by its layer and position.
+        outputs: the place of each output's unit.
 
     >>> from adn_jax.tasks import function_graph
     >>> gates = {"sum": ["xor", "a", "b"], "carry": ["and", "a", "b"]}
@@ -60,7 +80,7 @@ class Circuit(_Wiring):
     [True, False]
     """
 
-    # An attribute and no field, so that a circuit still unpacks into three.
+    # This is no field of the tuple, so that a circuit still unpacks into three values.
     _synthesis: Callable[[], Logic] | None = None
 
     def with_logic(self, synthesis: Callable[[], Logic]) -> "Circuit":
@@ -78,14 +98,14 @@ class Circuit(_Wiring):
         return all_inputs(self.inputs)[:, place[1]] if place[0] < 0 else self.units[place].bits
 
     def __call__(self, x: ArrayLike) -> np.ndarray:
-        """The output bits `[..., output]` for input bits `[..., input]`."""
+        """Computes the output bits `[..., output]` for input bits `[..., input]`."""
         return self.logic(x)
 
     def __str__(self) -> str:
         return self.formulas() if self._synthesis else repr(self)
 
     def formulas(self) -> str:
-        """One line for each wire and output, with `~`, `&`, `|` and `^`."""
+        """Writes one line for each wire and output, with `~`, `&`, `|` and `^`."""
         return self.logic.formulas()
 
     def verilog(self, name: str = "circuit") -> str:
@@ -166,7 +186,15 @@ def read_circuit(
 
 
 def graph_circuit(graph: FunctionGraph) -> Circuit:
-    """A function graph in the same form."""
+    """Converts a function graph into a `Circuit`, so that a learned one can be compared with it.
+
+    Args:
+        graph: a `tasks.FunctionGraph`.
+
+    >>> from adn_jax.tasks import function_graph
+    >>> print(graph_circuit(function_graph(["a", "b"], {"y": ["or", "a", "b"]}, ["y"])))
+    y = a | b
+    """
     depth = depths(graph)
     values = graph.values(all_inputs(len(graph.inputs)))
     places = {name: (-1, i) for i, name in enumerate(graph.inputs)}
@@ -186,7 +214,20 @@ def graph_circuit(graph: FunctionGraph) -> Circuit:
 
 
 def compare_circuits(learned: Circuit, true: Circuit) -> dict[str, float]:
-    """The shares of the true gates that some unit computes, and computes from the same inputs."""
+    """Measures how much of a true circuit a learned one has found.
+
+    `gates_found` is the share of the true gates whose bits some unit computes. `wiring_found` is
+    the share that some unit computes from the same inputs.
+
+    Args:
+        learned: a circuit from `read_circuit`.
+        true: a circuit from `graph_circuit`.
+
+    >>> from adn_jax.tasks import STUDY_GRAPHS
+    >>> first, second = graph_circuit(STUDY_GRAPHS["1"]), graph_circuit(STUDY_GRAPHS["2"])
+    >>> compare_circuits(second, first)["gates_found"]
+    0.4
+    """
 
     def signatures(circuit: Circuit) -> list[tuple[bytes, frozenset[bytes]]]:
         return [
@@ -202,7 +243,16 @@ def compare_circuits(learned: Circuit, true: Circuit) -> dict[str, float]:
 
 
 def shared_modules(circuits: Sequence[Circuit]) -> dict[str, list[int]]:
-    """The modules that several tasks use, each with those tasks."""
+    """Lists the modules that several tasks use, each with those tasks.
+
+    Args:
+        circuits: one circuit for each task.
+
+    >>> from adn_jax.tasks import function_graph
+    >>> circuit = graph_circuit(function_graph(2, {"y": ["and", "x0", "x1"]}, ["y"]))
+    >>> shared_modules([circuit, circuit])
+    {'y': [0, 1]}
+    """
     used = [{unit.module for unit in circuit.units.values()} for circuit in circuits]
     users = {
         module: [task for task, modules in enumerate(used) if module in modules]

@@ -1,4 +1,4 @@
-"""Which neurons a task uses."""
+"""Measures which neurons a task uses."""
 
 from collections.abc import Sequence
 
@@ -11,19 +11,41 @@ from adn_jax.models.exposure import keeping
 
 
 def active_subnet(mean_activation: jax.Array, fraction: float = 0.01) -> jax.Array:
-    """A mask `[..., units]` of the top `fraction` of the neurons by mean activation."""
+    """Marks the neurons with the highest mean activation, as a Boolean mask `[..., unit]`.
+
+    Args:
+        mean_activation: each neuron's mean `[..., unit]` over a task's rows.
+        fraction: the share of the neurons to mark.
+
+    >>> jax.jit(active_subnet, static_argnums=1)(jnp.array([5.0, 0, 4, 1]), 0.5).tolist()
+    [True, False, True, False]
+    """
     units = mean_activation.shape[-1]
     _, top = jax.lax.top_k(mean_activation, num_winners(fraction, units))
     return (top[..., None] == jnp.arange(units)).any(axis=-2)
 
 
 def overlap(subnets: jax.Array) -> jax.Array:
-    """For masks `[task, units]`, the share `[i, j]` of task i's neurons that task j has too."""
+    """Computes the share `[i, j]` of task i's neurons that task j has too.
+
+    Args:
+        subnets: a Boolean mask `[task, unit]`.
+
+    >>> jax.jit(overlap)(jnp.array([[True, True, False], [False, True, True]])).tolist()
+    [[1.0, 0.5], [0.5, 1.0]]
+    """
     return (subnets[:, None] & subnets[None]).sum(axis=-1) / subnets.sum(axis=-1, keepdims=True)
 
 
 def fires(activations: jax.Array) -> jax.Array:
-    """Where a neuron is active. A winner whose gate is all but shut does not count."""
+    """Tells where neurons are active. A winner whose gate is all but shut does not count.
+
+    Args:
+        activations: an array of any shape.
+
+    >>> jax.jit(fires)(jnp.array([-0.5, 0.0, 1e-18])).tolist()
+    [True, False, False]
+    """
     return jnp.abs(activations) > 1e-12
 
 
@@ -34,8 +56,18 @@ def functional_subnet(
     x: jax.Array,
     context: jax.Array | None = None,
 ) -> jax.Array:
-    """The logits with every neuron outside `subnets`, one mask per hidden layer, zeroed.
+    """Computes a model's logits with every neuron outside `subnets` zeroed.
 
-    The model must pass its activations through `adn_jax.models.expose`.
+    Args:
+        model: a model whose hidden layers pass through `models.expose`.
+        variables: its variables.
+        subnets: a Boolean mask `[unit]` for each exposed layer.
+        x: the rows.
+        context: the context, if the model takes one.
+
+    >>> from adn_jax.models import expose
+    >>> model = (lambda key: 1.0, lambda weight, x: expose(None, weight * x).sum())
+    >>> float(functional_subnet(model, {"params": 1.0}, [[True, False]], jnp.array([[3.0, 4]])))
+    3.0
     """
     return forward(model, keeping(variables, list(map(jnp.asarray, subnets))), x, context)[0]

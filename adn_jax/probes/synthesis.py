@@ -13,18 +13,20 @@ from adn_jax.probes.logic import Gate, Logic, gate_for
 
 
 class Node(NamedTuple):
-    sources: tuple[Hashable, ...]  # Earlier nodes. An input has none.
-    values: np.ndarray  # On every row of the truth table.
+    """A unit's earlier nodes, of which an input has none, and its value on every row."""
+
+    sources: tuple[Hashable, ...]
+    values: np.ndarray
 
 
 def _cells(columns: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Groups the rows that agree in all columns: each group's first row, and each row's group."""
+    """Groups the rows that are equal in all columns; returns first rows and each row's group."""
     _, first, cell = np.unique(np.stack(columns, 1), axis=0, return_index=True, return_inverse=True)
     return first, cell.ravel()
 
 
 def _consistent(nodes: Mapping[Hashable, Node]) -> dict[Hashable, np.ndarray]:
-    """The nodes' values, with any rounding that differs between rows of equal inputs removed."""
+    """Returns the nodes' values, made equal on rows with equal inputs despite rounding."""
     values: dict[Hashable, np.ndarray] = {}
     for name, (sources, own) in nodes.items():
         if sources:
@@ -35,7 +37,10 @@ def _consistent(nodes: Mapping[Hashable, Node]) -> dict[Hashable, np.ndarray]:
 
 
 class _Thresholds:
-    """By node, the values above which its signals are true. At first, all that it has."""
+    """Finds for each node the thresholds above which its signals are true.
+
+    It starts with a threshold between all of a node's values, and drops those that are not needed.
+    """
 
     def __init__(self, nodes: Mapping[Hashable, Node], outputs: Sequence[Hashable]) -> None:
         self.nodes = nodes
@@ -83,11 +88,14 @@ def synthesise(
     input_names: Sequence[str],
     output_names: Sequence[str],
 ) -> Logic:
-    """`nodes` has the inputs first, and each other node after its sources. Above 0 is true."""
+    """Builds logic that is true where the `outputs` nodes are above zero.
+
+    `nodes` must have the inputs first, and each other node after its sources.
+    """
     thresholds = _Thresholds(nodes, outputs)
     values = thresholds.values
     inputs = list(nodes)[: len(input_names)]
-    bits = [values[name] > 0 for name in inputs]  # By signal.
+    bits = [values[name] > 0 for name in inputs]  # Each signal has one entry.
     gates: list[Gate] = []
     signals = {name: [signal] for signal, name in enumerate(inputs)}
 
@@ -96,7 +104,7 @@ def synthesise(
         return gate_for(read, np.array(bits).T[:, read], wanted)
 
     def signal_for(name: Hashable, wanted: np.ndarray) -> int:
-        """An earlier signal serves if it is the same, or the opposite."""
+        """Returns a signal for `wanted`, and reuses an earlier one that is equal or opposite."""
         for signal, known in enumerate(bits):
             if np.all(known == wanted) or np.all(known != wanted):
                 return signal

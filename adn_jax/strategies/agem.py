@@ -6,21 +6,28 @@ import optax
 
 from adn_jax.strategies.base import Lesson, Params, Strategy
 from adn_jax.strategies.mixed_batches import distinct_draws, mixed_loss
-from adn_jax.strategies.rehearsal import fair_shares
+from adn_jax.strategies.rehearsal import equal_quotas
 from adn_jax.tasks import Batch
 
 
 def agem(capacity: int, rows: int | None = None) -> Strategy:
-    """Averaged gradient episodic memory, on `capacity` rows with an equal part for every task.
+    """Averaged gradient episodic memory, which removes the part of a step that harms old rows.
 
-    Each step draws `rows` of the earlier tasks' parts, by default as many as a batch has.
+    Chaudhry et al., "Efficient Lifelong Learning with A-GEM" (ICLR 2019, arXiv 1812.00420).
+
+    Args:
+        capacity: the rows in the buffer, of which every task of the sequence has an equal part.
+        rows: how many old rows each step draws. The default is the batch size.
+
+    >>> import adn_jax as adn
+    >>> learner = adn.learner(adn.models.MLP(1), optax.sgd(0.1), agem(capacity=500))
     """
 
     def remembered(lesson: Lesson) -> Batch:
         tasks = lesson.tasks
-        shares = fair_shares(jnp.asarray(tasks.train.counts), capacity)
-        ends = jnp.cumsum(shares)
-        starts = ends - shares
+        quotas = equal_quotas(jnp.asarray(tasks.train.counts), capacity)
+        ends = jnp.cumsum(quotas)
+        starts = ends - quotas
         count = rows or lesson.batch_size
         slots, valid = distinct_draws(lesson.key, count, starts[lesson.task], capacity)
         slots = jnp.where(valid, slots, 0)

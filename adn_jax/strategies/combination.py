@@ -1,4 +1,4 @@
-"""Several strategies as one."""
+"""Combines several strategies into one."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +13,16 @@ Memories = Sequence[Memory]
 
 
 def combine(*strategies: Strategy) -> Strategy:
-    """One strategy that applies all of `strategies` in order. Its state is a tuple of theirs."""
+    """Makes one strategy that applies several in order. Its state is a tuple of their states.
+
+    Args:
+        *strategies: the members. Their penalties add up, and a weight trains only if all let it.
+
+    >>> from adn_jax.strategies import si, xdg
+    >>> both = combine(si(1.0), xdg(0.8))
+    >>> both.penalty is not None and both.gate is not None
+    True
+    """
 
     def hooks(name: str, states: Memories) -> Iterator[tuple[int, Callable[..., Any], Memory]]:
         for index, (strategy, state) in enumerate(zip(strategies, states, strict=True)):

@@ -1,4 +1,4 @@
-"""Replay from a reservoir that fills during training: of labels, and in DER++ of logits too."""
+"""Replays labels, and in DER++ also logits, from a buffer that fills during training."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from adn_jax.strategies.base import Lesson, Params, Strategy
 from adn_jax.strategies.mixed_batches import distinct_draws, mixed_logits, mixed_loss
 from adn_jax.tasks import Batch
 
-# The hooks of a step share one key, so each use folds in its own index.
+# The hooks of a step get the same key, so each use folds in its own index.
 _STORING, _LABELS, _LOGITS = range(3)
 
 
@@ -19,7 +19,7 @@ class Reservoir(NamedTuple):
     """A uniform sample of all the rows that steps have trained on."""
 
     rows: Batch
-    logits: jax.Array  # As they were in the step that stored the row.
+    logits: jax.Array  # These are from the step that stored the row.
     seen: jax.Array
 
 
@@ -30,7 +30,7 @@ def _empty(capacity: int, lesson: Lesson) -> Reservoir:
 
 
 def _store(state: Reservoir, params: Params, lesson: Lesson) -> tuple[Reservoir, Params]:
-    """The n-th row seen replaces a random one, with probability capacity / n."""
+    """Stores a batch, so that the n-th row seen replaces a random one with chance capacity / n."""
     batch, capacity = lesson.batch, len(state.logits)
     assert batch is not None
     number = state.seen + jnp.cumsum(batch.valid)
@@ -49,7 +49,7 @@ def _store(state: Reservoir, params: Params, lesson: Lesson) -> tuple[Reservoir,
 
 
 def _draw(state: Reservoir, lesson: Lesson, use: int) -> tuple[Batch, jax.Array]:
-    """A batch of stored rows, and their stored logits."""
+    """Draws a batch of stored rows, with their stored logits."""
     key = jax.random.fold_in(lesson.key, use)
     slots, _ = distinct_draws(key, lesson.batch_size, state.seen, len(state.logits))
     return jax.tree.map(lambda stored: stored[slots], (state.rows, state.logits))
@@ -67,16 +67,34 @@ def _logit_loss(state: Reservoir, params: Params, lesson: Lesson) -> jax.Array:
 
 
 def reservoir(capacity: int) -> Strategy:
-    """Experience replay: adds the loss of one batch from a reservoir of `capacity` rows."""
+    """Experience replay, which adds the loss of a batch from a uniform sample of all rows so far.
+
+    Chaudhry et al., "On Tiny Episodic Memories in Continual Learning" (2019, arXiv 1902.10486).
+
+    Args:
+        capacity: the rows in the buffer.
+
+    >>> import optax, adn_jax as adn
+    >>> learner = adn.learner(adn.models.MLP(1), optax.sgd(0.1), reservoir(capacity=500))
+    """
     return Strategy(
         init=lambda params, lesson: _empty(capacity, lesson), penalty=_label_loss, end_step=_store
     )
 
 
 def derpp(capacity: int, alpha: chex.Numeric = 1.0, beta: chex.Numeric = 0.5) -> Strategy:
-    """Dark experience replay, DER++, which draws two batches from a reservoir.
+    """Dark experience replay (DER++), which replays stored logits as well as stored labels.
 
-    `alpha` weighs the mean squared change of one batch's logits, and `beta` the other's loss.
+    Buzzega et al., "Dark Experience for General Continual Learning: a Strong, Simple Baseline"
+    (NeurIPS 2020, arXiv 2004.07211).
+
+    Args:
+        capacity: the rows in the buffer.
+        alpha: the factor on the mean squared change of one stored batch's logits.
+        beta: the factor on the loss of another stored batch.
+
+    >>> import optax, adn_jax as adn
+    >>> learner = adn.learner(adn.models.MLP(1), optax.sgd(0.1), derpp(500, alpha=0.3))
     """
 
     def penalty(state: Reservoir, params: Params, lesson: Lesson) -> jax.Array:

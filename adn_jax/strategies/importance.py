@@ -11,25 +11,37 @@ from adn_jax.strategies.base import Lesson, Params, Strategy
 
 
 class Anchored(NamedTuple):
+    """The weights at the end of the last task, and how important each one is."""
+
     anchor: Params
     importance: Params
-    path: Params | None = None  # SI's integral over the current task.
+    path: Params | None = None  # SI keeps its path integral over the current task here.
 
 
 def _without_dendrites(params: Params) -> Params:
-    """Dendrites stay free, as in Iyer et al.: they are what tells tasks apart."""
+    """Leaves out the dendrites, which stay free as in Iyer et al., since they tell tasks apart."""
     segments = jax.tree_util.DictKey("segments")
     return jax.tree.map_with_path(lambda path, p: None if path[-1:] == (segments,) else p, params)
 
 
 def weighted_drift(state: Anchored, params: Params) -> jax.Array:
-    """The sum of importance times squared distance from the anchor."""
+    """Sums each weight's importance times its squared distance from the anchor."""
     drift = jax.tree.map(jnp.square, optax.tree.sub(_without_dendrites(params), state.anchor))
     return jnp.asarray(optax.tree.sum(optax.tree.mul(state.importance, drift)))
 
 
 def ewc(strength: chex.Numeric, rows: int = 256) -> Strategy:
-    """Online elastic weight consolidation, with the empirical Fisher of `rows` training rows."""
+    """Elastic weight consolidation, with one anchor and the sum of the tasks' empirical Fishers.
+
+    Kirkpatrick et al., "Overcoming catastrophic forgetting in neural networks" (PNAS 2017).
+
+    Args:
+        strength: the penalty is half of this times the Fisher-weighted squared drift.
+        rows: how many of a task's training rows estimate its Fisher.
+
+    >>> import adn_jax as adn
+    >>> learner = adn.learner(adn.models.MLP(1), optax.adam(1e-3), ewc(strength=1000.0))
+    """
 
     def init(params: Params, lesson: Lesson) -> Anchored:
         anchor = _without_dendrites(params)
@@ -40,12 +52,12 @@ def ewc(strength: chex.Numeric, rows: int = 256) -> Strategy:
         surprise = lesson.loss.negative_log_likelihood or lesson.loss.value
         count = jnp.minimum(rows, tasks.train.count(lesson.task))
 
-        # A loop, since vmap would hold one whole gradient per row. Rows lie in random order.
+        # A vmap would hold one whole gradient per row. The rows already lie in random order.
         def add(position: jax.Array, total: Params) -> Params:
             row = tasks.batch(tasks.train, lesson.task, jnp.reshape(position, 1))
             grads = jax.grad(lambda p: surprise(lesson.logits(p, row), row.labels)[0])(params)
-            share = row.valid[0] / count
-            return jax.tree.map(lambda t, g: t + share * g**2, total, _without_dendrites(grads))
+            weight = row.valid[0] / count
+            return jax.tree.map(lambda t, g: t + weight * g**2, total, _without_dendrites(grads))
 
         importance = jax.lax.fori_loop(0, min(rows, tasks.train.capacity), add, state.importance)
         return Anchored(_without_dendrites(params), importance), params
@@ -58,7 +70,17 @@ def ewc(strength: chex.Numeric, rows: int = 256) -> Strategy:
 
 
 def si(strength: chex.Numeric, damping: chex.Numeric = 0.1) -> Strategy:
-    """Synaptic intelligence: a weight matters as much as its movement lowered the data loss."""
+    """Synaptic intelligence, in which a weight matters as much as its movement lowered the loss.
+
+    Zenke, Poole and Ganguli, "Continual Learning Through Synaptic Intelligence" (ICML 2017).
+
+    Args:
+        strength: the factor on the importance-weighted squared drift.
+        damping: is added to a weight's squared movement, by which its importance is divided.
+
+    >>> import adn_jax as adn
+    >>> learner = adn.learner(adn.models.MLP(1), optax.adam(1e-3), si(strength=1.0))
+    """
 
     def init(params: Params, lesson: Lesson) -> Anchored:
         anchor = _without_dendrites(params)

@@ -11,26 +11,38 @@ from adn_jax.strategies.base import Lesson, Params, Strategy
 
 
 class Teacher(NamedTuple):
-    params: Params  # From the end of the last task.
-    known: jax.Array  # [output]: whether an earlier task had this class.
+    """The params at the end of the last task, and which classes the tasks so far had."""
+
+    params: Params
+    known: jax.Array
 
 
 def _divergence(old: jax.Array, new: jax.Array, known: jax.Array | bool = True) -> jax.Array:
-    """Kullback-Leibler, between the softmaxes over the `known` entries of the last axis."""
-    # Not -inf, whose gradient is NaN.
+    """Computes the Kullback-Leibler divergence between softmaxes over the `known` classes."""
+    # A logit of -inf would give a gradient of NaN.
     old, new = (jax.nn.log_softmax(jnp.where(known, logits, -1e9)) for logits in (old, new))
     return jnp.sum(jnp.exp(old) * (old - new), axis=-1)
 
 
 def _two_sided(logits: jax.Array) -> jax.Array:
-    """The logits of a bit as those of two classes."""
+    """Turns the logit of a bit into the logits of two classes."""
     return jnp.stack([logits, jnp.zeros_like(logits)], axis=-1)
 
 
 def lwf(strength: chex.Numeric = 1.0, temperature: chex.Numeric = 2.0) -> Strategy:
-    """Adds the mean divergence from the last task's model, under each earlier task's cues and head.
+    """Learning without forgetting, which distils the last task's model on the new task's rows.
 
-    Classes that no earlier task had are left out. In regression it is the squared change.
+    It adds the mean divergence from that model under each earlier task's cues and head. Classes
+    that no earlier task had are left out. In regression it adds the squared change.
+
+    Li and Hoiem, "Learning without Forgetting" (ECCV 2016, arXiv 1606.09282).
+
+    Args:
+        strength: the factor on the divergence.
+        temperature: divides both models' logits.
+
+    >>> import optax, adn_jax as adn
+    >>> learner = adn.learner(adn.models.MLP(1), optax.sgd(0.1), lwf(strength=1.0))
     """
 
     def init(params: Params, lesson: Lesson) -> Teacher:

@@ -12,19 +12,19 @@ from adn_jax.tasks import Batch
 def distinct_draws(
     key: jax.Array, rows: int, filled: jax.Array, capacity: int
 ) -> tuple[jax.Array, jax.Array]:
-    """Up to `rows` different numbers below `filled`, and which of them are not padding."""
+    """Draws up to `rows` different numbers below `filled`, and marks those that are not padding."""
     priority = jnp.where(jnp.arange(capacity) < filled, jax.random.uniform(key, (capacity,)), -1)
     _, drawn = jax.lax.top_k(priority, min(rows, capacity))
     return drawn, drawn < filled
 
 
 def mixed_logits(params: Params, batch: Batch, lesson: Lesson) -> jax.Array:
-    """Each row's logits under its own task. The model, and any gate, see one task at a time."""
+    """Computes each row's logits under its own task, while the model sees one task at a time."""
     tasks = lesson.tasks
     if tasks.contexts is not None or tasks.task_vectors is not None:
         return _in_blocks(params, batch, lesson)
 
-    # Where no input depends on the task, vmap shares one pass among them all.
+    # Where no input depends on the task, vmap computes a single pass for all tasks.
     def as_task(task: jax.Array) -> jax.Array:
         return lesson.logits(params, batch._replace(task=task))
 
@@ -32,7 +32,7 @@ def mixed_logits(params: Params, batch: Batch, lesson: Lesson) -> jax.Array:
 
 
 def mixed_loss(params: Params, batch: Batch, lesson: Lesson) -> jax.Array:
-    """The mean data loss of the rows that are not padding."""
+    """Computes the mean data loss of the rows that are not padding."""
     losses = lesson.loss.value(mixed_logits(params, batch, lesson), batch.labels)
     return valid_mean(losses, batch.valid)
 

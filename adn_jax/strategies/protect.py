@@ -80,7 +80,7 @@ def protect(kappa: float | Sequence[float], neurons: int | None = None) -> Strat
     def init(params: Params, lesson: Lesson) -> Protection:
         if not _depth(params) or lesson.tasks.contexts is None:
             raise InputError(
-                "train.strategy=protect needs an ADN with dendrites that train; "
+                "protect needs an ADN with dendrites that train; "
                 "choose such variants, as with --variant u_u"
             )
         widths = [params[f"linear_{layer}"]["bias"].size for layer in range(_depth(params))]

@@ -11,18 +11,18 @@ from adn_jax.strategies.base import Lesson, Params, Strategy
 from adn_jax.tasks import Batch
 
 
-def fair_shares(counts: jax.Array, capacity: int) -> jax.Array:
-    """Divides `capacity` rows equally, and what a small task cannot use among the others."""
+def equal_quotas(counts: jax.Array, capacity: int) -> jax.Array:
+    """Divides `capacity` rows equally among tasks, and passes on what a small task cannot use."""
     ordered = jnp.sort(counts)
     smaller_ones = jnp.cumsum(ordered) - ordered
     level = jnp.max((capacity - smaller_ones) // jnp.arange(len(counts), 0, -1))
-    shares = jnp.minimum(counts, level)
-    has_more = counts > shares
-    return shares + (has_more & (jnp.cumsum(has_more) <= capacity - shares.sum()))
+    quotas = jnp.minimum(counts, level)
+    has_more = counts > quotas
+    return quotas + (has_more & (jnp.cumsum(has_more) <= capacity - quotas.sum()))
 
 
 def rehearse(kept_rows: Callable[[jax.Array], jax.Array]) -> Strategy:
-    """Adds the earlier tasks' losses. `kept_rows` maps their numbers of rows to those kept.
+    """Adds the earlier tasks' losses. `kept_rows` maps their numbers of rows to the numbers kept.
 
     A task's training rows lie in random order, so its first few are its part of the buffer.
     """
@@ -38,7 +38,7 @@ def rehearse(kept_rows: Callable[[jax.Array], jax.Array]) -> Strategy:
         shape = (earlier, divide_up(lesson.batch_size, earlier))
         positions = jax.random.randint(lesson.key, shape, 0, jnp.maximum(kept, 1)[:, None])
 
-        # A small batch per task, since a context per row would cost a gate per row.
+        # Each task gets a small batch, since a context per row would cost a gate per row.
         def loss(batch: Batch) -> jax.Array:
             losses = lesson.loss.value(lesson.logits(params, batch), batch.labels)
             return valid_mean(losses, batch.valid)
@@ -50,15 +50,28 @@ def rehearse(kept_rows: Callable[[jax.Array], jax.Array]) -> Strategy:
 
 
 def replay(capacity: int | None) -> Strategy:
-    """Adds the earlier tasks' losses, on a buffer of `capacity` rows that they share equally.
+    """Adds the earlier tasks' losses, on a buffer in which each of them has an equal part.
 
-    Without a capacity every old row is kept, which is joint training.
+    It is a form of the experience replay in Chaudhry et al., "On Tiny Episodic Memories in
+    Continual Learning" (2019, arXiv 1902.10486).
+
+    Args:
+        capacity: the rows in the buffer. With None every old row is kept, as in `joint`.
+
+    >>> import optax, adn_jax as adn
+    >>> learner = adn.learner(adn.models.MLP(1), optax.adam(1e-3), replay(capacity=1000))
     """
     if capacity is None:
         return joint()
-    return rehearse(lambda counts: fair_shares(counts, capacity))
+    return rehearse(lambda counts: equal_quotas(counts, capacity))
 
 
 def joint() -> Strategy:
-    """The upper bound: each task is trained together with all rows of those before it."""
+    """Trains each task together with all rows of the earlier ones, as an upper bound.
+
+    Li and Hoiem, "Learning without Forgetting" (ECCV 2016), compare with such joint training.
+
+    >>> import optax, adn_jax as adn
+    >>> learner = adn.learner(adn.models.MLP(1), optax.adam(1e-3), joint())
+    """
     return rehearse(lambda counts: counts)

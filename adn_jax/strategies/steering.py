@@ -12,17 +12,17 @@ from adn_jax.layers import segment_responses, strongest_response
 
 SILENT = 40.0  # A response this far below zero gives a gate of 4e-18.
 SATURATED = 4.0
-# A segment is steerable if its handle keeps this share of the context's squared length.
-_LEAST_GRIP = 1e-3
+# A segment can be steered if its direction keeps this share of the context's squared length.
+_LEAST_RESPONSE = 1e-3
 
 
 def used_entries(contexts: jax.Array, task: jax.Array) -> jax.Array:
-    """The context entries that the tasks before `task` have."""
+    """Marks the context entries that are non-zero in some task before `task`."""
     return ((contexts != 0) & (jnp.arange(len(contexts)) < task)[:, None]).any(axis=0)
 
 
 def _residual(contexts: jax.Array, task: jax.Array, live: jax.Array) -> jax.Array:
-    """On one segment's live weights, the part of the context that no earlier context spans."""
+    """Projects the earlier contexts out of this task's, on one segment's live weights."""
     earlier = jnp.where((jnp.arange(len(contexts)) < task)[:, None] & live, contexts, 0)
     gram = earlier @ earlier.T
     ridge = 1e-6 * jnp.diagonal(gram) + 1e-20
@@ -34,9 +34,11 @@ def _residual(contexts: jax.Array, task: jax.Array, live: jax.Array) -> jax.Arra
 
 
 class Steering(NamedTuple):
+    """The changes of dendrite weights that move the response to one context and no earlier one."""
+
     context: jax.Array
-    handles: jax.Array  # Adding one to a segment raises its response to the context by 1.
-    steerable: jax.Array  # [segment, unit]
+    directions: jax.Array  # Adding a segment's direction raises its response by 1.
+    steerable: jax.Array  # This is a mask `[segment, unit]`.
 
     @classmethod
     def of(
@@ -57,10 +59,10 @@ class Steering(NamedTuple):
             return found.T.reshape(shape)
 
         # Entries that no earlier context has leave the earlier responses exact.
-        directions = jax.lax.cond(unused.any(), by_unused_entries, by_projection)
-        grip = segment_responses(directions, context)
-        steerable = grip > _LEAST_GRIP * jnp.sum(context**2)
-        return cls(context, jnp.where(steerable, directions / grip, 0), steerable)
+        found = jax.lax.cond(unused.any(), by_unused_entries, by_projection)
+        response = segment_responses(found, context)
+        steerable = response > _LEAST_RESPONSE * jnp.sum(context**2)
+        return cls(context, jnp.where(steerable, found / response, 0), steerable)
 
     def strongest(self, segments: jax.Array) -> jax.Array:
         return strongest_response(segment_responses(segments, self.context))
@@ -74,14 +76,14 @@ class Steering(NamedTuple):
         chosen = jnp.arange(len(responses))[:, None] == self.steerable.argmax(axis=0)
         rival = jnp.where(chosen, 0, jnp.abs(responses)).max(axis=0)
         change = jnp.sign(margin) * rival + margin - responses
-        return segments + self.handles * jnp.where(chosen & units, change, 0)
+        return segments + self.directions * jnp.where(chosen & units, change, 0)
 
     def silence(self, segments: jax.Array, units: jax.Array) -> jax.Array:
         return self.outvote(segments, units & ~self.silent(segments), -SILENT)
 
     def wake(self, segments: jax.Array, units: jax.Array) -> jax.Array:
-        """Undoes what `units` inherit from the silencing of an overlapping context."""
+        """Removes the saturation that `units` got from being silenced in an overlapping context."""
         responses = segment_responses(segments, self.context)
         inherited = units & (jnp.abs(responses) > SATURATED)
-        segments = segments - self.handles * jnp.where(inherited, responses, 0)
+        segments = segments - self.directions * jnp.where(inherited, responses, 0)
         return self.outvote(segments, units & (self.strongest(segments) < -SATURATED), SATURATED)

@@ -1,4 +1,4 @@
-"""The batches of one epoch."""
+"""Draws the batches of one epoch."""
 
 import chex
 import jax
@@ -16,12 +16,12 @@ _FIXED_COLLECTIONS = ("params", "masks", "frozen")
 
 
 def model_state(variables: Variables) -> Variables:
-    """The collections that a model may change by itself, such as batch statistics."""
+    """Returns the collections that a model may change by itself, such as batch statistics."""
     return {name: tree for name, tree in variables.items() if name not in _FIXED_COLLECTIONS}
 
 
 def shuffled(key: chex.PRNGKey, valid: jax.Array, batch_size: int) -> jax.Array:
-    """Positions `[step, batch]`: each valid one once, in random order, then `len(valid)`s."""
+    """Shuffles the valid positions into `[step, batch]`, and pads the end with `len(valid)`."""
     size = len(valid)
     positions = jnp.where(valid, jnp.arange(size), size)
     if batch_size < size:
@@ -33,6 +33,7 @@ def shuffled(key: chex.PRNGKey, valid: jax.Array, batch_size: int) -> jax.Array:
 
 
 def epoch_steps(setup: Setup, state: State, differentiable: bool) -> Steps:
+    """Prepares an epoch's batches, with their input noise and the mask of trainable params."""
     tasks, protocol = setup.tasks, setup.protocol
     rows = protocol.rows(tasks, state.task)
     order = shuffled(state.epoch_key(Purpose.BATCHES), rows, setup.batch_size)
@@ -43,7 +44,8 @@ def epoch_steps(setup: Setup, state: State, differentiable: bool) -> Steps:
         repeated = real[jnp.arange(order.size) % rows.sum()].reshape(order.shape)
         order = jnp.where(is_row, order, repeated)
     noise = None
-    if setup.input_noise is not None:  # Ahead and flat, or XLA redraws it per use, without SIMD.
+    if setup.input_noise is not None:
+        # The noise is drawn ahead and flat, or XLA would redraw it at each use, without SIMD.
         shape = (len(order), setup.batch_size * tasks.x.shape[1])
         noise = setup.input_noise * jax.random.normal(state.epoch_key(Purpose.NOISE), shape)
         noise = jax.lax.optimization_barrier(noise)

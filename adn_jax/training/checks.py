@@ -140,7 +140,7 @@ def use_schedule(setup: Setup, state: State) -> chex.ArrayTree:
     return factor
 
 
-# Each hook's parameters after the strategy's state, and what it returns.
+# For each hook, this lists its parameters after the strategy's state, and what it returns.
 _HOOKS = {
     "gate": (("params", "task"), ("params",)),
     "start_task": (("params", "lesson"), ("state", "params")),

@@ -1,4 +1,4 @@
-"""Means over the rows of a split, in blocks of bounded size."""
+"""Averages scores, losses and activations over a split, in blocks of bounded size."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -18,7 +18,7 @@ Tree = TypeVar("Tree")
 
 
 def _blocks(split: Split) -> jax.Array:
-    """The split's positions as `[block, row]`."""
+    """Returns the split's positions as `[block, row]`."""
     blocks = divide_up(split.capacity, BLOCK_ROWS)
     block_rows = divide_up(split.capacity, blocks)
     return jnp.arange(blocks * block_rows).reshape(blocks, block_rows)
@@ -31,7 +31,7 @@ def split_mean(tasks: Tasks, split: Split, task: jax.Array, total: Callable[[Bat
 
 
 def per_task(tasks: Tasks, measure: Callable[[jax.Array], Tree]) -> Tree:
-    """`measure(task)` for every task, stacked."""
+    """Stacks `measure(task)` for every task."""
     return jax.lax.map(measure, jnp.arange(tasks.num_tasks))
 
 
@@ -42,14 +42,14 @@ def _label_variance(split: Split, task: jax.Array) -> jax.Array:
 
 
 def reported_score(setup: Setup, mean: jax.Array, split: Split, task: jax.Array) -> jax.Array:
-    """The score of a task's split, from the mean of its rows' scores."""
+    """Turns the mean of the rows' scores into a task's score, which differs from it for R²."""
     if not setup.loss.explains_variance:
         return mean
     return 1 + mean / _label_variance(split, task)
 
 
 def training_score(setup: Setup, mean: jax.Array, task: jax.Array) -> jax.Array:
-    """The same for the rows that an epoch trains on."""
+    """Turns the mean score of the rows that an epoch trains on into the score to report."""
     split = setup.tasks.train
     if not (setup.protocol.all_at_once and setup.loss.explains_variance):
         return reported_score(setup, mean, split, task)
@@ -74,19 +74,19 @@ def _row_mean(
 
 
 def score(setup: Setup, state: State, split: Split, task: jax.Array) -> jax.Array:
-    """The score on a task whose identity is given."""
+    """Computes the score on one task, with the model told which task it is."""
     mean = _row_mean(setup, state, split, task, setup.during(state.task).row_scores)
     return reported_score(setup, mean, split, task)
 
 
 def losses(setup: Setup, state: State, split: Split) -> jax.Array:
-    """Each task's mean loss, with its identity given."""
+    """Computes each task's mean loss, with the model told which task it is."""
     loss = setup.during(state.task).loss.value
     return per_task(setup.tasks, lambda task: _row_mean(setup, state, split, task, loss))
 
 
 def validation_score(setup: Setup, state: State) -> jax.Array:
-    """Of the task in training, or the mean over all where they train at once."""
+    """Computes the validation score of the task in training, or the mean if all train at once."""
     split = setup.tasks.validation
     if not setup.protocol.all_at_once:
         return score(setup, state, split, state.task)
@@ -94,7 +94,7 @@ def validation_score(setup: Setup, state: State) -> jax.Array:
 
 
 def means_over_tasks(setup: Setup, state: State, split: Split) -> Totals:
-    """The loss and the score from one pass, as means over all tasks."""
+    """Computes the loss and the score in one pass, as means over all tasks."""
 
     def of_task(task: jax.Array) -> Totals:
         predict = setup.engine.predictor(setup, state, task)
@@ -121,7 +121,7 @@ def is_finite(tree: chex.ArrayTree) -> jax.Array:
 
 
 def scores(setup: Setup, state: State, split: Split) -> tuple[jax.Array, jax.Array | None]:
-    """Each task's score; and where the task is inferred, how often that is right."""
+    """Computes each task's score and, where the task is inferred, how often that is right."""
     if not setup.infers_task:
         return per_task(setup.tasks, lambda task: score(setup, state, split, task)), None
     return per_task(setup.tasks, lambda task: _inferred_score(setup, state, split, task))
@@ -130,7 +130,7 @@ def scores(setup: Setup, state: State, split: Split) -> tuple[jax.Array, jax.Arr
 def mean_activity(
     setup: Setup, state: State, split: Split, task: jax.Array, measure: Callable[[jax.Array], Tree]
 ) -> list[Tree]:
-    """Each hidden layer's mean of `measure(activation)`, one or more arrays, over a task."""
+    """Averages `measure(activations)` over a task's rows, for each exposed layer."""
     predict = setup.engine.predictor(setup, state, task)
 
     def total(batch: Batch) -> list[Tree]:
@@ -142,7 +142,7 @@ def mean_activity(
 
 
 def classes_seen(tasks: Tasks) -> jax.Array:
-    """`[task, class]`: whether the class has training rows in that task or one before."""
+    """Marks `[task, class]` where the class has training rows in that task or an earlier one."""
     split = tasks.train
     is_row = jnp.arange(split.capacity) < jnp.asarray(split.counts)[:, None]
     task = jnp.arange(tasks.num_tasks)[:, None]
@@ -151,7 +151,7 @@ def classes_seen(tasks: Tasks) -> jax.Array:
 
 
 def nearest_mean(x: jax.Array, means: jax.Array, seen: jax.Array | int) -> jax.Array:
-    """For each row, the task among the first `seen` whose mean input is nearest."""
+    """Finds for each row the task, among the first `seen`, whose mean input is nearest."""
     distance = jnp.sum(means**2, axis=1) - 2 * x @ means.T
     return jnp.where(jnp.arange(len(means)) < seen, distance, jnp.inf).argmin(axis=1)
 
@@ -159,7 +159,7 @@ def nearest_mean(x: jax.Array, means: jax.Array, seen: jax.Array | int) -> jax.A
 def _inferred_score(
     setup: Setup, state: State, split: Split, task: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    """The score when each row gets the cues of its nearest mean, and how often that is right."""
+    """Scores each row under the cues of its nearest mean, and says how often that task is right."""
     setup = setup.during(state.task)
     tasks = setup.tasks
     seen = tasks.num_tasks if setup.protocol.all_at_once else state.task + 1

@@ -38,12 +38,19 @@ Result = TypeVar("Result")
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Learner:
-    """Pure functions that work under `jit`, `vmap` and `grad`. Make one with `learner`."""
+    """Pure functions that train one model, and work under `jit`, `vmap` and `grad`.
+
+    Make one with `learner`. Each function takes the `Tasks` of the run, and most take its `State`.
+
+    Attributes:
+        engine: the name of the engine that computes the epochs.
+        engine_note: why `auto` did not take a faster engine, if there is one.
+    """
 
     engine: str
     precision: str
     setup: Callable[[Tasks], Setup]
-    engine_note: str | None = None  # What a faster engine would need, if `auto` passed one over.
+    engine_note: str | None = None
 
     def call(
         self,
@@ -52,13 +59,13 @@ class Learner:
         *arguments: Arguments.args,
         **named: Arguments.kwargs,
     ) -> Result:
-        """A function of training, in float32 and at this learner's precision."""
+        """Calls `function(setup, ...)` with 32-bit types and this learner's matrix precision."""
         with jax.default_matmul_precision(PRECISIONS[self.precision]), jax.enable_x64(False):
             return function(self.setup(tasks), *arguments, **named)
 
     @functools.cached_property
     def _jitted(self) -> Callable[..., Any]:
-        # Per learner, so that its programs and any tracers in its rates go when it does.
+        # Each learner has its own jit, so that its programs and traced rates are freed with it.
         def call(
             function: Callable[..., Result],
             fixed: tuple[Hashable, ...],
@@ -81,15 +88,27 @@ class Learner:
             return self._jitted(function, fixed, tasks, *traced)
 
     def init(self, key: Array, tasks: Tasks, variables: Variables | None = None) -> State:
-        """The state before the first task, with fresh weights unless `variables` are given."""
+        """Returns the state before the first task.
+
+        Args:
+            key: the run's key, `jax.random.key(seed)`.
+            tasks: the run's tasks.
+            variables: the model's variables to start from, in place of fresh ones.
+        """
         return self._run(loop.init, tasks, key, variables)
 
     def step(self, state: State, tasks: Tasks, batch: Batch) -> tuple[State, StepInfo]:
-        """One update on a batch of your choice. It is always computed densely."""
+        """Takes one optimiser step, always on the dense engine.
+
+        Args:
+            state: the state before the step.
+            tasks: the run's tasks.
+            batch: the rows, as from `tasks.batch(tasks.train, state.task, positions)`.
+        """
         return self._run(loop.step, tasks, state, batch)
 
     def epoch(self, state: State, tasks: Tasks) -> tuple[State, EpochInfo]:
-        """One pass over the task's training rows, then validation. It sets `state.task_done`."""
+        """Trains once on each row of the current task, validates, and sets `state.task_done`."""
         return self._run(loop.epoch, tasks, state)
 
     def next_task(self, state: State, tasks: Tasks) -> State:
@@ -99,27 +118,31 @@ class Learner:
     def train(
         self, key: Array, tasks: Tasks, variables: Variables | None = None
     ) -> tuple[State, History]:
-        """`init`, then every task until it is done. Key `seed` gives the run of that seed."""
+        """Trains every task until it is done. It takes the arguments of `init`."""
         return self._run(loop.train, tasks, key, variables)
 
     def evaluate(self, state: State, tasks: Tasks, split: SplitName = "test") -> jax.Array:
-        """Each task's accuracy, or whichever score the loss has."""
+        """Returns each task's score on a `split`: `"train"`, `"validation"` or `"test"`."""
         return self._run(_scores, tasks, state, fixed=(split,))
 
     def loss(self, state: State, tasks: Tasks, split: SplitName = "test") -> jax.Array:
-        """Each task's mean loss, which unlike its accuracy has a gradient."""
+        """Returns each task's mean loss on a `split`. Unlike an accuracy, it has a gradient."""
         return self._run(_losses, tasks, state, fixed=(split,))
 
     def predict(self, state: State, tasks: Tasks, x: chex.Array, task: chex.Numeric) -> jax.Array:
-        """The outputs for rows `x`, given the cues of `task`."""
+        """Returns the model's outputs for the rows `x`, under the cues of the given `task`."""
         return self._run(_predict, tasks, state, x, task)
 
     def probe(
         self, state: State, tasks: Tasks, probe: Probe | str, untrained: Variables | None = None
     ) -> dict[str, Any]:
-        """The readings of a `Probe`, or of ours by name: `anatomy`, `activations` and so on.
+        """Reads a probe once, and returns its named arrays.
 
-        Give `untrained` if you gave `init` its variables: movement is measured from them.
+        Args:
+            state: the state to measure.
+            tasks: the run's tasks.
+            probe: a `Probe`, or the name of one of ours, such as `"anatomy"` or `"activations"`.
+            untrained: the variables that `init` was given, if any. Movement is measured from them.
         """
         known = PROBES | {"anatomy": anatomy()}
         if not isinstance(probe, Probe) and probe not in list(known):
@@ -162,8 +185,8 @@ def _probe(setup: Setup, state: State, untrained: Variables | None, probe: Probe
 def _count(name: str, value: object) -> int:
     if not isinstance(value, numbers.Integral) or int(value) < 1:
         raise InputError(
-            f"{name} sets the shapes of arrays, so it must be a plain whole number of at least 1, "
-            f"not {value!r:.40}"
+            f"`{name}` sets the shapes of arrays, so it must be a plain whole number of "
+            f"at least 1, not {value!r:.40}"
         )
     return int(value)
 
@@ -188,7 +211,7 @@ def learner(
     restarts: int = 1,
     stop_at_zero_loss: bool = False,
 ) -> Learner:
-    """Pure functions that train `model`. Rates, strengths and the target may be traced.
+    """Makes the pure functions that train `model`. Rates, strengths and the target may be traced.
 
     Args:
         model: a Linen module, an NNX module or a function from `rngs` to one, or `(init, apply)`.
@@ -226,19 +249,19 @@ def learner(
     if not isinstance(optimizer, optax.GradientTransformation):
         raise InputError(f"an optimiser is Optax's, as optax.adam(1e-3), not {optimizer!r:.40}")
     if protocol not in PROTOCOLS:
-        raise InputError(f"unknown protocol '{protocol}'; use {' or '.join(PROTOCOLS)}")
+        raise InputError(f"`protocol` must be {' or '.join(PROTOCOLS)}, not '{protocol}'")
     if precision not in PRECISIONS:
-        raise InputError(f"unknown precision '{precision}'; use {' or '.join(PRECISIONS)}")
+        raise InputError(f"`precision` must be {' or '.join(PRECISIONS)}, not '{precision}'")
     if not callable(schedule) and schedule not in SCHEDULES:
         raise InputError(
-            f"unknown schedule '{schedule}'; use {', '.join(SCHEDULES)}, or a function"
+            f"`schedule` must be {', '.join(SCHEDULES)} or a function, not '{schedule}'"
         )
     presentation = PROTOCOLS[protocol]
     if presentation.all_at_once and strategy.has_hooks:
-        raise InputError("strategies need one task after another; use the continual protocol")
+        raise InputError("strategies need one task after another; use `protocol=continual`")
     restarts = _count("restarts", restarts)
     if restarts > 1 and not presentation.all_at_once:
-        raise InputError("restarts need all tasks at once; use the multi_task protocol, or 1 start")
+        raise InputError("`restarts` need all tasks at once; use `protocol=multi_task`, or 1 start")
     max_epochs = _count("max_epochs", max_epochs)
     batch_size = None if batch_size is None else _count("batch_size", batch_size)
     adapted = as_model(model)
@@ -259,13 +282,13 @@ def learner(
 
     def setup(tasks: Tasks) -> Setup:
         if first_task not in range(turns := presentation.turns(tasks)):
-            raise InputError(f"first_task must be from 0 to {turns - 1} here, not {first_task}")
+            raise InputError(f"`first_task` must be from 0 to {turns - 1} here, not {first_task}")
         if hide_unseen_classes and tasks.train.labels.ndim > 2:
             raise InputError("only tasks with class labels have unseen classes to hide")
         if tasks.is_whole and not presentation.all_at_once:
             raise InputError(
-                "task.train_fraction=1 leaves no rows on which to measure forgetting; "
-                "use a smaller fraction, or the multi_task protocol"
+                "`train_fraction=1` leaves no rows on which to measure forgetting; "
+                "use a smaller fraction, or `protocol=multi_task`"
             )
         rows = presentation.capacity(tasks)
         flat = Setup(

@@ -1,4 +1,4 @@
-"""What training shows a strategy, and how a hook's answer goes back into the state."""
+"""Builds the `Lesson` that a strategy's hooks see, and puts their answers back into the state."""
 
 from collections.abc import Callable
 
@@ -43,7 +43,7 @@ def apply_hook(hook: Hook | None, state: State, lesson: Lesson) -> State:
 
 
 def trainable_params(setup: Setup, state: State) -> Params | None:
-    """Booleans that broadcast to the params, or None if all of them train."""
+    """Returns Booleans that broadcast to the params, or None if all of them train."""
     if setup.strategy.trainable is None:
         return None
     return setup.strategy.trainable(state.strategy_state, state.params, lesson_of(setup, state))

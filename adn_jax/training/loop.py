@@ -29,7 +29,7 @@ def initial_variables(setup: Setup, run_key: jax.Array) -> Variables:
 def init(
     setup: Setup, key: chex.PRNGKey, variables: Variables | None = None, is_checked: bool = False
 ) -> State:
-    """A setup that `is_checked` has been through here before, which spares some tracing."""
+    """Builds the first state. `is_checked` skips the checks of a setup that has passed them."""
     start = functools.partial(_start, setup, variables=variables, is_checked=is_checked)
     if setup.restarts > 1:
         state = restarts.with_starts(setup.restarts, key_data(key), start)
@@ -77,7 +77,7 @@ def _start(
 
 
 def _after_earlier_tasks(setup: Setup, state: State) -> State:
-    """The tasks before the first count as learned, so a strategy takes note of each."""
+    """Calls the strategy's `end_task` for each task before the first, which counts as learned."""
 
     def pass_task(_: jax.Array, state: State) -> State:
         state = apply_hook(setup.strategy.end_task, state, lesson_of(setup, state))
@@ -88,7 +88,7 @@ def _after_earlier_tasks(setup: Setup, state: State) -> State:
 
 def step(setup: Setup, state: State, batch: Batch) -> tuple[State, StepInfo]:
     if setup.restarts > 1:
-        raise InputError("each restart draws its own batches, so use epoch; or leave restarts at 1")
+        raise InputError("each restart draws its own batches, so use epoch, or `restarts=1`")
     checks.check_batch(setup.tasks, batch)
     key = jax.random.fold_in(steps_key(state), state.step)
     trainable = trainable_params(setup, state)
@@ -140,7 +140,7 @@ def epoch(setup: Setup, state: State, differentiable: bool = True) -> tuple[Stat
 
 
 def advance(setup: Setup, state: State, epochs: chex.Numeric, most: int) -> tuple[State, EpochInfo]:
-    """Up to `epochs` more epochs, while the task is not done. The infos are padded to `most`."""
+    """Trains up to `epochs` more epochs, until the task is done. The infos are padded to `most`."""
     first = state.epoch
 
     def goes_on(carry: tuple[State, EpochInfo]) -> jax.Array:
@@ -158,7 +158,7 @@ def advance(setup: Setup, state: State, epochs: chex.Numeric, most: int) -> tupl
 
 
 def end_task(setup: Setup, state: State) -> State:
-    """A finished run is left untouched."""
+    """Restores the best variables if any are kept, and calls `end_task`, unless the run is over."""
 
     def end(state: State) -> State:
         if state.best_state is not None:

@@ -1,4 +1,4 @@
-"""The parts of the optimisers that a config can name, and how the fast engines know Adam."""
+"""Parts of optimisers, and the way in which the fast engines recognise Adam."""
 
 import inspect
 from collections.abc import Callable
@@ -22,8 +22,8 @@ class Rates(NamedTuple):
     b2: float
     clip_norm: chex.Numeric | None = None
     is_coupled: bool = False  # The decay is added to the gradient; if not, this is AdamW.
-    own_rates: RateOfParam | None = None  # Where a modular net's params differ in their rates.
-    has_decay: bool = True  # False only where the decay is known to be zero.
+    own_rates: RateOfParam | None = None  # A modular net's params may differ in their rates.
+    has_decay: bool = True  # This is false only where the decay is known to be zero.
 
     @property
     def keep(self) -> jax.Array:
@@ -36,7 +36,7 @@ class Rates(NamedTuple):
         return jnp.array([1 - self.b1, 1 - self.b2])
 
     def corrections(self, count: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """Adam's bias corrections at step `count`, from 1."""
+        """Returns Adam's two bias corrections at step `count`, which starts at 1."""
         return 1 - self.b1**count, 1 - self.b2**count
 
     def of_param(self, path: jax.tree_util.KeyPath) -> chex.Numeric:
@@ -44,7 +44,7 @@ class Rates(NamedTuple):
 
 
 class KnownAdam(optax.GradientTransformationExtraArgs):
-    """An optimiser whose maker vouches that it is Adam at `rates`."""
+    """An optimiser that is declared to be Adam with `rates`, so that it need not be inspected."""
 
     rates: Rates
 
@@ -73,12 +73,12 @@ def with_adam_state(opt_state: optax.OptState, adam: optax.ScaleByAdamState) -> 
 
 
 def adam_rates(optimizer: optax.GradientTransformation) -> Rates | None:
-    """The rates of an optimiser that an engine can stand in for, or else None."""
+    """Returns an optimiser's rates if it is an Adam that a fast engine can replace, or None."""
     return optimizer.rates if isinstance(optimizer, KnownAdam) else _optax_rates(optimizer)
 
 
 def _links(update: Callable[..., Any]) -> list[tuple[str, dict[str, Any]]]:
-    """The Optax transformations that `update` chains, each with the settings it was made from."""
+    """Lists the Optax transformations that `update` chains, each with its settings."""
     if not inspect.isfunction(update) or not update.__module__.startswith("optax."):
         return [("unknown", {})]
     maker = update.__qualname__.partition(".")[0]
@@ -91,7 +91,7 @@ def _links(update: Callable[..., Any]) -> list[tuple[str, dict[str, Any]]]:
 
 
 def _optax_rates(optimizer: optax.GradientTransformation) -> Rates | None:
-    """Optax keeps settings in closures. Whatever is not recognised there gets the dense engine."""
+    """Reads Adam's settings from Optax's closures, or returns None for anything unfamiliar."""
     links, clip_norm, is_coupled = _links(optimizer.update), None, False
     match links:
         case [("clip_by_global_norm", {"max_norm": norm}), *rest]:

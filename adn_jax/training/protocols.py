@@ -10,19 +10,24 @@ from adn_jax.tasks import Batch, Tasks
 
 
 class Protocol(NamedTuple):
-    # Whether all tasks train at once. Training then ends with its best validation epoch.
+    """The order in which training meets the tasks' rows.
+
+    Attributes:
+        all_at_once: whether all tasks train together, and end with the best validation epoch.
+        rows: `rows(tasks, task)` marks the training positions that hold a row.
+        batch: `batch(tasks, task, positions)` returns the rows at some of those positions.
+    """
+
     all_at_once: bool
-    # tasks, task -> which training positions hold a row
     rows: Callable[[Tasks, jax.Array], jax.Array]
-    # tasks, task, positions -> batch
     batch: Callable[[Tasks, jax.Array, jax.Array], Batch]
 
     def turns(self, tasks: Tasks) -> int:
-        """How many values `state.task` takes."""
+        """Returns how many values `state.task` takes."""
         return 1 if self.all_at_once else tasks.num_tasks
 
     def capacity(self, tasks: Tasks) -> int:
-        """The training positions of an epoch."""
+        """Returns the number of training positions in an epoch, padding included."""
         return tasks.train.capacity * (tasks.num_tasks if self.all_at_once else 1)
 
 

@@ -22,11 +22,20 @@ Tree = TypeVar("Tree")
 
 @dataclasses.dataclass(frozen=True)
 class Snapshot:
-    """A run at one moment, as a probe sees it."""
+    """A run at one moment, as a probe sees it.
+
+    Attributes:
+        state: the run's `State`. Its `variables` and the run's `tasks` are attributes too.
+        reference: what the probe's `reference` kept of the untrained variables.
+
+    >>> def mean_of_first_layer(snapshot):
+    ...     return {"mean": snapshot.mean_activations()[0]}  # [task, unit]
+    >>> probe = Probe(mean_of_first_layer)
+    """
 
     setup: Setup
     state: State
-    reference: Any = None  # What the probe's `reference` kept of the untrained variables.
+    reference: Any = None
 
     @property
     def variables(self) -> Variables:
@@ -42,11 +51,11 @@ class Snapshot:
         return getattr(self.setup.model.source, "gating", "absolute_max")
 
     def per_task(self, measure: Callable[[jax.Array], Tree]) -> Tree:
-        """`measure(task)` for every task, stacked."""
+        """Stacks `measure(task)` for every task."""
         return evaluation.per_task(self.tasks, measure)
 
     def mean_activations(self, measure: Callable[[jax.Array], Tree] = lambda x: x) -> list[Tree]:
-        """Per hidden layer, the mean `[task, unit]` of `measure(activation)` on the test rows."""
+        """Averages `measure(activations)` over the test rows, as `[task, unit]` for each layer."""
 
         def of_task(task: jax.Array) -> list[Tree]:
             return evaluation.mean_activity(self.setup, self.state, self.tasks.test, task, measure)
@@ -55,10 +64,13 @@ class Snapshot:
 
 
 class Probe(NamedTuple):
-    """A pure function from a `Snapshot` to named arrays.
+    """A measurement of a run, which `learner.probe` reads once and a sweep can record.
 
-    `learner.probe` reads it once. A run records it before training, and then after each task or
-    every `record.every` epochs.
+    Args:
+        read: a pure function from a `Snapshot` to named arrays.
+        when: a run reads the probe before training, and then after each `"task"`, or with
+            `"epoch"` every `record.every` epochs.
+        reference: picks what `read` needs of the untrained variables.
 
     >>> size = Probe(lambda snapshot: {"size": jnp.abs(snapshot.variables["params"]["w"]).sum()})
     """
@@ -97,7 +109,7 @@ def _scores(snapshot: Snapshot) -> Readings:
 
 
 def means_and_win_rates(snapshot: Snapshot) -> tuple[list[jax.Array], list[jax.Array]]:
-    """Both by layer, as `[task, unit]`, from one pass over the test rows."""
+    """Returns each layer's mean activations and firing rates `[task, unit]` on the test rows."""
     both = snapshot.mean_activations(lambda x: (x, probes.fires(x)))
     return [mean for mean, _ in both], [rate for _, rate in both]
 
@@ -125,7 +137,7 @@ def _movement(snapshot: Snapshot) -> Readings:
     return _by_layer("dwm", dwm) | _by_layer("dam", dam)
 
 
-SCORES = Probe(_scores)  # Always recorded: the results are made from it.
+SCORES = Probe(_scores)  # Every run records this, since its results are made from it.
 PROBES = {
     "activations": Probe(_activations),
     "gates": Probe(_gates),

@@ -16,12 +16,12 @@ from adn_jax.training.batches import model_state
 from adn_jax.training.setup import Setup, Totals
 from adn_jax.training.state import Starts, State
 
-# Scores are compared to so many decimals, since sums of shares round differently.
+# Scores are compared to this many decimals, since equal scores can be rounded differently.
 SCORE_DECIMALS = 5
 
 
 def with_starts(count: int, run_key: jax.Array, start: Callable[[jax.Array], State]) -> State:
-    """Start 0 is the run without restarts, and more starts leave the earlier ones alone."""
+    """Builds `count` starts. Start 0 is the run without restarts, and none depends on `count`."""
     numbers = jnp.arange(count)
     others = jax.vmap(lambda number: key_data(key_for(run_key, Purpose.RESTARTS, number)))(numbers)
     states = jax.vmap(start)(jnp.where(numbers[:, None] == 0, run_key, others))
@@ -32,7 +32,7 @@ def with_starts(count: int, run_key: jax.Array, start: Callable[[jax.Array], Sta
 
 
 def _fit(setup: Setup, state: State) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """The score and the loss on all rows that may be seen, and the validation score."""
+    """Returns the score and loss on the training and validation rows, and the validation score."""
     tasks = setup.tasks
     validation = evaluation.means_over_tasks(setup, state, tasks.validation)
     if tasks.is_whole:
@@ -46,9 +46,9 @@ def _fit(setup: Setup, state: State) -> tuple[jax.Array, jax.Array, jax.Array]:
 def train_starts(
     setup: Setup, state: State, train: Callable[[State], tuple[State, Totals]]
 ) -> tuple[State, Totals, jax.Array]:
-    """An epoch of every start. The variables, totals and validation score are the leader's.
+    """Trains every start for an epoch, and returns the state and readings of the best one.
 
-    A start that diverges drops out, so the run does only if all have.
+    A start that diverges drops out, so the run diverges only if all starts have.
     """
     assert state.starts is not None and state.best_score is not None
     states, totals = jax.vmap(train)(state.starts.states)
@@ -76,7 +76,7 @@ def _keep_if_best(state: State, score: jax.Array, loss: jax.Array, leader: jax.A
 
 
 def best_variables(state: State) -> Variables:
-    """Those of the best epoch. With restarts, its start has drawn masks of its own too."""
+    """Returns the variables of the best epoch, with the masks of the start that it belongs to."""
     variables = state.variables
     if (starts := state.starts) is not None:
         variables = jax.tree.map(lambda leaf: leaf[starts.best_start], starts.states.variables)
@@ -84,7 +84,7 @@ def best_variables(state: State) -> Variables:
 
 
 def keep_best(state: State, score: jax.Array, improved: jax.Array) -> State:
-    """Notes the variables as the best so far, if they have `improved`."""
+    """Records the variables as the best so far, if they have `improved`."""
     now = (score, state.params, model_state(state.variables))
     best = (state.best_score, state.best_params, state.best_state)
     score, params, others = jax.tree.map(lambda new, old: jnp.where(improved, new, old), now, best)

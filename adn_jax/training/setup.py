@@ -18,12 +18,12 @@ from adn_jax.training.schedules import Schedule
 from adn_jax.training.state import State
 
 Carry = TypeVar("Carry")
-# x -> the logits of one task, and each hidden layer's activations
+# A predictor maps rows to one task's logits and each exposed layer's activations.
 Predictor = Callable[[jax.Array], tuple[jax.Array, list[jax.Array]]]
 
 
 class Totals(NamedTuple):
-    """Sums over rows."""
+    """The loss and the score, summed over rows."""
 
     loss: jax.Array
     score: jax.Array
@@ -37,12 +37,19 @@ class Totals(NamedTuple):
 
 
 class Steps(NamedTuple):
-    """The steps of one epoch."""
+    """The steps of one epoch.
+
+    Attributes:
+        count: the number of steps.
+        batch: returns the batch of a step.
+        trainable: Booleans like the params, or None if all of them train.
+        most: a fixed bound on `count`, which lets the loop be differentiated.
+    """
 
     count: int | jax.Array  # pyright: ignore[reportIncompatibleMethodOverride]
     batch: Callable[[jax.Array], Batch]
-    trainable: Params | None  # Booleans like the params, or None if all train.
-    most: int | None  # A fixed bound on `count`, which lets the loop be differentiated.
+    trainable: Params | None
+    most: int | None
 
     def loop(self, step: Callable[[jax.Array, Carry], Carry], carry: Carry) -> Carry:
         if self.most is None or isinstance(self.count, int):
@@ -59,13 +66,13 @@ class Engine(NamedTuple):
 
     name: str
     train_steps: Callable[["Setup", State, Steps], tuple[State, Totals]]
-    # setup, state, the task whose cues the model gets
+    # The last argument is the task whose cues the model gets.
     predictor: Callable[["Setup", State, jax.Array], Predictor]
 
 
 @dataclasses.dataclass(frozen=True)
 class Setup:
-    """It exists only inside a trace, so its numbers may be traced."""
+    """A learner's parts and a run's tasks. It is built inside a trace, so numbers may be traced."""
 
     tasks: Tasks
     model: Model
@@ -79,16 +86,16 @@ class Setup:
     target_accuracy: chex.Numeric | None
     reset_optimizer: bool
     input_noise: chex.Numeric | None
-    input_shape: tuple[int, ...]  # Of a row, as the model takes it.
+    input_shape: tuple[int, ...]  # The model takes each row in this shape.
     schedule: Schedule | None
     first_task: int
-    # [task, class]: those that training has shown by that task, if the others are left out.
+    # If unseen classes are hidden, this marks `[task, class]` where a class has been seen.
     seen_classes: jax.Array | None
     restarts: int = 1
     stop_at_zero_loss: bool = False
 
     def during(self, task: jax.Array) -> "Setup":
-        """With the loss and score that hold while `task` trains."""
+        """Returns the setup with the loss and score that hold while `task` trains."""
         if self.seen_classes is None:
             return self
         seen = self.seen_classes[-1 if self.protocol.all_at_once else task]
@@ -114,7 +121,7 @@ class Setup:
     def forward(
         self, state: State, x: jax.Array, task: jax.Array, key: chex.PRNGKey | None = None
     ) -> Output:
-        """The model's output given the cues of `task`; with a `key`, as in training."""
+        """Applies the model under the cues of `task`. With a `key`, it runs as in training."""
         if gate := self.strategy.gate:
             state = state.with_params(gate(state.strategy_state, state.params, task))
         output = self.model.apply(state.variables, *self.model_inputs(x, task), key)
@@ -125,7 +132,7 @@ class Setup:
         return jnp.asarray(self.loss.score(logits, labels), jnp.float32)
 
     def batch_loss(self, logits: jax.Array, batch: Batch) -> tuple[jax.Array, Totals]:
-        """The mean loss of the rows that are not padding, and their totals."""
+        """Returns the mean loss of the rows that are not padding, and their totals."""
         losses = self.loss.value(logits, batch.labels)
         scores = self.row_scores(logits, batch.labels)
         totals = Totals(valid_sum(losses, batch.valid), valid_sum(scores, batch.valid))

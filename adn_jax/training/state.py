@@ -13,32 +13,48 @@ from adn_jax.strategies.base import Memory
 
 
 class Starts(flax.struct.PyTreeNode):
-    """A run's restarts, and where among them its best variables came from."""
+    """A run's restarts, and the start and epoch that its best variables came from."""
 
-    states: "State"  # With a leading axis of starts.
+    states: "State"  # These have a leading axis of starts.
     best_loss: jax.Array
     best_start: jax.Array
-    best_epoch: jax.Array  # From 1.
+    best_epoch: jax.Array  # Epochs are counted from 1 here.
 
 
 class State(flax.struct.PyTreeNode):
-    """All that training changes."""
+    """All that training changes, as one pytree. `learner.init` makes the first one.
+
+    Attributes:
+        variables: the model's collections. `params` is short for `variables["params"]`.
+        opt_state: the optimiser's state.
+        strategy_state: the strategy's state.
+        key: the data of the run's key. It never changes, since other keys are folded from it.
+        task: the task in training, which is always 0 where all tasks train at once.
+        epoch: the epochs done in this task.
+        step: the steps done in this epoch.
+        task_done: whether the task has generalised or reached its cap, or the run is finished.
+        finished: whether the last task has ended, or the run has diverged.
+        diverged: whether the loss or a weight has stopped being finite.
+        best_score: where all tasks train at once, the best validation score so far.
+        best_params: the params of that epoch.
+        best_state: the model's other collections at that epoch.
+        starts: the restarts, if there are any. `variables` are then those of the leading start.
+    """
 
     variables: Variables
     opt_state: optax.OptState
     strategy_state: Memory
-    key: jax.Array  # The data of the run's key. It never changes: keys are folded from it.
-    task: jax.Array  # Always 0 where all tasks are trained at once.
-    epoch: jax.Array  # Epochs done in this task.
-    step: jax.Array  # Steps done in this epoch.
-    task_done: jax.Array  # It has generalised or reached its cap, or the run is finished.
+    key: jax.Array
+    task: jax.Array
+    epoch: jax.Array
+    step: jax.Array
+    task_done: jax.Array
     finished: jax.Array
     diverged: jax.Array
-    # Of the epoch with the best validation score, where the protocol ends with that one.
     best_score: jax.Array | None = None
     best_params: Params | None = None
-    best_state: Variables | None = None  # The model's other collections.
-    starts: Starts | None = None  # With restarts, `variables` are those of the leading start.
+    best_state: Variables | None = None
+    starts: Starts | None = None
 
     @property
     def params(self) -> Params:
@@ -52,14 +68,14 @@ class State(flax.struct.PyTreeNode):
 
 
 class StepInfo(NamedTuple):
-    """Means over a batch, before its update. Under another score, "accuracy" holds that score."""
+    """The mean loss and score of a batch, before its update. "Accuracy" stands for any score."""
 
     loss: jax.Array
     train_accuracy: jax.Array
 
 
 class EpochInfo(NamedTuple):
-    """Means over the epoch's steps, and the validation score after them."""
+    """The mean loss and score over an epoch's steps, and the validation score after them."""
 
     loss: jax.Array
     train_accuracy: jax.Array
@@ -67,15 +83,25 @@ class EpochInfo(NamedTuple):
 
 
 class History(NamedTuple):
-    """What `train` saw. NaN stands where a task had ended, or the run had diverged.
+    """The scores and curves of a run, as `learner.train` returns them.
 
-    Where all tasks are trained at once, the leading axis has length 1.
+    NaN stands where a task had ended or the run had diverged. Where all tasks train at once, the
+    leading axis has length 1.
+
+    Attributes:
+        accuracy: the test scores `[after task, on task]`.
+        validation_matrix: the same on the validation rows.
+        untrained_accuracy: the test scores `[task]` before training.
+        epochs: the epochs `[task]` that each task took.
+        loss: the training loss `[task, epoch]`.
+        train_accuracy: the training score `[task, epoch]`.
+        validation_accuracy: the validation score `[task, epoch]`.
     """
 
-    accuracy: jax.Array  # [after task, on task], on the test rows
-    validation_matrix: jax.Array  # The same on the validation rows.
-    untrained_accuracy: jax.Array  # [task]
-    epochs: jax.Array  # [task]
-    loss: jax.Array  # [task, epoch]
-    train_accuracy: jax.Array  # [task, epoch]
-    validation_accuracy: jax.Array  # [task, epoch]
+    accuracy: jax.Array
+    validation_matrix: jax.Array
+    untrained_accuracy: jax.Array
+    epochs: jax.Array
+    loss: jax.Array
+    train_accuracy: jax.Array
+    validation_accuracy: jax.Array

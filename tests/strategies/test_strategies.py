@@ -9,7 +9,7 @@ import adn_jax as adn
 from adn_jax import strategies
 from adn_jax.losses import LOSSES, Loss
 from adn_jax.strategies.importance import Anchored
-from adn_jax.strategies.rehearsal import fair_shares
+from adn_jax.strategies.rehearsal import equal_quotas
 from adn_jax.tasks.assembly import Rows, assemble
 from tests.helpers import (
     SMOOTH,
@@ -72,6 +72,7 @@ def test_importance_is_never_negative():
     assert_close(state.importance, np.array([0, 0.1]), 1e-7)
 
 
+@pytest.mark.slow
 def test_replay_sees_only_its_buffer_and_gives_each_row_its_own_task():
     tasks = parts(
         tiny({"task.num_tasks": 3, "task.context_size": 30, "task.task_vector_size": 30})
@@ -92,11 +93,12 @@ def test_replay_sees_only_its_buffer_and_gives_each_row_its_own_task():
 
 def test_the_replay_buffer_is_full_whenever_there_are_enough_old_rows():
     counts = np.array([100, 3, 100, 100])
-    shares = [fair_shares(counts * (np.arange(4) < seen), 40).tolist() for seen in range(5)]
-    assert shares == [[0] * 4, [40, 0, 0, 0], [37, 3, 0, 0], [19, 3, 18, 0], [13, 3, 12, 12]]
-    assert fair_shares(jnp.array([5, 7, 0]), 40).tolist() == [5, 7, 0]
+    quotas = [equal_quotas(counts * (np.arange(4) < seen), 40).tolist() for seen in range(5)]
+    assert quotas == [[0] * 4, [40, 0, 0, 0], [37, 3, 0, 0], [19, 3, 18, 0], [13, 3, 12, 12]]
+    assert equal_quotas(jnp.array([5, 7, 0]), 40).tolist() == [5, 7, 0]
 
 
+@pytest.mark.slow
 def test_hooks_of_a_step_see_its_batch_change_its_gradient_and_keep_a_state():
     def end_step(seen, params, lesson):
         return seen + lesson.batch.valid.sum(), params
@@ -113,6 +115,7 @@ def test_hooks_of_a_step_see_its_batch_change_its_gradient_and_keep_a_state():
     assert (first.params["linear_0"]["bias"] != start.params["linear_0"]["bias"]).any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["si", "ewc", "replay", "joint", "xdg", "si,xdg"])
 def test_each_strategy_changes_the_second_task_under_hinge_loss(name):
     plain, own = states(tiny(MLP)), states(tiny(MLP | {"train.strategy": name}))
@@ -131,6 +134,7 @@ def test_xdg_trains_only_a_fifth_of_the_units_per_task():
     assert first.strategy_state[0]["linear_0/"].sum(axis=1).tolist() == [13, 13]
 
 
+@pytest.mark.slow
 def test_combined_strategies_vmap_over_seeds(tmp_path):
     config = tiny(MLP | SMOOTH | {"seeds": 2, "train.strategy": "si,ewc,replay,xdg"})
     together, alone = (train(config, tmp_path / str(n), runs_per_device=n) for n in (2, 1))

@@ -15,7 +15,7 @@ from adn_jax.kernels import build
 from adn_jax.layers.precision import full_precision
 from adn_jax.sweep.progress import log_to_stderr
 from adn_jax.training.engines.sparse import native, portable
-from adn_jax.training.engines.sparse.adam import Owed, Weights
+from adn_jax.training.engines.sparse.adam import Skipped, Weights
 from adn_jax.training.engines.sparse.portable import Sparse
 from adn_jax.training.optimizers import Rates
 from tests.helpers import (
@@ -46,20 +46,31 @@ CASES = {
         "model.weight_sparsity": 0,
         "model.kappa": 1,
     },
-    "attention, κ per layer, a schedule": SMOOTH
+    "attention, κ per layer, a schedule, clipping at some steps": SMOOTH
     | {
         "model.gating": "attention",
         "model.hidden": "64,40",
         "model.kappa": "0.125,0.5",
         "train.schedule": "warmup_cosine",
+        "train.clip_norm": 0.3,
     },
-    "boosting": SMOOTH | {"model.boost": 3, "model.hidden": "64,40"},
-    "clipping": SMOOTH | {"train.clip_norm": 0.3, "model.hidden": "64,40"},
-    "ReLU under gates": SMOOTH | {"model.activation": "relu", "model.hidden": "64,40"},
+    "boosting, frozen dendrites": SMOOTH
+    | {
+        "model.boost": 3,
+        "model.hidden": "64,40",
+        "model.frozen_dendrites": True,
+        "train.weight_decay": 0.5,
+    },
+    "clipping": SMOOTH | {"train.clip_norm": 0.05, "model.hidden": "64,40"},
+    "ReLU under gates, initial masks": SMOOTH
+    | {
+        "model.activation": "relu",
+        "model.masks": "initial",
+        "train.weight_decay": 0.5,
+        "model.hidden": "64,40",
+    },
     "an MLP": SMOOTH | {"variants": "mlp", "model.hidden": "64,40", "model.pruning": 0.3},
-    "initial masks": SMOOTH | {"model.masks": "initial", "train.weight_decay": 0.5},
     "no dendrites": SMOOTH | {"model.segments": 0},
-    "frozen dendrites": SMOOTH | {"model.frozen_dendrites": True, "train.weight_decay": 0.5},
     "modular addition": {
         "task.source": "modular_addition",
         "task.primes": "13,11",
@@ -98,21 +109,34 @@ def check_against_dense(case):
         assert not weights[path][~live].any()
 
 
+@pytest.mark.slow
+@pytest.mark.accelerator
 def test_weights_and_moments_follow_the_dense_engine_across_a_task_switch(ops):
     check_against_dense("300 steps")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", list(CASES)[1:])
 def test_other_settings_follow_the_dense_engine(case):
     check_against_dense(case)
 
 
+@pytest.mark.slow
 def test_the_clipping_case_clips():
-    free = states(tiny(CASES["clipping"] | {"train.engine": "dense", "train.clip_norm": "none"}))
-    with pytest.raises(AssertionError):
-        assert_trained_alike(free[-1].params, dense_states("clipping")[-1].params, free[0].params)
+    # Adam's corrected second moments add up to a mean of the gradients' squared norms.
+    adam = optax.tree.get(dense_states("clipping")[-1].opt_state, "ScaleByAdamState")
+    squared_norm = sum(map(np.sum, jax.tree.leaves(adam.nu))) / (1 - 0.98**adam.count)
+    assert squared_norm == pytest.approx(0.05**2, rel=1e-3)
 
 
+@pytest.mark.slow
+def test_a_boosted_adn_s_duty_cycles_add_up_to_its_winners():
+    boosting = dense_states("boosting, frozen dendrites")[-1].variables["boosting"]
+    winners = [layer["duty_cycle"].sum() for layer in boosting.values()]
+    assert winners == pytest.approx([8, 5], abs=0.1)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["dense", "sparse"])
 def test_idle_weights_decay_and_a_newcomer_wins(engine):
     changes = {"train.learning_rate": 5e-3, "train.weight_decay": 0.5, "train.max_epochs": 20}
@@ -134,19 +158,22 @@ def test_idle_weights_decay_and_a_newcomer_wins(engine):
     assert learner.probe(state, tasks, "activations")["win_rate_0"][0, 5] == 1
 
 
-def test_an_idle_row_is_owed_what_adamw_would_have_done(ops):
+@pytest.mark.slow
+def test_an_idle_row_catches_up_with_what_adamw_would_have_done(ops):
     rates, w, m, v = Rates(0.01, 0.5, 0.9, 0.98), 1.0, 0.1, 0.02
     weights = Weights(*(jnp.full((2, 3), x) for x in (w, m, v)), jnp.ones((2, 3), bool))
-    owed = Owed.nothing(2)
+    skipped = Skipped.nothing(2)
     for count in range(4, 40):
-        owed = owed.before_step(rates).after_step(rates, jnp.array(count))
+        skipped = skipped.before_step(rates).after_step(rates, jnp.array(count))
         m, v = 0.9 * m, 0.98 * v
         w -= 0.01 * (m / (1 - 0.9**count) / ((v / (1 - 0.98**count)) ** 0.5 + 1e-8) + 0.5 * w)
-    paid = ops.catch_up(weights, owed.factors(), jnp.array([True, False]), 1)
+    paid = ops.catch_up(weights, skipped.factors(), jnp.array([True, False]), 1)
     np.testing.assert_allclose([array[0, 0] for array in paid[:3]], [w, m, v], rtol=1e-5)
     assert_identical([array[1] for array in paid], [array[1] for array in weights])
 
 
+@pytest.mark.slow
+@pytest.mark.accelerator
 @pytest.mark.parametrize(("units", "k"), [(4, 2), (7, 7), (100, 1), (333, 40), (2048, 20)])
 def test_winners_are_those_of_a_stable_sort(ops, units, k):
     rng = np.random.default_rng(units)
@@ -158,6 +185,8 @@ def test_winners_are_those_of_a_stable_sort(ops, units, k):
     assert_identical(values, np.take_along_axis(y + offset, np.asarray(index), axis=1))
 
 
+@pytest.mark.slow
+@pytest.mark.accelerator
 @pytest.mark.parametrize(
     ("rows", "k", "units"), [(3, 2, 5), (5, 9, 400), (600, 7, 70), (200, 150, 900)]
 )
@@ -180,6 +209,7 @@ def test_products_and_gradients_match_numpy(ops, rows, k, units):
     assert_close(back, np.take_along_axis(dense_delta @ w.T, np.asarray(x.places), axis=1), 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rows", "share"), [(2, 0.02), (300, 0.1), (300, 0.9)])
 def test_a_dense_input_s_zeros_get_no_gradient(ops, rows, share):
     rng = np.random.default_rng(0)
@@ -192,6 +222,7 @@ def test_a_dense_input_s_zeros_get_no_gradient(ops, rows, share):
     assert_close((weights.m, back), (x.T @ delta, delta @ w.T * (x != 0)), 1e-4)
 
 
+@pytest.mark.slow
 def test_runs_side_by_side_may_use_different_numbers_of_rows():
     rng = np.random.default_rng(0)
     value, m, v = rng.random((3, 2, 300, 4), "f4")

@@ -109,7 +109,7 @@ def choose_engine(
 ) -> tuple[Engine, str | None]:
     """The engine; and if `auto` had to pass over a faster one, what that one needs."""
     if wanted not in ENGINES:
-        raise InputError(f"unknown engine '{wanted}'; use {', '.join(ENGINES)}")
+        raise InputError(f"`engine` must be one of {', '.join(ENGINES)}, not '{wanted}'")
     name = wanted
     if wanted == "auto":
         platform = platform or jax.default_backend()
@@ -118,7 +118,7 @@ def choose_engine(
         return DENSE, None
     unmet = [need for need, met in _FAST[name].needs(training).items() if not met]
     if unmet and wanted != "auto":
-        raise InputError(f"engine={name} needs {unmet[0]}; change that, or use auto")
+        raise InputError(f"the engine {name} needs {unmet[0]}; change that, or use `engine=auto`")
     if unmet:
         return DENSE, f"the faster {name} engine needs {', and '.join(unmet)}"
     assert training.rates is not None

@@ -15,13 +15,13 @@ from adn_jax.training.setup import Engine, Predictor, Setup, Steps, Totals
 from adn_jax.training.state import State
 
 Tree = TypeVar("Tree")
-# Indices that keys are folded with. They are part of what a seed means.
+# Keys are folded with these indices, so changing them would change what a seed draws.
 _STEPS_STREAM = 1
 _STRATEGY_STREAM = 3
 
 
 def steps_key(state: State) -> chex.PRNGKey:
-    """What the keys of this epoch's steps are folded from."""
+    """Returns the key from which the keys of this epoch's steps are folded."""
     return jax.random.fold_in(state.epoch_key(Purpose.NOISE), _STEPS_STREAM)
 
 
@@ -39,7 +39,7 @@ def train_step(
     key: chex.PRNGKey,
     epoch_share: jax.Array,
 ) -> tuple[State, Totals]:
-    """One optimiser step of the `trainable` params, after `epoch_share` of an epoch's steps."""
+    """Takes one optimiser step. `epoch_share` is the share of the epoch's steps that are done."""
     strategy, memory, params = setup.strategy, state.strategy_state, state.params
 
     def data_loss(params: Params) -> tuple[jax.Array, tuple[Totals, Output]]:

@@ -10,7 +10,7 @@ Tree = TypeVar("Tree")
 
 
 def without_derivative(engine: str, tree: Tree) -> Tree:
-    """The same arrays. Differentiating through them says which engine can be."""
+    """Returns the same arrays, but raises a clear error if they are differentiated."""
 
     def refuse(primals: object, tangents: object) -> NoReturn:
         raise InputError(f'the {engine} engine has no derivative; give the learner engine="dense"')

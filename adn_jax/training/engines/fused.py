@@ -35,13 +35,13 @@ def _applies(setup: Setup) -> bool:
 
 
 def _inputs(setup: Setup, x: jax.Array, task: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The rows, and a context for each."""
+    """Returns the rows as float32, with a context for each."""
     contexts = jnp.asarray(setup.tasks.contexts, jnp.float32)
     return x.astype(jnp.float32), contexts[jnp.broadcast_to(task, x.shape[:-1])]
 
 
 def _paths(model: Modular) -> list[Path]:
-    """The params in the kernel's order: every selection, then the modules."""
+    """Lists the params in the kernel's order, which is every selection and then the modules."""
     layers = range(len(model.layers))
     kinds = ("inputs", "modules") if model.pool else ("inputs",)
     selections = [f"{kind}_{layer}" for layer in layers for kind in kinds] + ["outputs"]
@@ -71,7 +71,7 @@ def _sizes(setup: Setup, model: Modular) -> np.ndarray:
 
 
 def _step_factors(rates: Rates, setup: Setup, state: State, steps: Steps, most: int) -> jax.Array:
-    """`[step, 3]`: the schedule's factor on the rate, and Adam's two corrections."""
+    """Returns `[step, 3]`: the schedule's factor on the rate, and Adam's two corrections."""
 
     def of_step(index: jax.Array) -> jax.Array:
         factor = setup.rate_factor(state, index / steps.count)
@@ -134,5 +134,5 @@ def _predictor(setup: Setup, state: State, task: jax.Array) -> Predictor:
 
 
 def fused_engine(rates: Rates) -> Engine:
-    """For a `Modular` net, trained on all tasks at once by Adam with `rates`."""
+    """Makes the engine for a `Modular` net that Adam with `rates` trains on all tasks at once."""
     return Engine("fused", functools.partial(_train_steps, rates), _predictor)

@@ -1,4 +1,4 @@
-"""The sparse engine: the dense engine's training on the units that fire alone."""
+"""The sparse engine, which trains as the dense one does but visits only the units that fire."""
 
 from adn_jax.training.engines.sparse.engine import sparse_engine
 

@@ -1,7 +1,7 @@
-"""AdamW for matrices of which a step reads only some rows.
+"""Lazy AdamW, for matrices of which a step reads only some rows.
 
-A row that gets no gradient still moves, by its momentum and its decay, but in closed form.
-So each row keeps an account of what it is owed, which is paid when the row is next read.
+A row that gets no gradient still moves, by its momentum and its decay. Unused rows skip these
+updates, which are applied together, in closed form, at the row's next use.
 """
 
 from typing import NamedTuple
@@ -21,40 +21,41 @@ class Weights(NamedTuple):
     free: jax.Array
 
 
-class Owed(NamedTuple):
-    """Per row, the effect of the steps since it was last brought up to date."""
+class Skipped(NamedTuple):
+    """For each row, the combined effect of the updates that it has skipped."""
 
     keep: jax.Array
     m_scale: jax.Array
     v_scale: jax.Array
-    ratio: jax.Array  # m_scale / √v_scale, kept apart because both underflow.
-    move: jax.Array  # The sum of the steps, per unit of m / √v, where ε is negligible.
-    tiny_move: jax.Array  # The same per unit of m / ε, where v is negligible.
+    ratio: jax.Array  # This is m_scale / √v_scale, kept separately because both underflow.
+    move: jax.Array  # This sums the steps per unit of m / √v, for where ε is negligible.
+    tiny_move: jax.Array  # This sums them per unit of m / ε, for where v is negligible.
 
     @classmethod
-    def nothing(cls, rows: int) -> "Owed":
+    def nothing(cls, rows: int) -> "Skipped":
         one, zero = jnp.ones(rows), jnp.zeros(rows)
         return cls(keep=one, m_scale=one, v_scale=one, ratio=one, move=zero, tiny_move=zero)
 
     def factors(self) -> jax.Array:
-        """`[5, row]`, as `caught_up` takes them. The ε is exact for one step and at both limits."""
+        """Returns `[5, row]` for `caught_up`. Its ε is exact for one step and at both limits."""
         epsilon = EPSILON * jnp.where(self.tiny_move > 0, self.move / self.tiny_move, 1)
         return jnp.stack([self.keep, self.m_scale, self.v_scale, self.move, epsilon])
 
-    def paid(self, rows: jax.Array) -> "Owed":
-        nothing = Owed.nothing(len(rows))
-        return Owed(*(jnp.where(rows, *pair) for pair in zip(nothing, self, strict=True)))
+    def cleared(self, rows: jax.Array) -> "Skipped":
+        """Forgets the skipped updates of `rows`, to which they have just been applied."""
+        nothing = Skipped.nothing(len(rows))
+        return Skipped(*(jnp.where(rows, *pair) for pair in zip(nothing, self, strict=True)))
 
-    def before_step(self, rates: Rates) -> "Owed":
-        """The moments decay; the step's gradient is then added to the rows that are paid."""
+    def before_step(self, rates: Rates) -> "Skipped":
+        """Records the decay of the moments, which comes before a step's gradient is added."""
         return self._replace(
             m_scale=self.m_scale * rates.b1,
             v_scale=self.v_scale * rates.b2,
             ratio=self.ratio * (rates.b1 / rates.b2**0.5),
         )
 
-    def after_step(self, rates: Rates, count: jax.Array) -> "Owed":
-        """Every row is owed the step's update, those with a gradient too."""
+    def after_step(self, rates: Rates, count: jax.Array) -> "Skipped":
+        """Records the step's update for every row. Rows with a gradient also get it lazily."""
         first, second = rates.corrections(count)
         rate = rates.learning_rate / first
         return self._replace(
@@ -65,6 +66,7 @@ class Owed(NamedTuple):
 
 
 def caught_up(weights: Weights, factors: jax.Array) -> Weights:
+    """Applies the skipped updates to weights and their moments."""
     keep, m_scale, v_scale, move, epsilon = factors[..., None]
     value, m, v, free = weights
     moved = keep * value - move * m / (jnp.sqrt(v) + epsilon)

@@ -11,7 +11,7 @@ from adn_jax.layers.k_winners import DutyCycles
 from adn_jax.models import ADN, MLP
 from adn_jax.models.interface import Params
 from adn_jax.tasks import Tasks
-from adn_jax.training.engines.sparse.adam import Owed, Weights
+from adn_jax.training.engines.sparse.adam import Skipped, Weights
 from adn_jax.training.engines.sparse.tied import Cue, Tied, tie, untie
 from adn_jax.training.optimizers import adam_state, with_adam_state
 from adn_jax.training.state import State
@@ -39,7 +39,7 @@ class Plan(NamedTuple):
 
 class Layer(NamedTuple):
     matrix: Weights
-    owed: Owed
+    skipped: Skipped
     tied: dict[Path, Tied]
     duty_cycles: DutyCycles | None
 
@@ -121,11 +121,11 @@ def with_moments(state: State, trainable: Params | None) -> dict[Path, Weights]:
 def pack(state: State, weights: dict[Path, Weights], plan: Plan) -> Layer:
     matrix = Weights(*(array[: plan.inputs] for array in weights[plan.kernel]))
     tied = {path: tie(weights[path], cue) for path, cue in plan.cues.items()}
-    return Layer(matrix, Owed.nothing(len(matrix.value)), tied, duty_cycles(state, plan))
+    return Layer(matrix, Skipped.nothing(len(matrix.value)), tied, duty_cycles(state, plan))
 
 
 def unpack(weights: dict[Path, Weights], plan: Plan, layer: Layer) -> dict[Path, Weights]:
-    """The layer's arrays, given a matrix that is owed nothing."""
+    """The layer's arrays, given a matrix that is skipped nothing."""
     untied = {path: untie(weights[path], cue, layer.tied[path]) for path, cue in plan.cues.items()}
     matrix = layer.matrix
     if plan.inputs is not None:

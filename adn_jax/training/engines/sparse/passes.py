@@ -95,9 +95,9 @@ class Passes:
         return Sparse(ungated * gate[places], places), ungated
 
     def _forward(self, plan: Plan, layer: Layer, x: Sparse, rates: Rates) -> _Passed:
-        owed = layer.owed.before_step(rates)
+        skipped = layer.skipped.before_step(rates)
         rows = x.used(len(layer.matrix.value))
-        matrix = self.ops.catch_up(layer.matrix, owed.factors(), rows, x.values.size)
+        matrix = self.ops.catch_up(layer.matrix, skipped.factors(), rows, x.values.size)
         responses = {path: tied.response for path, tied in layer.tied.items()}
         (offset, gate), pull_back = jax.vjp(functools.partial(offset_and_gate, plan), responses)
         duty_cycles = layer.duty_cycles
@@ -106,7 +106,7 @@ class Passes:
             fired = y._replace(values=(y.values > 0).astype(jnp.float32))
             examples = len(y.values)
             duty_cycles = duty_cycles.after(fired.unit_sums(len(gate)) / examples, examples)
-        layer = Layer(matrix, owed.paid(rows), layer.tied, duty_cycles)
+        layer = Layer(matrix, skipped.cleared(rows), layer.tied, duty_cycles)
         return _Passed(layer, x, y, ungated, gate, pull_back)
 
     def _backward(self, tape: list[_Passed], back: jax.Array, gains: jax.Array) -> list[_Pulled]:
@@ -165,11 +165,11 @@ class Passes:
     def settled(self, layer: Layer) -> Layer:
         """The layer with every row brought up to date."""
         rows = jnp.ones(len(layer.matrix.value), bool)
-        matrix = self.ops.catch_up(layer.matrix, layer.owed.factors(), rows, len(rows))
-        return layer._replace(matrix=matrix, owed=layer.owed.paid(rows))
+        matrix = self.ops.catch_up(layer.matrix, layer.skipped.factors(), rows, len(rows))
+        return layer._replace(matrix=matrix, skipped=layer.skipped.cleared(rows))
 
 
 def _stepped(pulled: _Pulled, rates: Rates, count: jax.Array) -> Layer:
     layer, grads = pulled.layer, pulled.responses
     tied = {path: tied.step(grads[path], rates, count) for path, tied in layer.tied.items()}
-    return layer._replace(owed=layer.owed.after_step(rates, count), tied=tied)
+    return layer._replace(skipped=layer.skipped.after_step(rates, count), tied=tied)

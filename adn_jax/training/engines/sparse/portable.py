@@ -26,13 +26,13 @@ class Sparse(NamedTuple):
         return self.values if self.places is None else spread(self.values, self.places, units)
 
     def used(self, units: int) -> jax.Array:
-        """Which units some example has."""
+        """Marks the units that some example has an entry for."""
         if self.places is None:
             return jnp.ones(units, bool)
         return jnp.zeros(units, bool).at[self.places].set(True)
 
     def at_places(self, per_unit: jax.Array) -> jax.Array:
-        """The number of each entry's unit, in a shape that broadcasts to the values."""
+        """Looks up each entry's unit in `per_unit`, in a shape that broadcasts to the values."""
         return per_unit if self.places is None else per_unit[self.places]
 
     def unit_sums(self, units: int) -> jax.Array:
@@ -49,14 +49,18 @@ class Sparse(NamedTuple):
 
 
 class Gradients(NamedTuple):
-    # Of the input's values, if asked for. A dense input's zeros get none, as after a ReLU.
+    """The gradient of the input's values, if asked for, and the squared norm of the weights' one.
+
+    The zeros of an input without `places` get no gradient, as is right after a ReLU.
+    """
+
     back: jax.Array | None
-    squares: jax.Array  # The squared norm of the weights' gradient.
+    squares: jax.Array
 
 
 @jax.custom_batching.custom_vmap
 def _largest_in_wave(count: jax.Array) -> jax.Array:
-    """Under `vmap`, one bound for all runs: else a loop would select over its whole state."""
+    """Returns the largest count under `vmap`, since a bound for each run would slow a loop down."""
     return count.max()
 
 
@@ -68,7 +72,7 @@ def _over_runs(size: int, batched: list[bool], counts: jax.Array) -> tuple[jax.A
 def _on_rows(
     function: Callable[[Tree], Tree], arrays: Tree, rows: jax.Array, most: int, units: int
 ) -> Tree:
-    """Applies `function` to the `rows` of all arrays, of which there are at `most` so many."""
+    """Applies `function` to the marked `rows` of all arrays. At `most` that many are marked."""
     if most >= len(rows) or units == 1:
 
         def where(new: jax.Array, old: jax.Array) -> jax.Array:
@@ -112,7 +116,7 @@ def product(x: Sparse, matrix: jax.Array) -> jax.Array:
 
 
 def winners(y: jax.Array, offset: jax.Array, gate: jax.Array, k: int) -> Sparse:
-    """The k largest of `(y + offset) * gate` per example, with their values before the gate."""
+    """Finds each example's k largest `(y + offset) * gate`, with their values before the gate."""
     index = jax.lax.top_k((y + offset) * gate, k)[1]
     return Sparse(jnp.take_along_axis(y, index, axis=1) + offset[index], index)
 
@@ -124,19 +128,19 @@ def winners_of_product(
 
 
 def for_scattered_reads(weights: Weights) -> Weights:
-    """The same weights, in whichever memory suits reading a few rows at a time."""
+    """Returns the weights unchanged. The native version moves them to huge pages."""
     return weights
 
 
 def catch_up(weights: Weights, factors: jax.Array, rows: jax.Array, most: int) -> Weights:
-    """Pays the `rows` what they are owed."""
+    """Applies their skipped updates to the marked `rows`."""
 
-    def pay(arrays: tuple[Weights, jax.Array]) -> tuple[Weights, jax.Array]:
+    def update(arrays: tuple[Weights, jax.Array]) -> tuple[Weights, jax.Array]:
         weights, factors = arrays
         return caught_up(weights, factors.T), factors
 
-    paid, _ = _on_rows(pay, (weights, factors.T), rows, most, weights.value.shape[1])
-    return paid
+    updated, _ = _on_rows(update, (weights, factors.T), rows, most, weights.value.shape[1])
+    return updated
 
 
 class _Rows(NamedTuple):

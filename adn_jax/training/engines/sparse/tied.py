@@ -29,7 +29,7 @@ class Cue(NamedTuple):
 
     @property
     def scale(self) -> jax.Array:
-        """The typical entry. Where entries differ, sharing it changes only the weight of ε."""
+        """The entries' mean magnitude. Using it for all of them changes only the effect of ε."""
         total = jnp.abs(self.values).sum()
         return jnp.where(total > 0, total / jnp.count_nonzero(self.values), 1)
 
@@ -41,12 +41,12 @@ class Cue(NamedTuple):
 
 
 class Tied(NamedTuple):
-    """Per unit: the response is `frozen + keep * decaying + reach * drift`."""
+    """Replaces the weights on a cue. The response is `frozen + keep·decaying + reach·drift`."""
 
     frozen: jax.Array
     decaying: jax.Array
     reach: jax.Array
-    norm: jax.Array  # The squared length of the cue, on the weights that train.
+    norm: jax.Array  # This is the cue's squared length on the weights that train.
     scale: jax.Array
     keep: jax.Array
     drift: jax.Array
@@ -58,11 +58,11 @@ class Tied(NamedTuple):
         return self.frozen + self.keep * self.decaying + self.reach * self.drift
 
     def squares(self, gradient: jax.Array) -> jax.Array:
-        """The squared norm of the weights' gradient, from that of the response."""
+        """Computes the squared norm of the weights' gradient from the gradient of the response."""
         return jnp.sum(self.norm * gradient**2)
 
     def step(self, gradient: jax.Array, rates: Rates, count: jax.Array) -> "Tied":
-        """One AdamW step, from the gradient of the response."""
+        """Takes one AdamW step, given the gradient of the response."""
         gradient = self.scale * gradient
         first, second = rates.corrections(count)
         m = rates.b1 * self.m + (1 - rates.b1) * gradient
@@ -73,11 +73,12 @@ class Tied(NamedTuple):
 
 
 def tie(weights: Weights, cue: Cue) -> Tied:
+    """Reduces the weights and moments on a cue to a few numbers for each unit."""
     value, m, v, free = (array[cue.rows] for array in weights)
     column = cue.column(value)
     live = jnp.where(free, column, 0)
     norm = jnp.sum(live**2, axis=0)
-    share = jnp.where(norm > 0, cue.scale / norm, 0)
+    factor = jnp.where(norm > 0, cue.scale / norm, 0)
     return Tied(
         frozen=jnp.sum((column - live) * value, axis=0),
         decaying=jnp.sum(live * value, axis=0),
@@ -86,19 +87,19 @@ def tie(weights: Weights, cue: Cue) -> Tied:
         scale=cue.scale,
         keep=jnp.ones(()),
         drift=jnp.zeros_like(norm),
-        m=share * jnp.sum(live * m, axis=0),
-        v=share * cue.scale * jnp.where(free, v, 0).sum(axis=0),
+        m=factor * jnp.sum(live * m, axis=0),
+        v=factor * cue.scale * jnp.where(free, v, 0).sum(axis=0),
     )
 
 
 def untie(weights: Weights, cue: Cue, tied: Tied) -> Weights:
-    """Back to ordinary weights and moments. Rows that the cue does not meet only decay."""
+    """Restores ordinary weights and moments. Rows where the cue is zero only decay."""
     value, m, v, free = weights
-    share = jnp.where(free[cue.rows], cue.column(value) / tied.scale, 0)
+    ratio = jnp.where(free[cue.rows], cue.column(value) / tied.scale, 0)
     value = jnp.where(free, tied.keep * value, value)
     return Weights(
-        value.at[cue.rows].add(jnp.sign(share) * tied.drift, unique_indices=True),
-        m.at[cue.rows].set(share * tied.m, unique_indices=True),
-        v.at[cue.rows].set(share**2 * tied.v, unique_indices=True),
+        value.at[cue.rows].add(jnp.sign(ratio) * tied.drift, unique_indices=True),
+        m.at[cue.rows].set(ratio * tied.m, unique_indices=True),
+        v.at[cue.rows].set(ratio**2 * tied.v, unique_indices=True),
         free,
     )
