@@ -32,6 +32,7 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 def test_the_readme_s_example_trains_seeds_and_rates():
     accuracy = script(blocks("../README.md", "python")[0])["accuracy"]
     assert accuracy.shape == (4, 2, 4, 4)
@@ -43,11 +44,13 @@ def core_example(number):
     return script(setup, examples[number])
 
 
+@pytest.mark.slow
 def test_the_loop_by_hand_learns_each_task():
     names = core_example(0)
     assert names["state"].finished and names["info"].validation_accuracy >= 0.95
 
 
+@pytest.mark.slow
 def test_one_vmap_gives_overlap_and_movement():
     names = core_example(1)
     overlap, dwm, dam = (names[name] for name in ("overlap", "dwm", "dam"))
@@ -56,21 +59,26 @@ def test_one_vmap_gives_overlap_and_movement():
         assert (np.diff(movement.mean(axis=(0, 2, 3))) > 0).all()
 
 
+@pytest.mark.slow
 def test_contexts_are_meta_learned():
     first, *_, last = core_example(2)["meta_losses"]
     assert last < 0.9 * first
 
 
+@pytest.mark.slow
+@pytest.mark.accelerator
 def test_replay_keeps_a_convolutional_net_s_first_task():
     names = core_example(3)
     assert names["history"].accuracy[-1].min() > 0.9
     assert names["state"].variables["batch_stats"]["BatchNorm_0"]["mean"].any()
 
 
+@pytest.mark.slow
 def test_a_regression_sequence_is_fitted():
     assert np.diagonal(core_example(4)["history"].accuracy).min() > 0.9
 
 
+@pytest.mark.slow
 def test_the_extension_examples_run_as_one_script():
     names = script(*blocks("extending.md", "python"))
     final = [run["average_accuracy"][-1] for run in names["results"].runs]
@@ -79,6 +87,7 @@ def test_the_extension_examples_run_as_one_script():
     assert names["silent"].shape == (4, 3)
 
 
+@pytest.mark.slow
 def test_the_walk_through_ends_with_a_table_and_a_figure(tmp_path):
     names = script(*blocks("comparing.md", "python"))
     tuned, confirmed = ({run["seed"] for run in names[n].runs} for n in ("tuning", "results"))
@@ -88,6 +97,7 @@ def test_the_walk_through_ends_with_a_table_and_a_figure(tmp_path):
     assert (tmp_path / "figure.pdf").exists()
 
 
+@pytest.mark.slow
 def test_the_docstrings_examples_hold():
     sources = [path for path in (ROOT / "adn_jax").rglob("*.py") if ">>>" in path.read_text()]
     names = [".".join(path.relative_to(ROOT).with_suffix("").parts) for path in sources]

@@ -10,6 +10,7 @@ from adn_jax.models import ADN, MLP, forward
 KEY = jax.random.key(0)
 
 
+@pytest.mark.accelerator
 def test_exactly_k_win_and_ties_go_to_the_lowest_index():
     y = jnp.array([3.0, 1, 1, 1])
     assert layers.k_winners(y, 2).tolist() == [3, 1, 0, 0]
@@ -32,6 +33,7 @@ def test_the_number_of_winners_rounds_halves_to_even():
         layers.num_winners(0.01, 40)
 
 
+@pytest.mark.accelerator
 def test_the_strongest_segment_keeps_its_sign_and_alone_gets_a_gradient():
     responses = jnp.array([[1.0, -2], [-3, 2], [2, 1]])
     assert layers.strongest_response(responses).tolist() == [-3, -2]
@@ -46,6 +48,7 @@ def test_one_context_per_batch_equals_that_context_per_example():
     np.testing.assert_allclose(gate.apply(variables, y, context), each, rtol=1e-5)
 
 
+@pytest.mark.accelerator
 def test_masks_have_equal_counts_and_favour_no_place():
     mask = np.asarray(random_mask(KEY, (10, 4000), 3))
     assert (mask.sum(axis=0) == 3).all()
@@ -57,6 +60,7 @@ def test_a_segment_without_a_live_weight_is_refused():
         layers.DendriticGate(2, 0.9).init(KEY, jnp.ones((1, 4)), jnp.ones(4))
 
 
+@pytest.mark.slow
 def test_initial_weights_fill_the_published_bounds():
     model = ADN(50, (200, 200), kappa=0.05)
     params = jax.jit(model.init)(KEY, jnp.ones((1, 40)), jnp.ones(400))["params"]

@@ -35,6 +35,7 @@ def test_nets_sized_to_fit_have_the_published_sizes(preset, modules, slots):
     assert (modular.layers, shared.layers, shared.pool) == (modules, slots, 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pool", [None, 2])
 def test_any_shape_matches_a_loop_over_modules(pool):
     model = Modular(2, 3, (4, 3, 3), pool, module_inputs=3, outputs_from_all_layers=True)
@@ -55,6 +56,7 @@ def test_any_shape_matches_a_loop_over_modules(pool):
     assert_close(jax.jit(model.apply)(variables, x, tasks), np.array(expected), 1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pool", [None, 3])
 def test_gumbel_noise_is_drawn_per_example_and_only_in_training(pool):
     model, x = Modular(2, 1, (3, 2), pool, gumbel_noise=True), jnp.tile(jnp.arange(6.0), (20, 1))
@@ -69,6 +71,7 @@ def test_gumbel_noise_is_drawn_per_example_and_only_in_training(pool):
     assert_close(run({"params": variables["params"] | sure}, KEY), run(variables, None), 1e-5)
 
 
+@pytest.mark.slow
 def test_rates_splits_and_fractions_share_one_compilation(tmp_path):
     sweep = {
         "task.train_fraction": (0.5, 0.7),
@@ -93,6 +96,7 @@ def test_rates_splits_and_fractions_share_one_compilation(tmp_path):
         assert run["learned"] or run["operations"] == 3 * 864 * rows * 30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variant", ["modular", "shared"])
 def test_true_routing_learns_the_tasks_and_reads_back_as_their_graphs(
     tmp_path, adn_command, variant
@@ -108,6 +112,7 @@ def test_true_routing_learns_the_tasks_and_reads_back_as_their_graphs(
     assert len(probed["shared_modules"]) == 2
 
 
+@pytest.mark.slow
 def test_a_circuit_is_read_from_the_selection_logits():
     # Module 0 is |a - b|, a XOR, on x0 and x2; module 1 is relu(a + b - 1), an AND, on x1 and x2.
     params = {
@@ -136,6 +141,7 @@ def test_tasks_one_and_two_have_two_gates_in_common():
     assert routing.compare_circuits(two, one)["gates_found"] == 2 / 5
 
 
+@pytest.mark.slow
 def test_a_modular_net_trains_task_after_task(tmp_path):
     (run,) = train(boolean({"train.protocol": "continual", "train.max_epochs": 200}), tmp_path).runs
     assert run["epochs"] == [200, 200]

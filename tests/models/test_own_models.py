@@ -70,6 +70,7 @@ def sequential(outputs):
     return nn.Sequential([*layers, nn.Dense(outputs)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [Linen, Nnx, pair, sequential])
 def test_batch_statistics_are_learned_and_probes_see_the_model(make):
     config = own(make, {"train.max_epochs": 15})
@@ -80,6 +81,7 @@ def test_batch_statistics_are_learned_and_probes_see_the_model(make):
     assert ("largest overlap, layer 0" in table[0]) == (make is not sequential)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model", [Linen(2), lambda rngs: Nnx(2, rngs), pair(2), sequential(2), nnx_sequential]
 )
@@ -105,6 +107,7 @@ def test_an_nnx_module_keeps_its_weights_and_says_so(capsys):
     assert "every seed of own starts from that module's weights" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_plain_params_in_a_list_come_back_as_a_list():
     model = (lambda key: [jnp.zeros((4, 2)), jnp.zeros(2)], lambda p, x: (x - 50) @ p[0] + p[1])
     results = train(own(model))
@@ -137,6 +140,7 @@ class Counting(nn.Module):
         return nn.Dense(self.outputs)(x)
 
 
+@pytest.mark.slow
 def test_a_collection_changes_at_each_step_and_not_in_testing():
     results = train(own(Counting))
     assert results.variables(results.runs[0])["duty"]["calls"] == 3 * 5
@@ -160,6 +164,7 @@ class Blocks(nn.Module):
         return nn.Dense(self.outputs)(Block(self.width, name="a")(x))
 
 
+@pytest.mark.slow
 def test_layers_exposed_in_submodules_come_in_order_and_can_be_zeroed():
     model = Blocks(2)
     variables = initialise(model, KEY, X)
@@ -168,6 +173,7 @@ def test_layers_exposed_in_submodules_come_in_order_and_can_be_zeroed():
     assert_close(logits, np.zeros((len(X), 2)), 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [Blocks, Blocks(2)])
 def test_a_field_can_be_swept(model):
     sweep = {"sweep": {"models.own.width": ("2", 6)}, "variants": ("own", "mlp")}
@@ -187,6 +193,7 @@ class Convolving(nn.Module):
         return nn.Dense(self.outputs)(x.reshape(len(x), -1))
 
 
+@pytest.mark.slow
 def test_only_a_convolution_gets_rows_in_their_shape():
     tasks = adn.tasks.labelled_tasks([(X[:200].reshape(50, 4, 4), X[:50, 0] > 0)], 0.6, 0)
 
@@ -197,6 +204,7 @@ def test_only_a_convolution_gets_rows_in_their_shape():
     assert kernel(Convolving(2)) == (4 * 4 * 2, 2) and kernel(Counting(2)) == (16, 2)
 
 
+@pytest.mark.slow
 def test_own_tasks_keep_their_contexts_and_an_own_modular_net_its_temperature():
     tasks = adn.tasks.labelled_tasks([(X, X[:, 0] > 0)] * 2, 0.6, 0)
     contexts = np.eye(2, dtype="f4")[::-1]

@@ -34,6 +34,7 @@ def test_adn_outputs_and_gradients():
     agree(grads, (expected, file["grad_x"], file["grad_context"]))
 
 
+@pytest.mark.slow
 def test_a_state_dict_with_one_segment_and_two_heads_matches_numpy():
     rng = np.random.default_rng(0)
     w, b, u, x, c = (rng.normal(size=s) for s in [(6, 4), 6, (6, 3), (5, 4), (5, 3)])

@@ -33,16 +33,19 @@ def write_pla(path, x, y):
 
 
 def untrained(seed, pool, module_inputs, **names):
-    """Its units take many values, and its weights are scaled so that its outputs vary."""
+    """Its units take many values, and its last biases are shifted so that its outputs vary."""
     model, x = Modular(2, 1, (4, 3, 2), pool, module_inputs), all_inputs(5)
-    variables = jax.jit(model.init)(jax.random.key(seed), 1.0 * x, 0)
-    variables = jax.tree.map(lambda leaf: 3 * np.array(leaf), variables)
+    shapes = jax.eval_shape(model.init, jax.random.key(0), 1.0 * x, 0)
+    rng = np.random.default_rng(seed)
+    variables = jax.tree.map(lambda leaf: rng.normal(size=leaf.shape).astype("f4"), shapes)
+    apply = jax.jit(model.apply)
     bank = variables["params"]["pool" if pool else "layer_2"]
-    bank["readout_bias"] -= np.median(model.apply(variables, 1.0 * x, 0))
+    bank["readout_bias"] -= np.median(apply(variables, 1.0 * x, 0))
     circuit = adn.probes.read_circuit(model, variables, 0, 5, **names)
-    return circuit, x, np.asarray(model.apply(variables, 1.0 * x, 0)) > 0
+    return circuit, x, np.asarray(apply(variables, 1.0 * x, 0)) > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("pool", "module_inputs"), [(None, 2), (2, 2), (None, 3)])
 def test_any_net_s_circuit_and_formulas_give_its_outputs(pool, module_inputs):
     gates = []
@@ -92,6 +95,7 @@ def test_an_outside_checker_accepts_the_export_under_awkward_names(tmp_path, end
     assert not are_equivalent(path, write_pla(tmp_path / "wrong.pla", x, y))
 
 
+@pytest.mark.slow
 def test_an_adder_is_fitted_exactly_and_handed_over(tmp_path, adn_command):
     flags = ["--config.train.restarts=16", f"--config.task.files={TABLES / 'adder.csv'}"]
     assert adn_command("run", "truth_table", *flags, "--out", tmp_path)[0] == 0

@@ -87,6 +87,9 @@ def test_only_tasks_seen_so_far_can_be_inferred():
     ],
 )
 def test_operation_counts(model, operations):
-    variables = jax.jit(model.init)(jax.random.key(0), jnp.ones((1, 8)), 0)
+    arguments = model.init, jax.random.key(0), jnp.ones((1, 8)), 0
+    variables = jax.eval_shape(*arguments)
+    if "masks" in variables:  # Only a mask's values count.
+        variables = jax.jit(model.init)(*arguments[1:])
     assert forward_operations(model, variables, 8) == operations
     assert training_operations(operations, rows=10, epochs=2) == 60 * operations

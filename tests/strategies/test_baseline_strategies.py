@@ -118,6 +118,7 @@ def test_derpp_adds_the_change_of_stored_logits_and_the_loss_of_stored_labels():
     assert jax.jit(lambda: penalties(reservoir))() == [0, label_loss]
 
 
+@pytest.mark.accelerator
 def test_a_reservoir_keeps_every_row_equally_often_and_in_one_piece():
     numbers = np.arange(12).reshape(3, 4)
     tasks = tasks_of(numbers[..., None], numbers, [4, 2, 4], 12, "cross_entropy")
@@ -186,6 +187,7 @@ def test_they_do_nothing_on_a_single_task():
     np.testing.assert_array_equal(gradient(), 1)
 
 
+@pytest.mark.slow
 def test_together_they_sweep_and_resume_with_cues_heads_a_gate_and_padding(tmp_path, monkeypatch):
     strengths = ("train.lwf_strength", "train.derpp_alpha", "train.derpp_beta")
     changes = {

@@ -21,6 +21,8 @@ PROTECT = {
 }
 
 
+@pytest.mark.slow
+@pytest.mark.accelerator
 @pytest.mark.parametrize(
     "changes",
     [
@@ -48,6 +50,7 @@ def test_old_tasks_keep_their_logits_in_a_plain_adn_and_frozen_weights_their_val
         assert (last.params["linear_1"]["kernel"] != then.params["linear_1"]["kernel"]).any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("masked", [False, True])
 def test_steering_spares_the_responses_to_earlier_dense_contexts(masked):
     rng = np.random.default_rng(0)
@@ -63,6 +66,7 @@ def test_steering_spares_the_responses_to_earlier_dense_contexts(masked):
     assert not masked or not after[~live].any()
 
 
+@pytest.mark.slow
 def test_it_learns_under_vmap_and_warns_when_neurons_run_out(tmp_path, capsys):
     changes = {
         "seeds": 2,

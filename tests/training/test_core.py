@@ -25,6 +25,7 @@ def cued(seed):
     return adn.tasks.with_cues(tasks, seed, "u", "u", **SIZES)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["dense", "sparse"])
 def test_train_gives_the_run_of_the_same_seed(engine):
     changes = {"first_seed": 3, "train.engine": engine, "train.target_accuracy": 0.6}
@@ -43,6 +44,7 @@ def test_train_gives_the_run_of_the_same_seed(engine):
     assert_close(history.loss, results.arrays(run)["curves/loss"], 1e-5)
 
 
+@pytest.mark.slow
 def test_a_loop_of_epochs_and_tasks_is_train():
     tasks = adn.tasks.with_cues(adn.tasks.labelled_tasks(SMOOTH["task.source"], 0.6, 0))
     model = adn.models.MLP(2, (16,))
@@ -59,6 +61,8 @@ def test_a_loop_of_epochs_and_tasks_is_train():
     assert_close(info.validation_accuracy, history.validation_matrix[1, 1], 1e-6)
 
 
+@pytest.mark.slow
+@pytest.mark.accelerator
 def test_a_full_batch_step_is_an_epoch_and_plain_gradient_descent():
     tasks, model = cued(0), adn.models.MLP(1, (16,))
     learner = adn.learner(model, optax.sgd(0.1), batch_size=None)
@@ -75,6 +79,7 @@ def test_a_full_batch_step_is_an_epoch_and_plain_gradient_descent():
     assert_close(learner.loss(start, tasks, "train")[0], loss, 1e-6)
 
 
+@pytest.mark.slow
 def test_stacked_tasks_give_each_seed_its_own_run():
     learner = adn.learner(MODEL, ADAMW, max_epochs=1, target_accuracy=None)
     keys = jax.vmap(jax.random.key)(jnp.arange(2))
@@ -91,6 +96,7 @@ def test_seeds_with_other_numbers_of_rows_stack():
     assert stacked.train.counts.tolist() == [[50], [150]] and stacked.train.padded
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [(250, 250), (250, 120)])
 def test_the_gradient_through_training_is_the_finite_difference(rows):
     data = [(x[:n], y[:n]) for (x, y), n in zip(SMOOTH["task.source"], rows, strict=True)]
@@ -117,6 +123,7 @@ def test_the_sparse_engine_says_that_it_has_no_derivative():
         jax.grad(final_loss)(0.1)
 
 
+@pytest.mark.slow
 def test_new_contexts_are_not_taken_for_sparse_ones():
     tasks = cued(0).replace(contexts=np.random.default_rng(0).normal(size=(2, 24)).astype("f4"))
     dense, sparse = (adn.learner(MODEL, ADAMW, engine=name) for name in ("dense", "sparse"))
@@ -124,6 +131,7 @@ def test_new_contexts_are_not_taken_for_sparse_ones():
     assert_close(sparse.loss(state, tasks), dense.loss(state, tasks), 1e-5)
 
 
+@pytest.mark.slow
 def test_r_squared_is_that_of_numpy():
     x = np.random.default_rng(0).normal(size=(200, 3))
     data = [(x, np.stack([x[:, 0] * 2 + 5, x[:, 1] ** 2], axis=1)), (x[:90], x[:90, :2])]
@@ -139,6 +147,7 @@ def test_r_squared_is_that_of_numpy():
     assert "R²" in adn.report.average_accuracy(results).axes[0].get_ylabel()
 
 
+@pytest.mark.slow
 def test_each_row_is_scored_with_the_cues_of_its_nearest_mean():
     x = np.random.default_rng(0).normal(size=(3000, 8))
     data = [(x + shift, x[:, 0] > 0) for shift in (0, 0.2, 0.4)]
@@ -154,6 +163,7 @@ def test_each_row_is_scored_with_the_cues_of_its_nearest_mean():
     assert_close(learner.evaluate(state, tasks), np.array(expected), 1e-6)
 
 
+@pytest.mark.slow
 def test_a_loss_of_one_s_own_brings_its_score():
     loss = adn.Loss(
         value=lambda y, labels: jnp.abs(y - labels)[:, 0],
@@ -172,6 +182,7 @@ def test_a_loss_of_one_s_own_brings_its_score():
     assert_close(arrays["curves/train_accuracy"], -arrays["curves/loss"], 1e-6)
 
 
+@pytest.mark.slow
 def test_float64_mode_changes_nothing():
     script = """
 import jax, optax

@@ -9,6 +9,8 @@ import adn_jax as adn
 from adn_jax import kernels
 from tests.helpers import assert_close, assert_identical, parts, train
 
+pytestmark = pytest.mark.slow
+
 CASES = {
     "modular": {"variants": "modular"},
     "shared, three tasks": {"variants": "shared", "task.graphs": "1,2,3", "model.temperature": 1},

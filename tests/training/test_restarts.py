@@ -10,6 +10,8 @@ from adn_jax.config.settings import Settings
 from adn_jax.store.summary import Outcome, Traits, summarise
 from tests.helpers import all_arrays, assert_close, assert_identical, parts, train
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(0)
 SMALL = {"variants": "modular", "seeds": 1, "train.max_epochs": 12, "train.restarts": 4}
 

@@ -40,6 +40,8 @@ def numpy_steps(name, w, gradients, rate, decay, b1, b2):
     return w
 
 
+@pytest.mark.slow
+@pytest.mark.accelerator
 @pytest.mark.parametrize("name", ["adamw", "adam", "sgd"])
 def test_optimizer_steps_match_numpy(name):
     rng = np.random.default_rng(0)
@@ -65,6 +67,7 @@ def test_an_epoch_has_each_row_once_with_the_padding_last():
     assert order[10:] == [12, 12]
 
 
+@pytest.mark.slow
 def test_a_partial_batch_is_the_mean_over_its_own_rows():
     learner, _, tasks = parts(tiny(MLP | SMOOTH))
     state = learner.init(jax.random.key(0), tasks)
@@ -73,6 +76,7 @@ def test_a_partial_batch_is_the_mean_over_its_own_rows():
     assert_close(learner.step(state, tasks, padded), learner.step(state, tasks, bare), 1e-5)
 
 
+@pytest.mark.slow
 def test_any_optax_optimizer_gives_the_steps_of_its_named_twin():
     own = states(tiny(MLP | {"train.optimizer": lambda rate: optax.sgd(rate)}))
     named = states(tiny(MLP | {"train.optimizer": "sgd", "train.weight_decay": 0}))
@@ -80,6 +84,7 @@ def test_any_optax_optimizer_gives_the_steps_of_its_named_twin():
     assert abs(own[-1].params["head"]["kernel"] - own[0].params["head"]["kernel"]).max() > 1e-3
 
 
+@pytest.mark.slow
 def test_vmapped_seeds_stop_at_their_own_epoch_and_then_stay_untouched(tmp_path):
     config = tiny(MLP | SMOOTH | {"seeds": 4, "train.target_accuracy": 0.9, "train.max_epochs": 30})
     together = train(config, tmp_path / "together", runs_per_device=4)
@@ -94,6 +99,7 @@ def test_vmapped_seeds_stop_at_their_own_epoch_and_then_stay_untouched(tmp_path)
         assert np.nan_to_num(reached, nan=30).tolist() == run["epochs"]
 
 
+@pytest.mark.slow
 def test_a_diverged_seed_does_not_spoil_the_others_of_its_vmap(tmp_path):
     sweep = {"sweep": {"train.learning_rate": (0.01, 1e30)}}
     results = train(tiny(MLP | SMOOTH | sweep), tmp_path / "sweep", runs_per_device=2)
@@ -105,6 +111,7 @@ def test_a_diverged_seed_does_not_spoil_the_others_of_its_vmap(tmp_path):
     assert "NaN" not in (tmp_path / "sweep" / "results.json").read_text()
 
 
+@pytest.mark.slow
 def test_the_accuracy_matrix_is_that_of_the_saved_model_on_the_test_rows(tmp_path):
     train(tiny(), tmp_path)
     results = adn.load_run(tmp_path)
@@ -116,6 +123,7 @@ def test_the_accuracy_matrix_is_that_of_the_saved_model_on_the_test_rows(tmp_pat
         assert results.runs[0]["accuracy"][-1][task] == pytest.approx(accuracy)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["dense", "sparse"])
 def test_recording_probes_leaves_the_result_unchanged(tmp_path, engine):
     own = adn.Probe(lambda s: {"bias": s.variables["params"]["head"]["bias"]}, when="epoch")
@@ -132,11 +140,13 @@ def test_recording_probes_leaves_the_result_unchanged(tmp_path, engine):
     np.testing.assert_allclose(arrays["task/win_rate_0"].sum(axis=-1), 8, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_an_adn_learns_all_tasks_at_once(tmp_path):
     changes = {"train.protocol": "multi_task", "train.max_epochs": 60}
     assert train(tiny(changes), tmp_path).runs[0]["test_accuracy"] > 0.9
 
 
+@pytest.mark.slow
 def test_in_the_demo_the_mlp_forgets_and_the_adn_remembers(tmp_path, adn_command):
     code, table, _ = adn_command("run", "demo", "--seeds=2", "--devices=1", "--out", tmp_path)
     assert code == 0 and "final AA" in table and (tmp_path / "average_accuracy.png").exists()

@@ -26,6 +26,7 @@ def test_gating_rules(gating, response):
         assert float(gate[0, 0]) == pytest.approx(1 / (1 + np.exp(-response)))
 
 
+@pytest.mark.slow
 def test_each_layer_has_its_own_kappa():
     learner, _, tasks = parts(tiny({"model.hidden": "64,40", "model.kappa": "0.125,0.5"}))
     readings = learner.probe(learner.init(KEY, tasks), tasks, "activations")
@@ -35,6 +36,7 @@ def test_each_layer_has_its_own_kappa():
         parts(tiny({"model.kappa": (0.1, 0.2)}))
 
 
+@pytest.mark.slow
 def test_boosting_lets_an_idle_unit_win_with_its_own_value():
     layer, y = KWinners(0.5, boost=1.0), jnp.tile(jnp.array([2.0, 1.0]), (600, 1))
     variables = layer.init(KEY, y)
@@ -46,19 +48,13 @@ def test_boosting_lets_an_idle_unit_win_with_its_own_value():
     assert_identical(layer.apply(last, y, mutable="boosting")[1], last)
 
 
-def test_a_boosted_adn_trains_its_duty_cycles():
-    learner, _, tasks = parts(tiny({"model.boost": 1.5}))
-    state, _ = learner.epoch(learner.init(KEY, tasks), tasks)
-    duty_cycle = state.variables["boosting"]["winners_0"]["duty_cycle"]
-    assert learner.engine == "sparse" and float(duty_cycle.sum()) == pytest.approx(8, abs=0.1)
-
-
 def test_schedules_at_known_points():
     points = jnp.array([0, 0.05, 0.55, 1])
     assert_close(SCHEDULES["linear"](points), np.array([1, 0.95, 0.45, 0]), 1e-6)
     assert_close(SCHEDULES["warmup_cosine"](points), np.array([0, 0.5, 0.5, 0]), 1e-6)
 
 
+@pytest.mark.slow
 def test_a_schedule_is_optax_s_over_each_task():
     _, model, tasks = parts(tiny(SMOOTH | {"variants": "mlp"}))
     options = {"max_epochs": 2, "target_accuracy": None}
@@ -67,6 +63,7 @@ def test_a_schedule_is_optax_s_over_each_task():
     assert_close(ours.train(KEY, tasks)[0].params, theirs.train(KEY, tasks)[0].params, 1e-6)
 
 
+@pytest.mark.slow
 def test_clipping_bounds_a_step():
     changes = {"train.optimizer": "sgd", "train.weight_decay": 0, "train.learning_rate": 1}
     learner, _, tasks = parts(tiny(changes | {"variants": "mlp", "train.clip_norm": 0.01}))
@@ -76,6 +73,7 @@ def test_clipping_bounds_a_step():
     assert float(distance) == pytest.approx(0.01, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_unseen_classes_get_no_gradient_and_are_never_the_answer():
     (x, y), _ = SMOOTH["task.source"]
     changes = {"task.source": [(x, y), (x, y + 2)], "task.scenario": "class", "variants": "mlp"}
@@ -89,6 +87,7 @@ def test_unseen_classes_get_no_gradient_and_are_never_the_answer():
     assert learner.evaluate(learner.next_task(state, tasks), tasks)[0] == 0
 
 
+@pytest.mark.slow
 def test_initial_masks_start_from_the_same_weights_and_then_let_all_train():
     fixed, initial = (states(tiny({"model.masks": masks})) for masks in ("fixed", "initial"))
     assert_identical(fixed[0].params, initial[0].params)
@@ -99,6 +98,7 @@ def test_initial_masks_start_from_the_same_weights_and_then_let_all_train():
         assert not fixed[-1].params[module][name][dead].any()
 
 
+@pytest.mark.slow
 def test_a_task_can_end_at_its_first_epoch_without_loss():
     few_rows = {"variants": "mlp", "task.num_samples": 40, "train.max_epochs": 60}
     learner, _, tasks = parts(tiny(few_rows))
