@@ -3,7 +3,7 @@
     python -m experiments.benchmarks.comparison
     adn run experiments/benchmarks/comparison.py
 
-Measuring takes about 18 minutes on two cores, and n needs Linux and PyTorch. `adn run` trains the
+Measuring takes about 18 minutes on two cores, and needs Linux and PyTorch. `adn run` trains the
 first workload, without timing it.
 """
 

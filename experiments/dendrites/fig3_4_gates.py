@@ -98,7 +98,7 @@ CLAIMS = (Claim("A11", "A U_U neuron's gate opens for its own task, a C_C neuron
 
 
 def neuron_figure(runs: Runs) -> Figure:
-    """Neurons differ between seeds and cannot be averaged, so this shows the first seed."""
+    """Draws the first seed's gates, since neurons differ between seeds and cannot be averaged."""
     figure, axes = adn.report.panels(4, 4, size=(3, 2.1))
     for row, (variant, (run, *_)) in zip(axes, by_variant(runs).items(), strict=True):
         columns = itertools.product(LAYERS, ("before", "after"))

@@ -109,7 +109,7 @@ CLAIMS = (
 
 
 def draw_histories(ax: Axes, runs: Runs, view: str, layer: int) -> None:
-    """Tasks take different numbers of epochs, so each is stretched to the same width."""
+    """Draws a line per seed and task, with each task stretched to the same width."""
     labels = [f"neurons of task {task}" for task in range(4)]
     for run in runs:
         edges = task_edges(run)

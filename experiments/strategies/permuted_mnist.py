@@ -53,7 +53,8 @@ PROTECT_MNIST = Arm("strategies/permuted_mnist_protect", "permuted_mnist", PROTE
 # Protected tasks share nothing, so one task on a tenth of the neurons stands for each of the ten.
 # It has the same number of winners, and so the same initial scale.
 ONE_SHARE = {"task.num_tasks": 1, "model.hidden": (204, 204), "model.kappa": 0.5}
-LONGER = PROTECT | {"train.max_epochs": 20, "train.schedule": "cosine"}  # They train as long.
+# Iyer et al. train their best methods for 20 epochs a task too.
+LONGER = PROTECT | {"train.max_epochs": 20, "train.schedule": "cosine"}
 GRID = {"train.learning_rate": (5e-4, 1.5e-3, 5e-3, 1.5e-2), "train.weight_decay": (0.0, 0.1, 0.5)}
 PROTECT_SEARCH = Arm(
     "strategies/permuted_mnist_protect_search",
@@ -68,7 +69,7 @@ def best_by_validation() -> dict[str, Any]:
     return LONGER | best
 
 
-# It passes a published figure if the final test accuracy of every seed that was run is above it.
+# The tuned net passes a published figure if the final test accuracy of every seed is above it.
 TUNED_PROTECT_MNIST = Arm(
     "strategies/permuted_mnist_protect_tuned", "permuted_mnist", best_by_validation, wrong_contexts
 )

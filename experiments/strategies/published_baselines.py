@@ -4,8 +4,8 @@
     MNIST=FOLDER adn run experiments/strategies/published_baselines.py
 
 Training takes about 31 core-minutes. The variable MNIST names the folder of its IDX files.
-`adn run` trains the methods on split MNIST. It compiles them in another way than the first command,
-which uses `adn.learner` alone, so the numbers need not be the saved ones.
+`adn run` trains the methods on split MNIST. The saved numbers come from the first command, which
+uses `adn.learner` alone and also scores the task scenario.
 
 The numbers and settings are those of aimagelab/mammoth at 7ab9db9. Nothing is tuned here.
 """

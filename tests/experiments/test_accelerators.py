@@ -65,6 +65,7 @@ def test_steps_lower_for_accelerators_at_full_precision(monkeypatch, case):
 
 
 @pytest.mark.slow
+@pytest.mark.accelerator
 def test_a_gpu_sums_over_examples_in_a_fixed_order():
     values = np.float32([[1, 2], [4, 8], [16, 32]])
     places = np.int32([[0, 3], [3, 1], [3, 0]])
@@ -102,6 +103,7 @@ def test_convolutions_follow_the_precision(precision, expected):
     assert_all("convolution", lowered_epoch(learner, tasks), expected)
 
 
+@pytest.mark.accelerator
 def test_a_bfloat16_convolution_rounds_its_operands():
     model = with_bfloat16_convolutions(as_model(nn.Conv(1, (2,), padding="VALID", use_bias=False)))
     variables = {"params": {"kernel": np.float32([[[1]], [[-1]]])}}

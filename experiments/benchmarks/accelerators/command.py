@@ -61,7 +61,7 @@ def _take(name: str, where: str, user: Mapping[str, str], deadline: float) -> st
 
 
 def main(arguments: Sequence[str], user: Mapping[str, str]) -> int:
-    """`user` is the environment that the command was started in."""
+    """Runs the command. `user` is the environment that it was started in."""
     options = _options(arguments)
     deadline = time.monotonic() + ATTACHED_SECONDS
     status = 0

@@ -43,14 +43,14 @@ def _in_use(runs: int) -> dict[str, float]:
 
 
 def main(name: str, where: str) -> None:
-    """`where` is one of the absent `TARGETS`, or the platform of an attached device."""
+    """Prints the figures for `where`, which is one of `TARGETS` or an attached platform."""
     jax.config.update("jax_enable_compilation_cache", False)  # Compilation is timed.
     is_attached = where not in targets.TARGETS
     device = jax.devices(where)[0] if is_attached else targets.absent_device(where)
     label = device.device_kind if is_attached else targets.TARGETS[where]
     workload = WORKLOADS[name]
     in_use = _in_use(workload.width) if workload.engine == "sparse" else {}
-    os.environ["ADN_JAX_KERNELS"] = "off"  # They are for CPUs alone.
+    os.environ["ADN_JAX_KERNELS"] = "off"  # The C++ kernels are for CPUs alone.
     figures = in_use | measure(workload, device, is_attached, in_use.get("blocks", 1))
     print(json.dumps({"workload": name, "device": label} | figures))
 
