@@ -4,9 +4,6 @@ The folders hold digests of these objects' source text, so any edit to one, even
 means running make.py again. Data files are named relative to the working directory.
 """
 
-from pathlib import Path
-from typing import Any, NamedTuple
-
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
@@ -14,11 +11,9 @@ import optax
 
 import adn_jax as adn
 
-DATA = Path(__file__).resolve().parents[2] / "data" / "release_1"
+from ..fixtures import TEST_DATA, Case, Release
 
-# Each checkpoint has this as its first epoch's loss, which no later epoch reads. A run that
-# starts again also ends at the unbroken weights, but only one that resumes still has the mark.
-MARK = 1234.5
+DATA = TEST_DATA / "release_1"
 
 
 class Modulated(nn.Module):
@@ -101,24 +96,6 @@ def stay_close(strength):
 
 STAY_CLOSE = stay_close(0.5)
 
-
-class Case(NamedTuple):
-    """A folder in which seed 0 has finished, and the next `wave` seeds were stopped together."""
-
-    preset: str
-    changes: dict[str, Any]
-    stop_step: int = 4  # Epochs since the run began: the first of the second task.
-    wave: int = 1
-    # False where a fix changes what a new run computes, so that only a resume matches.
-    repeatable: bool = True
-
-    def config(self, **selectors):
-        return adn.preset(self.preset, self.changes | {"seeds": 1 + self.wave} | selectors)
-
-    def run(self, config, out, **options):
-        return adn.run(config, out, devices=1, runs_per_device=self.wave, quiet=True, **options)
-
-
 _SHORT = {
     "train.learning_rate": 0.01,
     "train.batch_size": 16,
@@ -168,6 +145,7 @@ CASES = {
             "model.slots": (4, 2),
             "train.max_epochs": 8,
         },
+        new_entry={"engine": "fused"},  # A new folder gets the faster engine.
     ),
     "own_objects": Case(
         "own_data",
@@ -206,6 +184,8 @@ CASES = {
             "train.strategy": (adn.strategies.xdg(0.8),),
         },
         repeatable=False,
+        # It still gets the true task, which the release failed to report.
+        resumed_entry={"identity_given": True},
     ),
     # The duty cycles stay at zero, and drawn contexts replace those of the tasks.
     "duty_contexts": Case(
@@ -235,3 +215,5 @@ CASES = {
         repeatable=False,
     ),
 }
+
+RELEASE = Release(DATA, CASES, STAY_CLOSE)

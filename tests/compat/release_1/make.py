@@ -1,24 +1,22 @@
 """Writes tests/data/release_1, with the code of commit c7900f0. From the repository's root:
 
     git worktree add ../release c7900f0
-    PYTHONPATH=../release:tests/compat python -P -m release_1.make
+    PYTHONPATH=../release:tests python -P -m compat.release_1.make
 
 Unlike the tests, this uses that commit's internals.
 """
 
+# Ruff would sort these imports by whether today's package still has the modules.
+# isort: skip_file
 import contextlib
 import dataclasses
-import inspect
-import io
 import json
-import re
 import shutil
 import signal
 import tempfile
 from pathlib import Path
 from unittest import mock
 
-import flax.linen as nn
 import numpy as np
 from adn_jax.runs import trainer
 from adn_jax.runs.checkpoints import MANIFEST, Checkpoints, _checksum
@@ -27,23 +25,19 @@ from adn_jax.runs.presets import PRESETS
 from adn_jax.runs.runner import Options
 
 import adn_jax as adn
-from adn_jax import cli
 from adn_jax.training.loop import CURVES
 
-from . import surface
-from .cases import CASES, DATA, MARK
+from .. import making
+from ..fixtures import MARK
+from ..making import write_json
+from .cases import CASES, DATA
 
-RELEASE = Path(adn.__file__).resolve().parent.parent
-MODULES = ("layers", "models", "tasks", "probes", "strategies", "report")
+COMMIT = "c7900f0"
 METHODS = {
     "Results": ("select", "setting", "arrays", "variables", "model"),
     "Snapshot": ("per_task", "mean_activations"),
     "tasks.Tasks": ("batch", "model_inputs"),
 }
-
-
-def write_json(path, content):
-    path.write_text(json.dumps(content, indent=1) + "\n")
 
 
 def write_csv(path, x, labels):
@@ -59,7 +53,6 @@ def write_idx(path, array):
 
 
 def write_inputs(folder):
-    folder.mkdir(parents=True)
     rng = np.random.RandomState(0)
     for task, name in enumerate(("first", "second")):
         x = rng.normal(size=(90, 4))  # 54 training rows, so the last batch is a short one.
@@ -132,79 +125,27 @@ def write_case(case, home):
     write_json(home / "reference.json", reference)
 
 
-def write_probe_readings(home):
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = shutil.copytree(home / "folder", Path(scratch, "folder"))
-        adn.report.write_probes(folder)
-        shutil.copyfile(folder / "probes" / "probes.json", home / "probes.json")
-
-
-def public_names():
-    names = [name for name in adn.__all__ if not inspect.ismodule(getattr(adn, name))]
-    for module in MODULES:
-        names += [f"{module}.{name}" for name in getattr(adn, module).__all__]
-    for owner, methods in METHODS.items():
-        names += [f"{owner}.{method}" for method in methods]
-    return [*names, "interop.load_dendritic_mlp"]
-
-
-def signatures():
-    """By dotted name; None where only the name is promised."""
-    found = {}
-    for name in public_names():
-        target = surface.resolve(name)
-        is_class = inspect.isclass(target)
-        users_build_it = is_class and surface.has_fields(target) and target is not adn.Snapshot
-        is_function = callable(target) and not is_class and name != "models.Variables"
-        found[name] = surface.parameters(target) if users_build_it or is_function else None
-        if is_class and issubclass(target, nn.Module):
-            found[f"{name}.__call__"] = surface.parameters(target.__call__)
-    return found
-
-
-def command_flags(command):
-    with contextlib.redirect_stdout(io.StringIO()) as text, contextlib.suppress(SystemExit):
-        cli.main([command, "--help"])
-    return surface.flags(text.getvalue())
-
-
 def write_surface():
-    defaults = surface.config_values(adn.preset("parity1"))  # It changes no default.
-    presets = {}
-    for name in PRESETS:
-        values = surface.config_values(adn.preset(name))
-        presets[name] = {key: value for key, value in values.items() if value != defaults[key]}
-    commands = ("run", "list", "show", "probe", "report")
-    content = {
-        "names": signatures(),
-        "run_options": dataclasses.asdict(Options()),
-        "defaults": defaults,
-        "presets": presets,
-        "commands": {command: command_flags(command) for command in commands},
-    }
+    names = making.signatures(METHODS, only_read=["Snapshot"])
+    content = making.described_surface(names, dataclasses.asdict(Options()), PRESETS)
     write_json(DATA / "surface.json", content)
 
 
 def write_programs():
     for page in ("extending", "usage"):
-        text = (RELEASE / "docs" / f"{page}.md").read_text()
-        blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+        blocks = making.python_blocks(COMMIT, f"docs/{page}.md")
         (DATA / f"{page}.txt").write_text("\n\n".join(blocks))
 
 
 def main():
-    if DATA.is_relative_to(RELEASE):
-        raise SystemExit("this is today's adn_jax; put commit c7900f0 first on PYTHONPATH")
-    shutil.rmtree(DATA, ignore_errors=True)
+    making.start_afresh(DATA, COMMIT)
     write_inputs(DATA / "inputs")
-    # The manifests and digests cover every byte, so Git must not convert line ends.
-    (DATA / ".gitattributes").write_text("* -text\n")
     write_surface()
     write_programs()
     with contextlib.chdir(DATA / "inputs"):
         for name, case in CASES.items():
             write_case(case, DATA / name)
-        write_probe_readings(DATA / "sparse")
+        making.write_probe_readings(DATA / "sparse")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Describes public names as JSON, in the same way for the release and for today's code."""
+"""Describes public names as JSON, in the same way for a release and for today's code."""
 
 import dataclasses
 import inspect
@@ -47,8 +47,16 @@ def parameters(target):
     return described
 
 
-def has_fields(target):
-    return dataclasses.is_dataclass(target) or hasattr(target, "_fields")
+def fields(target):
+    """The names of a dataclass's or NamedTuple's fields; none for another class."""
+    if dataclasses.is_dataclass(target):
+        return [field.name for field in dataclasses.fields(target)]
+    return list(getattr(target, "_fields", ()))
+
+
+def has_attribute(target, name):
+    """Whether the instances of a class have it, as a field or a property."""
+    return name in fields(target) or hasattr(target, name)
 
 
 def config_values(config):

@@ -1,0 +1,64 @@
+"""Describes the run folders that a release wrote into tests/data.
+
+Each lies in `NAME/folder`. Beside it, `reference.json` names its finished runs. It also holds the
+entries that the release gave the other runs when nothing stopped it; their arrays are `RUN.npz`.
+"""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import adn_jax as adn
+
+TEST_DATA = Path(__file__).resolve().parents[1] / "data"
+
+# Each checkpoint has this as its first epoch's loss, which no later epoch reads. A run that
+# starts again also ends at the unbroken weights, but only one that resumes still has the mark.
+MARK = 1234.5
+# A warm start stores the absolute path of its source. In the fixtures, this stands for `TEST_DATA`.
+PLACEHOLDER = "TEST_DATA/"
+
+
+class Case(NamedTuple):
+    """A folder in which seed 0 has finished, and `wave` later seeds were stopped together."""
+
+    preset: str
+    changes: dict[str, Any]
+    stop_step: int = 4  # Epochs since the run began: the first of the second task.
+    wave: int = 1
+    unbegun: int = 0  # Further seeds, whose training had not begun.
+    # False where a fix changes what a new run computes, so that only a resume matches.
+    repeatable: bool = True
+    inputs: str = "inputs"  # The working directory, relative to the release's data.
+    # Where today's entry rightly differs from the release's, in a resumed run and in a new one.
+    resumed_entry: dict[str, Any] | None = None
+    new_entry: dict[str, Any] | None = None
+
+    def config(self, **selectors):
+        seeds = 1 + self.wave + self.unbegun
+        return adn.preset(self.preset, self.changes | {"seeds": seeds} | selectors)
+
+    def run(self, config, out, **options):
+        return adn.run(config, out, devices=1, runs_per_device=self.wave, quiet=True, **options)
+
+
+class Release(NamedTuple):
+    data: Path
+    cases: dict[str, Case]  # The stopped folders.
+    swept_object: adn.Strategy  # The one in the case `own_objects`.
+    finished: tuple[str, ...] = ()  # The folders in which every run has finished.
+
+
+def sample_of_tasks(tasks):
+    """Enough of `Tasks` to notice other rows, another order, scaling or classes, as JSON."""
+    sample = {"classes": tasks.classes and list(tasks.classes)}
+    for name in ("train", "validation", "test"):
+        split = getattr(tasks, name)
+        first_rows = np.asarray(tasks.x)[np.asarray(split.rows)[:, :2]]
+        sample[name] = {
+            "counts": np.asarray(split.counts).tolist(),
+            "row_sums": first_rows.sum(axis=-1).tolist(),
+            "labels": np.asarray(split.labels)[:, :2].tolist(),
+        }
+    return sample
