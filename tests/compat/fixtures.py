@@ -18,6 +18,13 @@ TEST_DATA = Path(__file__).resolve().parents[1] / "data"
 MARK = 1234.5
 # A warm start stores the absolute path of its source. In the fixtures, this stands for `TEST_DATA`.
 PLACEHOLDER = "TEST_DATA/"
+# Most cases train each task for three epochs.
+SHORT = {
+    "train.learning_rate": 0.01,
+    "train.batch_size": 16,
+    "train.max_epochs": 3,
+    "train.target_accuracy": None,
+}
 
 
 class Case(NamedTuple):

@@ -11,7 +11,7 @@ import optax
 
 import adn_jax as adn
 
-from ..fixtures import TEST_DATA, Case, Release
+from ..fixtures import SHORT, TEST_DATA, Case, Release
 
 DATA = TEST_DATA / "release_1"
 
@@ -96,13 +96,7 @@ def stay_close(strength):
 
 STAY_CLOSE = stay_close(0.5)
 
-_SHORT = {
-    "train.learning_rate": 0.01,
-    "train.batch_size": 16,
-    "train.max_epochs": 3,
-    "train.target_accuracy": None,
-}
-_SMALL = _SHORT | {
+_SMALL = SHORT | {
     "task.context_size": 8,
     "task.task_vector_size": 8,
     "task.vector_ones": 2,
@@ -174,7 +168,7 @@ CASES = {
     # The pixel statistics include the test rows, and the gate is told the true task.
     "idx_xdg": Case(
         "permuted_mnist",
-        _SHORT
+        SHORT
         | {
             "variants": ("mlp",),
             "task.files": ("images.idx", "labels.idx"),
@@ -201,7 +195,7 @@ CASES = {
     # The config's temperature replaces that of the model.
     "own_modular": Case(
         "own_data",
-        _SHORT
+        SHORT
         | {
             "variants": ("cold",),
             "models": {"cold": adn.models.Modular(2, 2, (3,), module_hidden=4, temperature=0.1)},

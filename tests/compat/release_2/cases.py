@@ -16,7 +16,7 @@ from flax import nnx
 
 import adn_jax as adn
 
-from ..fixtures import TEST_DATA, Case, Release
+from ..fixtures import SHORT, TEST_DATA, Case, Release
 from ..release_1 import cases as release_1
 
 DATA = TEST_DATA / "release_2"
@@ -92,22 +92,16 @@ def stay_close(strength):
 
 STAY_CLOSE = stay_close(0.5)
 
-_SHORT = {
-    "train.learning_rate": 0.01,
-    "train.batch_size": 16,
-    "train.max_epochs": 3,
-    "train.target_accuracy": None,
-}
 _TASK_VECTORS = {"task.task_vector_size": 6, "task.vector_ones": 2}
 _CUES = _TASK_VECTORS | {"task.context_size": 6}
-_MLP = _SHORT | _TASK_VECTORS | {"variants": ("mlp",), "model.hidden": (8,)}
+_MLP = SHORT | _TASK_VECTORS | {"variants": ("mlp",), "model.hidden": (8,)}
 _SCALED_UNDER_SI = _MLP | {"task.standardise": True, "train.strategy": ("si",)}
 _MODULAR = {"model.module_hidden": 3, "train.restarts": 3, "train.max_epochs": 8}
 
 CASES = {
     "sparse": Case(
         "own_data",
-        _SHORT
+        SHORT
         | _CUES
         | {
             "variants": ("u_u",),
@@ -149,7 +143,7 @@ CASES = {
     # heads have three outputs, and `xdg` silences no unit.
     "class_split": Case(
         "split_mnist",
-        _SHORT
+        SHORT
         | {
             "variants": ("squashed",),
             "models": {"squashed": Squashed},
@@ -168,7 +162,7 @@ CASES = {
     # EWC's log-likelihood is the mean over the output bits. The optimiser's chain is the longest.
     "several_bits": Case(
         "boolean_123",
-        _SHORT
+        SHORT
         | {
             "variants": ("dense",),
             "model.hidden": (8,),
@@ -194,7 +188,7 @@ CASES = {
     ),
     "own_objects": Case(
         "own_data",
-        _SHORT
+        SHORT
         | _CUES
         | {
             "variants": ("modulated",),
