@@ -7,8 +7,8 @@ from adn_jax import interop, layers, models, probes, strategies, tasks
 from adn_jax.config.presets import preset
 from adn_jax.errors import InputError, Interrupted, RunError
 from adn_jax.losses import Loss
-from adn_jax.store.comparison import Choice, Difference
-from adn_jax.store.results import Results, load_run
+from adn_jax.results.comparison import Choice, Difference
+from adn_jax.results.results import Results, load_run
 from adn_jax.strategies import Strategy
 from adn_jax.sweep.hosts import join_hosts
 from adn_jax.sweep.runner import dry_run, run
@@ -50,6 +50,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name == "report":  # Imported on first use, since Matplotlib is slow to load.
+    if name == "report":  # It is imported on first use, since Matplotlib is slow to load.
         return importlib.import_module("adn_jax.report")
     raise AttributeError(f"module 'adn_jax' has no attribute '{name}'")

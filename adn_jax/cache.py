@@ -10,7 +10,7 @@ CACHE_BYTES = 2**30
 
 
 def cache_folder() -> Path | None:
-    """`ADN_JAX_CACHE` or the user's cache folder; None where that is `off` or not writable."""
+    """Returns `ADN_JAX_CACHE` or the user's cache folder, or None if it is `off` or read-only."""
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     name = os.environ.get("ADN_JAX_CACHE") or os.path.join(home, "adn-jax")
     if name == "off":

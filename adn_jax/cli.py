@@ -1,7 +1,6 @@
 """The `adn` command: a thin layer over the public functions."""
 
 import argparse
-import contextlib
 import io
 import os
 import re
@@ -10,20 +9,18 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from adn_jax.config.loading import load_config
-from adn_jax.config.making import Config
-from adn_jax.config.presets import PRESETS
+from adn_jax.config.config_dicts import Config
+from adn_jax.config.presets import PRESETS, load_config
 from adn_jax.config.schema import SELECTORS, SETTINGS
 from adn_jax.config.study import check_config
 from adn_jax.config.sweeps import with_flags
 from adn_jax.errors import InputError, Interrupted, RunError
-from adn_jax.store.conditions import show
+from adn_jax.results.conditions import show
+from adn_jax.results.results import Results
 from adn_jax.store.content import MISSING
-from adn_jax.store.results import Results
-from adn_jax.sweep import hosts, runner, slurm
-from adn_jax.sweep.options import Options, local_folder
+from adn_jax.sweep import hosts, runner
+from adn_jax.sweep.machine import use_own_gpus
 from adn_jax.sweep.progress import log_to_stderr
-from adn_jax.sweep.signals import interrupting
 from adn_jax.training.anatomy import SUBNET_SHARE
 
 _OPTIONS = (
@@ -128,21 +125,21 @@ def _run(args: argparse.Namespace) -> int:
     options = {name: getattr(args, name) for name in _OPTIONS}
     address = (args.coordinator, args.num_processes, args.process_id)
     is_joined = bool(args.cluster) or address != (None, None, None)
-    # Checked before the hosts wait for each other.
-    Options.of(options, is_joined)
-    out = local_folder(args.out or Path("runs", Path(args.preset).stem))
+    # These are checked before the hosts wait for each other.
+    runner.Options.checked(options, is_joined)
+    out = runner.local_folder(args.out or Path("runs", Path(args.preset).stem))
     log_to_stderr(args.quiet)
-    slurm.use_own_gpus()  # Before a config file can start JAX.
-    with interrupting(), contextlib.ExitStack() as stack:
+    use_own_gpus()  # A config file may start JAX.
+    with runner.stopping_at_sigterm():
         if is_joined:
-            stack.enter_context(hosts.joined(*address, cluster=args.cluster))
-        team = hosts.team()
-        with team.together():
+            hosts.join_hosts(*address, cluster=args.cluster)
+        job = hosts.current_hosts()
+        with job.together():
             if args.dry_run:
                 print("\n".join(runner.dry_run(_config(args), out, **options)))
                 return 0
             results = runner.run(_config(args), out, **options)
-    if team.is_leader:
+    if job.number == 0:
         _print_results(results)
     is_whole = not results.header.get(MISSING)
     if is_whole and results.runs and all(run["status"] == "diverged" for run in results.runs):
@@ -156,7 +153,7 @@ def _print_results(results: Results) -> None:
 
     print(as_text(summary_table(results.runs)), flush=True)
     if note := missing_note(results):
-        # No figures, which could replace those of a shard that has seen every run.
+        # It draws no figures, which could replace those of a shard that has seen every run.
         print(note)
     elif os.access(results.path, os.W_OK):
         for name, figure in plots.main_figures(results).items():

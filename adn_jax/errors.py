@@ -14,7 +14,13 @@ _LIBRARIES = (
 
 
 class InputError(ValueError):
-    """A setting, file or folder that cannot be used. The message names the cause and the fix."""
+    """A setting, file or folder that cannot be used. The message names the cause and the fix.
+
+    >>> import adn_jax as adn
+    >>> adn.preset("demo", {"seeds": 0})
+    Traceback (most recent call last):
+    adn_jax.errors.InputError: seeds must be a whole number from 1 to 100000, not 0
+    """
 
 
 class RunError(RuntimeError):
@@ -22,7 +28,12 @@ class RunError(RuntimeError):
 
 
 class Interrupted(KeyboardInterrupt):
-    """A run that a signal stopped, after it saved a checkpoint."""
+    """A run that a signal stopped, after it saved a checkpoint.
+
+    Args:
+        signal_number: the signal, which stays as an attribute.
+        is_saved: whether the run had a folder to save into.
+    """
 
     def __init__(self, signal_number: int, is_saved: bool = True) -> None:
         resume = "stopped and saved; run the same command again to resume"

@@ -4,32 +4,24 @@ import gzip
 
 import numpy as np
 
-from adn_jax.config import file_values
-
-DEFAULTS = {
-    "task.label_column": None,
-    "task.task_column": None,
-    "task.class_groups": None,
-    "task.standardise": False,
-    "task.num_tasks": None,
-    "task.train_fraction": 0.6,
-    "task.split_seed": None,
-    "task.scenario": "shared_head",
-}
-_PARSERS = {"label_column": file_values.columns, "class_groups": file_values.class_groups}
+import adn_jax as adn
+from adn_jax.config.study import check_config
+from adn_jax.config.sweeps import Run
 
 
-class Settings(dict):
-    """The settings for some files. `read` has the keys that were looked up."""
+def study_of(*files, source="files", **changes):
+    """The study of an MLP without cues on some files. `changes` are keys of `task`."""
+    values = {f"task.{key}": value for key, value in changes.items()}
+    values |= {"task.source": source, "task.files": files, "task.task_vector": "none"}
+    return check_config(adn.preset("own_data", values | {"variants": "mlp"}))
 
-    def __init__(self, *files, **changes):
-        changes = {f"task.{k}": _PARSERS.get(k, lambda v: v)(v) for k, v in changes.items()}
-        super().__init__(DEFAULTS | {"task.files": file_values.file_list(files)} | changes)
-        self.read = set()
 
-    def __getitem__(self, key):
-        self.read.add(key.removeprefix("task."))
-        return super().__getitem__(key)
+def first_tasks(study, seed=0):
+    return study.tasks(Run(study.conditions[0], seed))
+
+
+def tasks_of(*files, **changes):
+    return first_tasks(study_of(*files, **changes))
 
 
 def write(path, content):

@@ -13,7 +13,6 @@ import optax
 import pytest
 
 import adn_jax as adn
-from adn_jax.config.learners import build_learner
 from adn_jax.config.study import check_config
 from adn_jax.strategies import Lesson
 
@@ -66,10 +65,8 @@ def parts(config):
     """The learner, the model and the tasks of a config's first run."""
     study = check_config(config)
     run = study.runs()[0]
-    settings = study.settings(run.condition)
-    tasks = study.tasks(settings, run)
-    model = study.model(settings, run.condition, tasks)
-    return Parts(build_learner(settings, model), model, tasks)
+    tasks = study.tasks(run)
+    return Parts(study.learner(run.condition, tasks), study.model(run.condition, tasks), tasks)
 
 
 def states(config):

@@ -1,1 +1,1 @@
-"""From dotted keys to tasks and learners. No other package reads a config key to train."""
+"""Turns dotted keys into tasks, models and learners."""

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
+from adn_jax.config.builder import Settings
 from adn_jax.config.objects import describe
-from adn_jax.config.settings import Settings
 from adn_jax.config.study import Study
 from adn_jax.config.sweeps import Condition
 from adn_jax.models import ADN
@@ -11,19 +11,19 @@ from adn_jax.models.calling import is_nnx_module
 from adn_jax.training.setup import Setup
 
 
-def unread_keys(study: Study, read: Mapping[Condition, set[str]]) -> Iterator[str]:
-    """`read` has the keys that each condition's builders looked up."""
+def unused_keys(study: Study, used: Mapping[Condition, set[str]]) -> Iterator[str]:
+    """Warns of each key that the user set or swept in vain. `used` has those with an effect."""
     for key in sorted(study.given):
-        unswept = [condition for condition in read if key not in condition.swept]
-        if any(key in read[condition] for condition in unswept):
+        unswept = [condition for condition in used if key not in condition.swept]
+        if any(key in used[condition] for condition in unswept):
             continue
-        labels = [condition.swept[key].label for condition in read if key in condition.swept]
+        labels = [condition.overrides[key] for condition in used if key in condition.swept]
         if unswept:
             yield f"{key} is set, but no run reads it, so it changes nothing"
         elif describe(study.values[key]) not in labels:
             yield f"{key} is both set and swept; only the swept values are used"
     ignoring: dict[str, dict[str, None]] = {}
-    for condition, keys in read.items():
+    for condition, keys in used.items():
         for key in condition.swept.keys() - keys:
             ignoring.setdefault(key, {})[condition.name or condition.variant] = None
     for key, names in sorted(ignoring.items()):
@@ -35,17 +35,18 @@ def _stalls_on_addition(settings: Settings, model: object) -> bool:
         isinstance(model, ADN)
         and model.masks == "fixed"
         and model.weight_sparsity >= 0.5
-        and settings.peek("task.source") == "modular_addition"
-        and settings.peek("train.batch_size") is None
+        and settings["task.source"] == "modular_addition"
+        and settings["train.batch_size"] is None
     )
 
 
-def pitfalls(study: Study, condition: Condition, settings: Settings, setup: Setup) -> Iterator[str]:
-    variant, tasks = condition.variant, setup.tasks
+def pitfalls(study: Study, condition: Condition, setup: Setup) -> Iterator[str]:
+    """Warns of combinations of settings that users are unlikely to want."""
+    variant, settings, tasks = condition.variant, condition.settings, setup.tasks
     has_task_vector = (
-        tasks.task_vectors is not None and study.variant(variant).task_vector != "one_hot"
+        tasks.task_vectors is not None and study.variant(condition).task_vector != "one_hot"
     )
-    if has_task_vector and setup.infers_task and settings.peek("task.scenario") == "class":
+    if has_task_vector and setup.infers_task and settings["task.scenario"] == "class":
         yield (
             f"under task.scenario=class, {variant} gets the task vector of a guessed task, and a "
             "wrong guess costs accuracy; the usual baseline has task.task_vector=none"
@@ -60,7 +61,7 @@ def pitfalls(study: Study, condition: Condition, settings: Settings, setup: Setu
             "with fixed masks and the full batch, an ADN does not generalise on Modular Addition "
             "in thousands of epochs; use the preset paper_addition, which has model.masks=initial"
         )
-    if setup.restarts > 1 and settings.peek("train.init_from"):
+    if setup.restarts > 1 and settings["train.init_from"]:
         yield "with train.init_from, restarts share their weights, and differ only in their batches"
     if is_nnx_module(setup.model.source) and len(study.seeds) > 1:
         yield (

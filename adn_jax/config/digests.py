@@ -1,4 +1,4 @@
-"""Digests of what users' objects compute. They serve only to guard a resume."""
+"""Hashes of what users' objects compute, with which a folder notices that one has changed."""
 
 import functools
 import hashlib
@@ -8,11 +8,12 @@ import chex
 import jax
 import numpy as np
 
-from adn_jax.config.objects import describe, holds_object
-from adn_jax.config.settings import Settings
+from adn_jax.config.file_tasks import DataCache
+from adn_jax.config.objects import Same, describe, holds_object
+from adn_jax.config.study import Study
+from adn_jax.config.sweeps import Condition
 from adn_jax.tasks import Tasks
 from adn_jax.training import checks
-from adn_jax.training.learner import Learner
 from adn_jax.training.loop import initial_variables
 from adn_jax.training.recording import Probe, Snapshot
 from adn_jax.training.setup import Setup
@@ -26,12 +27,20 @@ def _digest(parts: Iterable[bytes]) -> str:
     return digest.hexdigest()[:16]
 
 
-def data_digest(data: Tasks | list[object]) -> str:
-    """Of what a user's `task.source` gives."""
+def data_digests(study: Study, condition: Condition, seed: int) -> dict[str, str]:
+    """Hashes what a user's `task.source` gives for `seed`. Our own sources need no hash."""
+    source = condition.settings["task.source"]
+    if isinstance(source, str):
+        return {}
+    return {f"task.source@{seed}": study.cache.once(_data_digest, study.cache, Same(source), seed)}
+
+
+def _data_digest(cache: DataCache, source: Same, seed: int) -> str:
+    data = cache.own_data(source.value, seed)
     if isinstance(data, Tasks):
         arrays = [*jax.tree.leaves(data), data.outputs, data.loss, data.head_per_task]
     else:
-        arrays = [array for task in data for array in task]  # pyright: ignore[reportGeneralTypeIssues]
+        arrays = [array for task in data for array in task]
     parts = []
     for array in map(np.asarray, arrays):
         parts.append(f"{array.shape}".encode())
@@ -43,7 +52,7 @@ def _use_model(setup: Setup, state: State) -> chex.ArrayTree:
     def outputs(params: chex.ArrayTree) -> chex.ArrayTree:
         return checks.use_model(setup, state.with_params(params))  # pyright: ignore[reportArgumentType]
 
-    # The derivative too, which a stop_gradient changes.
+    # The derivative counts too, since a stop_gradient changes nothing else.
     computed = jax.jvp(outputs, (state.params,), (state.params,))
     values = [leaf for leaf in jax.tree.leaves(computed) if leaf.dtype != jax.dtypes.float0]
     return initial_variables(setup, state.key), values
@@ -58,13 +67,16 @@ def _use_probes(probes: list[Probe], setup: Setup, state: State) -> chex.ArrayTr
 
 
 def program_digests(
-    settings: Settings, own_model: str | None, learner: Learner, tasks: Tasks, state: State
+    study: Study, condition: Condition, tasks: Tasks, state: State
 ) -> dict[str, str]:
-    """For each key that holds an object, a digest of its traced program with its constants.
+    """Hashes the traced program, with its constants, of each key that holds a user's object.
 
-    `learner` is built from `neutral` settings, so runs that share a program share their digests.
+    Traced keys count as placeholders, so runs that share a program share their digests.
     """
-    probes = [probe for probe in settings.peek("record.probes") if isinstance(probe, Probe)]
+    settings = condition.settings
+    dense = condition.with_settings({"train.engine": "dense"})
+    learner = study.learner(dense, tasks, study.placeholders(condition))
+    probes = [probe for probe in settings["record.probes"] if isinstance(probe, Probe)]
     uses: dict[str, checks.Use] = {
         "train.loss": checks.use_loss,
         "train.optimizer": checks.use_optimizer,
@@ -72,9 +84,10 @@ def program_digests(
         "train.strategy": checks.use_strategy,
         "record.probes": functools.partial(_use_probes, probes),
     }
-    uses = {key: use for key, use in uses.items() if holds_object(describe(settings.peek(key)))}
-    if own_model:  # First, since the others' programs may hold the model's.
-        uses = {f"models['{own_model}']": _use_model} | uses
+    uses = {key: use for key, use in uses.items() if holds_object(describe(settings[key]))}
+    if condition.variant in study.models:
+        # It comes first, since a change of the model changes the others' programs too.
+        uses = {f"models['{condition.variant}']": _use_model} | uses
 
     def text(use: checks.Use) -> bytes:
         program = jax.jit(lambda tasks, state: learner.call(use, tasks, state))

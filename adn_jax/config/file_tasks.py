@@ -1,27 +1,25 @@
-"""From settings to the tasks of a user's files or arrays, without cues.
-
-A key is looked up only where it has an effect, since a key that nothing reads gets a warning.
-"""
+"""Builds tasks, still without cues, from a user's files or arrays."""
 
 import hashlib
 import logging
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, TypeVarTuple, cast
 
-from adn_jax.errors import InputError
+from adn_jax import losses
+from adn_jax.config.builder import Settings
+from adn_jax.errors import InputError, explained
 from adn_jax.tasks.boolean import BooleanFunction, named_function
 from adn_jax.tasks.datasets import Dataset, by_task
 from adn_jax.tasks.images import Groups, equal_groups, permuted_images, split_images
 from adn_jax.tasks.labelled import (
-    Arrays,
     CombinedData,
+    NotClasses,
     as_datasets,
     combine,
     doubt_about_classes,
     tasks_in_turn,
 )
-from adn_jax.tasks.readers import format_1 as old_readers
 from adn_jax.tasks.readers.boolean_files import has_columns, read_function
 from adn_jax.tasks.readers.files import listed
 from adn_jax.tasks.readers.idx import files_in, is_idx, read_images
@@ -30,17 +28,19 @@ from adn_jax.tasks.readers.labelled_tables import Columns
 from adn_jax.tasks.scaling import standardised, standardised_data
 from adn_jax.tasks.sequence import Tasks
 
-Settings = Mapping[str, Any]  # By dotted key.
 Paths = tuple[Path, ...]
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
+SPLIT_KEYS = ("task.train_fraction", "task.split_seed")
+_COLUMN_KEYS = ("task.label_column", "task.task_column")
 
 
-class Files:
+class DataCache:
     """Remembers what a study has read, so that each file is read, and warned about, once."""
 
     def __init__(self) -> None:
         self._results: dict[Hashable, object] = {}
+        self._latest_own: tuple[object, int, Any] | None = None
 
     def once(self, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         key = function, arguments
@@ -52,103 +52,127 @@ class Files:
         if message:
             self.once(logging.getLogger("adn_jax").warning, "warning: %s", message)
 
+    def own_data(self, source: object, seed: int) -> Any:
+        """Returns what a user's `task.source` gives for a seed. Only the latest answer is kept."""
+        latest = self._latest_own
+        if latest and latest[0] is source and latest[1] == seed:
+            return latest[2]
+        with explained("task.source", "it is called with the seed, and returns a list of (x, y)"):
+            data: Any = source(seed) if callable(source) else source
+            data = data if isinstance(data, Tasks) else list(data)
+        self._latest_own = source, seed, data
+        return data
 
-def labelled_files(
-    settings: Settings, seed: int, files: Files, *, regression: bool = False, format_1: bool = False
-) -> Tasks:
-    """One task per file, per value of the task column, or per group of classes."""
-    paths = _paths(settings)
-    if format_1:
-        combined = files.once(old_readers.file_data, first_tasks(paths, settings, "task.files"))
-        return tasks_in_turn(combined, *_split_by(settings, seed, combined))
-    columns = _columns(settings, paths, files, with_task=True)
-    groups = None if regression else _class_groups(settings)
-    if groups and (columns.task or len(files.once(_datasets, files, paths, columns)) > 1):
-        raise InputError(
-            "task.class_groups makes the tasks from one file; give one, and no task.task_column"
-        )
-    count = None if groups else settings["task.num_tasks"]
-    combined = files.once(_data_in_turn, files, paths, columns, count, regression)
-    files.warn(doubt_about_classes(combined))
+
+def labelled_files(settings: Settings, seed: int, cache: DataCache) -> Tasks:
+    """Makes one task of each file, each value of the task column, or each group of classes."""
+    combined = _files_in_turn(settings, cache)
+    groups = None if combined.classes is None else _class_groups(settings)
+    cache.warn(doubt_about_classes(combined))
 
     def build(combined: CombinedData) -> Tasks:
         if not groups:
-            return tasks_in_turn(combined, *_split_by(settings, seed, combined))
-        files.warn(_left_out(combined, groups))
-        return split_images(
-            combined, groups, *_split_by(settings, seed, combined), distinct_classes=True
-        )
+            return tasks_in_turn(combined, *split_of(settings, seed))
+        cache.warn(_left_out(combined, groups))
+        return split_images(combined, groups, *split_of(settings, seed), distinct_classes=True)
 
     if not settings["task.standardise"]:
         return build(combined)
     per_feature = combined.input_shape is None
     if combined.needs_split or groups:
         return standardised(build(combined), per_feature)
-    return build(files.once(standardised_data, combined, per_feature))
+    return build(cache.once(standardised_data, combined, per_feature))
 
 
-def permuted(settings: Settings, seed: int, files: Files, *, format_1: bool = False) -> Tasks:
-    """The same rows in each task, with their features in another order."""
-
-    def build(combined: CombinedData) -> Tasks:
-        count = settings["task.num_tasks"] or 10
-        distinct = settings["task.scenario"] == "class"
-        return permuted_images(
-            combined, seed, count, *_split_by(settings, seed, combined), distinct
-        )
-
-    return _from_one_set(settings, files, build, format_1)
+def unused_by_labelled_files(settings: Settings, seed: int, cache: DataCache) -> Iterator[str]:
+    combined = _files_in_turn(settings, cache)
+    yield from _unused_by_files(settings, cache, combined)
+    if combined.classes is None:
+        yield "task.class_groups"
 
 
-def split(settings: Settings, seed: int, files: Files, *, format_1: bool = False) -> Tasks:
-    """A few of the classes in each task."""
-
-    def build(combined: CombinedData) -> Tasks:
-        groups = None if format_1 else _class_groups(settings)
-        groups = groups or equal_groups(combined.classes or (), settings["task.num_tasks"] or 5)
-        files.warn(_left_out(combined, groups))
-        distinct = settings["task.scenario"] == "class"
-        return split_images(combined, groups, *_split_by(settings, seed, combined), distinct)
-
-    return _from_one_set(settings, files, build, format_1)
+def permute_features(
+    settings: Settings, seed: int, cache: DataCache, combined: CombinedData
+) -> Tasks:
+    """Gives each task the same rows, with their features in another order."""
+    count = settings["task.num_tasks"] or 10
+    distinct = settings["task.scenario"] == "class"
+    return permuted_images(combined, seed, count, *split_of(settings, seed), distinct)
 
 
-def own_arrays(
+def split_classes(settings: Settings, seed: int, cache: DataCache, combined: CombinedData) -> Tasks:
+    """Gives each task a few of the classes."""
+    groups = _class_groups(settings)
+    groups = groups or equal_groups(combined.classes or (), settings["task.num_tasks"] or 5)
+    cache.warn(_left_out(combined, groups))
+    distinct = settings["task.scenario"] == "class"
+    return split_images(combined, groups, *split_of(settings, seed), distinct)
+
+
+def from_one_set(
+    divide: Callable[[Settings, int, DataCache, CombinedData], Tasks],
     settings: Settings,
     seed: int,
-    data: Arrays,
-    *,
-    regression: bool = False,
-    format_1: bool = False,
-    files: Files | None = None,
+    cache: DataCache,
 ) -> Tasks:
-    """One task per `(x, y)` or `(x, y, x_test, y_test)`. With `files`, a study is warned once."""
+    """Makes tasks of one set of rows with `divide`. Such rows are always standardised."""
+    combined = _one_set(settings, cache)
+    cache.warn(doubt_about_classes(combined))
+    per_feature = combined.input_shape is None and settings["task.standardise"]
+    if combined.tasks[0].test is None or (per_feature and combined.needs_split):
+        return standardised(divide(settings, seed, cache, combined), per_feature)
+    # The test rows are apart, so one scaled copy serves all seeds.
+    return divide(settings, seed, cache, cache.once(standardised_data, combined, per_feature))
+
+
+def unused_by_one_set(settings: Settings, seed: int, cache: DataCache) -> Iterator[str]:
+    combined = _one_set(settings, cache)
+    yield from _unused_by_files(settings, cache, combined)
+    if combined.input_shape is not None:
+        yield "task.standardise"
+
+
+def own_tasks(settings: Settings, seed: int, cache: DataCache) -> Tasks:
+    """Returns a user's `Tasks`, or makes one task of each `(x, y)` or `(x, y, x_test, y_test)`."""
+    data = cache.own_data(settings["task.source"], seed)
+    if isinstance(data, Tasks):
+        return data
     datasets = as_datasets(first_tasks(tuple(data), settings, "task.source"))
-    combined = old_readers.combine_numbered(datasets) if format_1 else combine(datasets, regression)
-    tasks = tasks_in_turn(combined, *_split_by(settings, seed, combined))
-    if format_1:
-        return tasks
-    (files or Files()).warn(doubt_about_classes(combined))
+    combined = _classes_or_values(settings, lambda regression: combine(datasets, regression))
+    tasks = tasks_in_turn(combined, *split_of(settings, seed))
+    cache.warn(doubt_about_classes(combined))
     if settings["task.standardise"]:
         return standardised(tasks, per_feature=combined.input_shape is None)
     return tasks
 
 
-def boolean_functions(settings: Settings, files: Files) -> list[BooleanFunction]:
-    """Those of `task.files`, or else of `task.graphs`, as listed."""
+def unused_by_own_tasks(settings: Settings, seed: int, cache: DataCache) -> tuple[str, ...]:
+    is_finished = isinstance(cache.own_data(settings["task.source"], seed), Tasks)
+    return ("task.num_tasks", "task.standardise", *SPLIT_KEYS) if is_finished else ()
+
+
+def boolean_functions(settings: Settings, cache: DataCache) -> list[BooleanFunction]:
+    """Returns the functions of `task.files`, or else of `task.graphs`, as they are listed."""
     if names := settings["task.files"]:
-        names = first_tasks(names, settings, "task.files")
-        paths = list(map(Path, names))
+        paths = list(map(Path, first_tasks(names, settings, "task.files")))
         outputs = settings["task.label_column"] if any(map(has_columns, paths)) else None
-        return [files.once(read_function, path, tuple(outputs or ())) for path in paths]
+        return [cache.once(read_function, path, tuple(outputs or ())) for path in paths]
     names = first_tasks(settings["task.graphs"], settings, "task.graphs")
-    return [files.once(named_function, name) for name in names]
+    return [cache.once(named_function, name) for name in names]
 
 
-def file_digests(settings: Settings) -> list[str]:
-    """What identifies the files of a config, wherever they lie."""
+def unused_by_boolean_functions(settings: Settings, *_: object) -> Iterator[str]:
+    names = settings["task.files"][: settings["task.num_tasks"]]
+    if names:
+        yield "task.graphs"
+    if not any(has_columns(Path(name)) for name in names):
+        yield "task.label_column"
+
+
+def file_digests(names: Sequence[str]) -> list[str]:
+    """Returns hashes that identify the files of a config, wherever they lie."""
     digests = []
-    for given in map(Path, settings["task.files"]):
+    for given in map(Path, names):
         for path in files_in(given) if given.is_dir() else [given]:
             try:
                 with path.open("rb") as file:
@@ -158,25 +182,7 @@ def file_digests(settings: Settings) -> list[str]:
     return digests
 
 
-def _from_one_set(
-    settings: Settings, files: Files, build: Callable[[CombinedData], Tasks], format_1: bool
-) -> Tasks:
-    """What `build` makes of the files' rows, which are always standardised."""
-    paths = _paths(settings)
-    if format_1:
-        return build(files.once(old_readers.image_data, paths))
-    combined = files.once(
-        _data_of_one, files, paths, _columns(settings, paths, files, with_task=False)
-    )
-    files.warn(doubt_about_classes(combined))
-    per_feature = combined.input_shape is None and settings["task.standardise"]
-    if combined.tasks[0].test is None or (per_feature and combined.needs_split):
-        return standardised(build(combined), per_feature)
-    # The test rows are apart, so one scaled copy serves all seeds.
-    return build(files.once(standardised_data, combined, per_feature))
-
-
-def _paths(settings: Settings) -> Paths:
+def paths_of(settings: Settings) -> Paths:
     if not settings["task.files"]:
         raise InputError(
             "no data given; set task.files to tables, .npz files, or a folder of IDX files"
@@ -184,39 +190,71 @@ def _paths(settings: Settings) -> Paths:
     return tuple(map(Path, settings["task.files"]))
 
 
-def _are_idx_files(paths: Paths) -> bool:
-    return not paths[0].is_dir() and is_idx(paths[0])
+def split_of(settings: Settings, seed: int) -> tuple[float, int]:
+    """Returns the training fraction, and the seed of the split."""
+    own_seed = settings["task.split_seed"]
+    return settings["task.train_fraction"], seed if own_seed is None else own_seed
 
 
-def _has_columns(paths: Paths) -> bool:
-    return not _are_idx_files(paths) and not all(path.is_dir() for path in paths)
+def first_tasks(items: tuple[T, ...], settings: Settings, key: str) -> tuple[T, ...]:
+    """Returns the first `task.num_tasks` of the `items` that `key` lists."""
+    count = settings["task.num_tasks"]
+    _check_count(count, items, key)
+    return items[:count]
 
 
-def _columns(settings: Settings, paths: Paths, files: Files, with_task: bool) -> Columns:
-    if not files.once(_has_columns, paths):
-        return Columns()
-    task = settings["task.task_column"] if with_task else None
-    return Columns(tuple(settings["task.label_column"] or ()), task)
+def _check_count(count: int | None, items: Sequence[object], key: str) -> None:
+    if count and count > len(items):
+        raise InputError(f"task.num_tasks={count}, but {key} has {len(items)}; add more to it")
 
 
-def _datasets(files: Files, paths: Paths, columns: Columns) -> list[Dataset]:
-    if _are_idx_files(paths):
-        return [files.once(read_images, paths)]
-    return [files.once(read_labelled, path, columns) for path in paths]
+def _classes_or_values(settings: Settings, read: Callable[[bool], CombinedData]) -> CombinedData:
+    """Calls `read(regression)`. A user's own loss gets classes if the labels can be classes."""
+    loss = settings["train.loss"]
+    if loss is None or isinstance(loss, str):
+        return read(losses.LABELS.get(loss or "") == "values")
+    if getattr(loss, "explains_variance", False):
+        return read(True)
+    try:
+        return read(False)
+    except NotClasses:
+        return read(True)
 
 
-def _data_in_turn(
-    files: Files, paths: Paths, columns: Columns, count: int | None, regression: bool
+def _files_in_turn(settings: Settings, cache: DataCache) -> CombinedData:
+    paths = paths_of(settings)
+    columns = _columns(paths, cache, settings["task.label_column"], settings["task.task_column"])
+
+    def read(regression: bool) -> CombinedData:
+        groups = None if regression else _class_groups(settings)
+        if groups and (columns.task or len(_datasets(cache, paths, columns)) > 1):
+            raise InputError(
+                "task.class_groups makes the tasks from one file; give one, and no task.task_column"
+            )
+        count = None if groups else settings["task.num_tasks"]
+        return cache.once(_combined_in_turn, cache, paths, columns, count, regression)
+
+    return _classes_or_values(settings, read)
+
+
+def _combined_in_turn(
+    cache: DataCache, paths: Paths, columns: Columns, count: int | None, regression: bool
 ) -> CombinedData:
-    datasets = lined_up(_datasets(files, paths, columns))
+    datasets = lined_up(_datasets(cache, paths, columns))
     tasks = tuple(task for dataset in datasets for task in by_task(dataset))
     _check_count(count, tasks, "task.task_column" if columns.task else "task.files")
     return combine(tasks[:count], regression)
 
 
-def _data_of_one(files: Files, paths: Paths, columns: Columns) -> CombinedData:
-    """From one dataset, or from a training and a test file."""
-    first, *others = lined_up(_datasets(files, paths, columns))
+def _one_set(settings: Settings, cache: DataCache) -> CombinedData:
+    paths = paths_of(settings)
+    columns = _columns(paths, cache, settings["task.label_column"], None)
+    return cache.once(_combined_as_one, cache, paths, columns)
+
+
+def _combined_as_one(cache: DataCache, paths: Paths, columns: Columns) -> CombinedData:
+    """Reads one dataset, or a training file and a test file."""
+    first, *others = lined_up(_datasets(cache, paths, columns))
     if not others:
         return combine([first])
     if len(others) > 1 or len(first.parts) > 1 or len(others[0].parts) > 1:
@@ -227,33 +265,42 @@ def _data_of_one(files: Files, paths: Paths, columns: Columns) -> CombinedData:
     return combine([first._replace(parts=first.parts | {"test": others[0].parts["train"]})])
 
 
+def _unused_by_files(settings: Settings, cache: DataCache, combined: CombinedData) -> Iterator[str]:
+    if not cache.once(_has_columns, paths_of(settings)):
+        yield from _COLUMN_KEYS
+    if not combined.needs_split:
+        yield from SPLIT_KEYS
+
+
+def _are_idx_files(paths: Paths) -> bool:
+    return not paths[0].is_dir() and is_idx(paths[0])
+
+
+def _has_columns(paths: Paths) -> bool:
+    return not _are_idx_files(paths) and not all(path.is_dir() for path in paths)
+
+
+def _columns(
+    paths: Paths, cache: DataCache, labels: tuple[str, ...] | None, task: str | None
+) -> Columns:
+    return Columns(labels or (), task) if cache.once(_has_columns, paths) else Columns()
+
+
+def _datasets(cache: DataCache, paths: Paths, columns: Columns) -> list[Dataset]:
+    if _are_idx_files(paths):
+        return [cache.once(read_images, paths)]
+    return [cache.once(read_labelled, path, columns) for path in paths]
+
+
 def _class_groups(settings: Settings) -> Groups | None:
     groups = settings["task.class_groups"]
     return groups and first_tasks(groups, settings, "task.class_groups")
 
 
 def _left_out(combined: CombinedData, groups: Groups) -> str | None:
+    classes = combined.classes or ()
     grouped = {name for group in groups for name in group}
-    unused = [name for name in combined.classes or () if name not in grouped]
-    if not unused or not grouped.issubset(combined.classes or ()):  # A misspelt class is an error.
+    unused = [name for name in classes if name not in grouped]
+    if not unused or not grouped.issubset(classes):  # A misspelt class is refused later.
         return None
     return f"{combined.tasks[0].name}: class {listed(unused)} is in no task of task.class_groups"
-
-
-def _split_by(settings: Settings, seed: int, combined: CombinedData) -> tuple[float, int]:
-    """The training fraction, and the seed of the split."""
-    if not combined.needs_split:
-        return 1.0, seed
-    own_seed = settings["task.split_seed"]
-    return settings["task.train_fraction"], seed if own_seed is None else own_seed
-
-
-def first_tasks(items: tuple[T, ...], settings: Settings, key: str) -> tuple[T, ...]:
-    count = settings["task.num_tasks"]
-    _check_count(count, items, key)
-    return items[:count]
-
-
-def _check_count(count: int | None, items: Sequence[object], key: str) -> None:
-    if count and count > len(items):
-        raise InputError(f"task.num_tasks={count}, but {key} has {len(items)}; add more to it")

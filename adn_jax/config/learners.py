@@ -1,50 +1,33 @@
-"""From a condition's settings to the learner and the probes of its runs."""
+"""Builds a condition's learner and probes."""
 
-import math
-from collections.abc import Sequence
+import optax
 
-import numpy as np
-
-from adn_jax.config import format_1
-from adn_jax.config.optimizers import build_optimizer
-from adn_jax.config.schema import SETTINGS
-from adn_jax.config.settings import Settings
-from adn_jax.config.strategies import build_strategy
+from adn_jax.config.builder import Builder, Settings
+from adn_jax.config.optimizers import build_optimizer, optimizer_builder
+from adn_jax.config.strategies import strategy_builders
+from adn_jax.strategies import Strategy, combine
 from adn_jax.training.learner import Learner, learner
 from adn_jax.training.recording import PROBES, SCORES, Probe
 
-TRACED = tuple(key for key, setting in SETTINGS.items() if setting.traced)
+
+def keep_engine(wanted: str, model: object) -> str:
+    return wanted
 
 
-def traced_values(settings: Settings, keys: Sequence[str]) -> dict[str, np.float32]:
-    """The numbers that a compiled program takes as data. None is infinite, as for a target."""
-    values = {key: settings.peek(key) for key in keys}
-    with np.errstate(over="ignore"):
-        return {key: np.float32(math.inf if v is None else v) for key, v in values.items()}
-
-
-def neutral(settings: Settings, keys: Sequence[str] = TRACED) -> Settings:
-    """With one fixed number for each traced key: what is then built, runs have in common."""
-    return settings.tracing(dict.fromkeys(keys, 0.5))
-
-
-def _engine(settings: Settings, model: object) -> str:
-    wanted = settings["train.engine"]
-    return format_1.engine(wanted, model) if settings.format_1 else wanted
-
-
-def build_learner(settings: Settings, model: object, engine: str | None = None) -> Learner:
-    has_classes_in_turn = settings.peek("task.scenario") == "class"
+def _learner(
+    settings: Settings, model: object, optimizer: optax.GradientTransformation, strategy: Strategy
+) -> Learner:
+    has_classes_in_turn = settings["task.scenario"] == "class"
     return learner(
         model,
-        build_optimizer(settings),
-        build_strategy(settings),
+        optimizer,
+        strategy,
         batch_size=settings["train.batch_size"],
         max_epochs=settings["train.max_epochs"],
         target_accuracy=settings["train.target_accuracy"],
         loss=settings["train.loss"],
         protocol=settings["train.protocol"],
-        engine=engine or _engine(settings, model),
+        engine=settings["rules.engine"](settings["train.engine"], model),
         reset_optimizer=settings["train.reset_optimizer"],
         input_noise=settings["task.input_noise"],
         precision=settings["train.precision"],
@@ -56,14 +39,66 @@ def build_learner(settings: Settings, model: object, engine: str | None = None) 
     )
 
 
-def build_probes(settings: Settings) -> list[Probe]:
-    """The scores, and then those of `record.probes`."""
+def _unused_by_learner(settings: Settings, *_: object) -> list[str]:
+    # The scenario reaches the program through the tasks, unless it hides classes.
+    if settings["task.scenario"] == "class":
+        return ["task.scenario"]
+    return ["task.scenario", "task.unseen_classes"]
+
+
+def _probes(settings: Settings) -> list[Probe]:
     named = settings["record.probes"]
     return [SCORES, *(PROBES[probe] if isinstance(probe, str) else probe for probe in named)]
 
 
+def _unused_by_probes(settings: Settings, *_: object) -> list[str]:
+    return [] if epochs_between_readings(settings) else ["record.every"]
+
+
+_LEARNER = Builder(
+    _learner,
+    static=(
+        "train.optimizer",
+        "train.clip_norm",
+        "train.strategy",
+        "train.batch_size",
+        "train.max_epochs",
+        "train.loss",
+        "train.protocol",
+        "train.engine",
+        "train.reset_optimizer",
+        "train.precision",
+        "train.schedule",
+        "train.first_task",
+        "train.restarts",
+        "train.stop_at_zero_loss",
+        "task.input_noise",
+        "task.scenario",
+        "task.unseen_classes",
+        "rules.engine",
+        "rules.strategies",
+    ),
+    traced=("train.target_accuracy",),
+    ignores=_unused_by_learner,
+)
+# It builds the probe of the scores, and then those of `record.probes`.
+build_probes = Builder(_probes, static=("record.probes", "record.every"), ignores=_unused_by_probes)
+
+
+def learner_builders(settings: Settings) -> list[Builder]:
+    """Returns every builder that has a part in a condition's learner or probes."""
+    return [_LEARNER, optimizer_builder(settings), *strategy_builders(settings), build_probes]
+
+
+def build_learner(settings: Settings, model: object, traced: Settings) -> Learner:
+    """Builds the learner. The values of `traced` replace those of their keys."""
+    values = {**settings, **traced}
+    strategy = combine(*(builder(values) for builder in strategy_builders(settings)))
+    return _LEARNER(values, model, build_optimizer(settings, traced), strategy)
+
+
 def epochs_between_readings(settings: Settings) -> int | None:
-    """None if no probe is read during a task."""
-    if all(probe.when == "task" for probe in build_probes(settings)):
+    """Returns `record.every`, or None if no probe is read during a task."""
+    if all(probe.when == "task" for probe in _probes(settings)):
         return None
     return settings["record.every"]

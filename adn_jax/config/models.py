@@ -1,12 +1,12 @@
-"""The variants that a config can name: a model, and the kinds of cue that it gets."""
+"""The variants that a config can name. Each is a model, and the kinds of cue that it gets."""
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import flax.linen as nn
 
-from adn_jax.config import format_1
-from adn_jax.config.settings import Settings, Unavailable
+from adn_jax.config.builder import Builder, Settings
 from adn_jax.errors import InputError, explained
 from adn_jax.layers import num_winners
 from adn_jax.models import ADN, MLP, Modular
@@ -16,14 +16,32 @@ from adn_jax.tasks import Tasks
 from adn_jax.tasks.boolean import BooleanFunction
 from adn_jax.tasks.wiring import Sizes, fitting_sizes, true_routing
 
-Functions = Sequence[BooleanFunction] | None
+Functions = Sequence[BooleanFunction] | None  # Those of Boolean tasks, in training order.
 DEFAULT_TEMPERATURE = 2.0
+_OF_WINNERS = ("model.kappa", "model.boost")
+_OF_DENDRITES = (
+    "model.dendrite_sparsity",
+    "model.context_density",
+    "model.frozen_dendrites",
+    "model.gating",
+)
+_ADN_FIELDS = (
+    *_OF_WINNERS,
+    *_OF_DENDRITES,
+    "model.activation",
+    "model.weight_sparsity",
+    "model.masks",
+)
+_OF_SELECTIONS = ("model.temperature", "model.gumbel_noise", "model.outputs_from_all_layers")
 
 
 class Variant(NamedTuple):
-    """A cue is None, `one_hot`, a letter (`u` or `c`), or `baseline` for the config's letter."""
+    """A model's builder, which gets the tasks and their Boolean functions, and its cues.
 
-    build: Callable[[Settings, Tasks, Functions], object]
+    A cue is None, `one_hot`, a letter (`u` or `c`), or `baseline` for the config's letter.
+    """
+
+    model: Builder[object]
     context: str | None
     task_vector: str | None
 
@@ -33,32 +51,28 @@ def _mlp(settings: Settings, tasks: Tasks, functions: Functions) -> MLP:
 
 
 def _adn(settings: Settings, tasks: Tasks, functions: Functions) -> ADN:
-    hidden, activation = settings["model.hidden"], settings["model.activation"]
-    segments = settings["model.segments"]
-    unused = []
-    if activation == "kwta":
-        for kappa, width in zip(
-            per_layer(settings["model.kappa"], len(hidden)), hidden, strict=True
-        ):
+    hidden, segments = settings["model.hidden"], settings["model.segments"]
+    if settings["model.activation"] == "kwta":
+        kappas = per_layer(settings["model.kappa"], len(hidden))
+        for kappa, width in zip(kappas, hidden, strict=True):
             num_winners(kappa, width)
-    else:
-        unused += ["kappa", "boost"]
-    of_dendrites = ["dendrite_sparsity", "context_density", "frozen_dendrites", "gating"]
-    if segments == 0:
-        unused += of_dendrites
-    fields = {
-        name: settings.peek(f"model.{name}") if name in unused else settings[f"model.{name}"]
-        for name in ("kappa", "boost", "weight_sparsity", "masks", *of_dendrites)
-    }
+    fields = {key.removeprefix("model."): settings[key] for key in _ADN_FIELDS}
     segments = tasks.num_tasks if segments is None else segments
-    return ADN(tasks.model_outputs, hidden, segments=segments, activation=activation, **fields)
+    return ADN(tasks.model_outputs, hidden, segments=segments, **fields)
+
+
+def _unused_by_adn(settings: Settings, *_: object) -> Iterator[str]:
+    if settings["model.activation"] != "kwta":
+        yield from _OF_WINNERS
+    if settings["model.segments"] == 0:
+        yield from _OF_DENDRITES
 
 
 def _modular(settings: Settings, tasks: Tasks, functions: Functions, shared: bool) -> Modular:
     outputs = tasks.model_outputs
     known = bool(functions) and not tasks.head_per_task
     if functions and known:
-        fit = fitting_sizes(functions, with_room=not settings.format_1)
+        fit = fitting_sizes(functions, with_room=settings["rules.room_for_tables"])
     else:
         slots = (4 * outputs, 2 * outputs)
         fit = Sizes(tuple(width * tasks.num_tasks for width in slots), slots, 3, 2)
@@ -75,7 +89,6 @@ def _modular(settings: Settings, tasks: Tasks, functions: Functions, shared: boo
                 "and the net's sizes left at none"
             )
         routing = true_routing(graphs, sizes, shared)
-    selects = settings.peek if routing else settings.__getitem__
     all_layers = not routing and settings["model.outputs_from_all_layers"]
     narrowest = min((tasks.x.shape[1], *layers[:-1]))
     candidates = sum(layers) if all_layers else layers[-1]
@@ -92,46 +105,81 @@ def _modular(settings: Settings, tasks: Tasks, functions: Functions, shared: boo
         pool=sizes.pool if shared else None,
         module_inputs=sizes.module_inputs,
         module_hidden=settings["model.module_hidden"],
-        temperature=selects("model.temperature"),
-        gumbel_noise=selects("model.gumbel_noise"),
+        temperature=settings["model.temperature"],
+        gumbel_noise=settings["model.gumbel_noise"],
         outputs_from_all_layers=all_layers,
         routing=routing,
         frozen_modules=settings["model.frozen_modules"],
     )
 
 
+def _modular_builder(shared: bool) -> Builder[object]:
+    return Builder(
+        functools.partial(_modular, shared=shared),
+        static=(
+            *(("model.slots", "model.pool") if shared else ("model.modules",)),
+            "model.module_inputs",
+            "model.module_hidden",
+            "model.true_routing",
+            "model.gumbel_noise",
+            "model.outputs_from_all_layers",
+            "model.frozen_modules",
+            "rules.room_for_tables",
+        ),
+        traced=("model.temperature",),
+        ignores=lambda settings, *_: _OF_SELECTIONS if settings["model.true_routing"] else (),
+    )
+
+
+_MLP = Builder(_mlp, static=("model.hidden", "model.pruning"))
+_ADN = Builder(
+    _adn, static=("model.hidden", "model.segments", *_ADN_FIELDS), ignores=_unused_by_adn
+)
 VARIANTS = {
-    "mlp": Variant(_mlp, None, "baseline"),
-    "u_u": Variant(_adn, "u", "u"),
-    "u_c": Variant(_adn, "u", "c"),
-    "c_u": Variant(_adn, "c", "u"),
-    "c_c": Variant(_adn, "c", "c"),
-    "dense": Variant(_mlp, None, "one_hot"),
-    "modular": Variant(lambda *given: _modular(*given, shared=False), "one_hot", None),
-    "shared": Variant(lambda *given: _modular(*given, shared=True), "one_hot", None),
+    "mlp": Variant(_MLP, None, "baseline"),
+    "u_u": Variant(_ADN, "u", "u"),
+    "u_c": Variant(_ADN, "u", "c"),
+    "c_u": Variant(_ADN, "c", "u"),
+    "c_c": Variant(_ADN, "c", "c"),
+    "dense": Variant(_MLP, None, "one_hot"),
+    "modular": Variant(_modular_builder(shared=False), "one_hot", None),
+    "shared": Variant(_modular_builder(shared=True), "one_hot", None),
 }
 
 
-def own_variant(name: str, model: object) -> Variant:
-    """An entry of `config.models`. Keys `models.NAME.FIELD` set its fields or arguments."""
+def keep_own_model(model: object) -> object:
+    return model
+
+
+def own_variant(name: str, model: object, settings: Settings, swept: Sequence[str]) -> Variant:
+    """Returns the variant of an entry of `config.models`.
+
+    The `swept` keys of the form `models.NAME.FIELD` set the model's fields or arguments.
+    """
     prefix = f"models.{name}."
+    field_keys = [key for key in swept if key.startswith(prefix)]
+    sets_temperature = (
+        settings["model.temperature"] != DEFAULT_TEMPERATURE
+        or "model.temperature" in swept
+        or not settings["rules.keeps_own_temperature"]
+    )
 
     def build(settings: Settings, tasks: Tasks, functions: Functions) -> object:
-        if isinstance(model, Unavailable):
-            raise model.error()
-        keys = [key for key in settings.swept if key.startswith(prefix)]
-        fields = {key.removeprefix(prefix): settings[key] for key in keys}
+        fields = {key.removeprefix(prefix): settings[key] for key in field_keys}
         fix = "it must be a model, or make one from the number of outputs and any swept fields"
         with explained(f"models['{name}']", fix):
             built = _made(model, tasks.model_outputs, fields)
-        if type(built) is Modular and _sets_temperature(settings):
+        if type(built) is Modular and sets_temperature:
             built = built.clone(temperature=settings["model.temperature"])
-        is_ours = type(built) in (ADN, MLP, Modular)
-        if settings.format_1 and isinstance(built, nn.Module) and not is_ours:
-            return format_1.model(built)
-        return built
+        return settings["rules.own_model"](built)
 
-    return Variant(build, "baseline", "baseline")
+    builder = Builder(
+        build,
+        static=(*field_keys, "rules.own_model"),
+        traced=("model.temperature",) if sets_temperature else (),
+        ignores=lambda _, built: () if type(built) is Modular else ("model.temperature",),
+    )
+    return Variant(builder, "baseline", "baseline")
 
 
 def _made(model: Any, outputs: int, fields: dict[str, object]) -> object:
@@ -147,7 +195,7 @@ def _made(model: Any, outputs: int, fields: dict[str, object]) -> object:
 
 
 class _WithRngs(NamedTuple):
-    """Unlike a lambda, two of these compare equal, and so share a compilation."""
+    """A function from `rngs` to an NNX module. Unlike lambdas, two of these can compare equal."""
 
     make: Callable[..., object]
     outputs: int
@@ -157,8 +205,3 @@ class _WithRngs(NamedTuple):
         takes_outputs = parameters_of(self.make)[0] != "rngs"
         leading = [self.outputs] if takes_outputs else []
         return self.make(*leading, rngs=rngs, **dict(self.fields))
-
-
-def _sets_temperature(settings: Settings) -> bool:
-    changed = settings.peek("model.temperature") != DEFAULT_TEMPERATURE
-    return changed or "model.temperature" in settings.swept or settings.format_1

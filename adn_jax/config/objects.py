@@ -1,4 +1,4 @@
-"""Users' Python objects in a config: when two are the same, and what results call them."""
+"""Says when two of a user's Python objects are the same, and labels them for results."""
 
 import dataclasses
 import functools
@@ -17,7 +17,7 @@ Json = Any
 
 
 def same(first: object, second: object) -> bool:
-    """Only the same object, or one that compares equal, may stand in for another."""
+    """Whether two values are one object or compare equal, so that either can serve."""
     if first is second:
         return True
     try:
@@ -27,9 +27,9 @@ def same(first: object, second: object) -> bool:
 
 
 class Same:
-    """Makes any value a dict key, under the equality of `same`."""
+    """Wraps any value as a dict key, with `same` as its equality."""
 
-    def __init__(self, value: object) -> None:
+    def __init__(self, value: Any) -> None:
         self.value = value
 
     def __eq__(self, other: object) -> bool:
@@ -43,10 +43,10 @@ class Same:
 
 
 def describe(value: object) -> Json:
-    """Plain data as it is, and an object as a label: its name, and a mark of what it was made from.
+    """Returns a value's label: plain data as JSON, and an object as its name with a hash.
 
-    The mark tells `sgd(0.1)` from `sgd(0.2)` from one command to the next. It decides neither
-    which objects are the same, nor whether one has changed.
+    The hash covers what the object was made from, and so tells `sgd(0.1)` from `sgd(0.2)` from one
+    command to the next. It decides neither which objects are the same, nor whether one has changed.
     """
     if value is None or isinstance(value, bool | int | float | str):
         return value
@@ -54,24 +54,24 @@ def describe(value: object) -> Json:
         return {str(key): describe(item) for key, item in value.items()}
     if isinstance(value, tuple | list) and type(value) in (tuple, list):
         return [describe(item) for item in value]
-    mark = hashlib.sha256()
+    digest = hashlib.sha256()
     for part in _ingredients(value, {}):
-        mark.update(part if isinstance(part, bytes) else part.encode())
+        digest.update(part if isinstance(part, bytes) else part.encode())
     name = getattr(value, "__name__", type(value).__name__)
-    return f"{OWN_OBJECT}{name}#{mark.hexdigest()[:12]}"
+    return f"{OWN_OBJECT}{name}#{digest.hexdigest()[:12]}"
 
 
 def holds_object(label: Json) -> bool:
     return f"'{OWN_OBJECT}" in repr(label)
 
 
-def without_marks(label: Json) -> str:
-    """What two labels have in common if they might name the same objects."""
+def without_hashes(label: Json) -> str:
+    """Removes the hashes from a label, which leaves the objects' names."""
     return re.sub(r"#[0-9a-f]{12}[-\d]*", "", repr(label))
 
 
 def numbered(label: Json, number: int) -> Json:
-    """The label of a further object that was made from the same things."""
+    """Adds a number to a label, for a further object that was made from the same things."""
     if isinstance(label, list):
         return [numbered(item, number) for item in label]
     if isinstance(label, dict):
@@ -85,7 +85,7 @@ def _ingredients(value: Any, visited: dict[int, object]) -> Iterator[str | bytes
         return
     if id(value) in visited:
         return
-    visited[id(value)] = value  # Kept, so that its id is not used again.
+    visited[id(value)] = value  # It is kept, so that its id is not used again.
     parts: list[object] = []
     if inspect.isfunction(value):
         yield value.__qualname__

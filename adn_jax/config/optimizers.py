@@ -4,40 +4,56 @@ The order of each chain is part of the checkpoint format.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import chex
 import jax
 import jax.numpy as jnp
 import optax
 
-from adn_jax.config.settings import Settings
+from adn_jax.config.builder import Builder, Settings
+from adn_jax.config.objects import Same
 from adn_jax.errors import InputError, explained
+from adn_jax.models.interface import Params
 from adn_jax.training.optimizers import EPSILON, KnownAdam, Rates, descend
 
+Optimizer = optax.GradientTransformation
 _SELECTION = jax.tree_util.DictKey("selection")
+_RATES = ("train.learning_rate", "train.selection_rate", "train.module_selection_rate")
 
 
-def _decay(settings: Settings) -> optax.GradientTransformation:
-    return optax.add_decayed_weights(settings["train.weight_decay"])
-
-
-def _moments(settings: Settings) -> optax.GradientTransformation:
-    return optax.scale_by_adam(*settings["train.betas"], eps=EPSILON)
+def _rate_keys(path: jax.tree_util.KeyPath) -> tuple[str, ...]:
+    """Returns the keys that set a parameter's rate. A second key wins unless it is none."""
+    if path[:1] != (_SELECTION,):
+        return ("train.learning_rate",)
+    if jax.tree_util.keystr(path[1:], simple=True).startswith("modules_"):
+        return ("train.selection_rate", "train.module_selection_rate")
+    return ("train.selection_rate",)
 
 
 def _rate_of(settings: Settings, path: jax.tree_util.KeyPath) -> chex.Numeric:
-    """Only a modular net has logits, so only such a net reads their rate."""
-    if path[:1] != (_SELECTION,):
-        return settings["train.learning_rate"]
-    rate = settings["train.selection_rate"]
-    if not jax.tree_util.keystr(path[1:], simple=True).startswith("modules_"):
+    rate, *preferred = (settings[key] for key in _rate_keys(path))
+    if not preferred or preferred[0] is None:
         return rate
-    own = settings["train.module_selection_rate"]  # Where it is traced, None is infinite.
-    return rate if own is None else jnp.where(jnp.isinf(own), rate, own)
+    # Where the key is traced, none arrives as infinity.
+    return jnp.where(jnp.isinf(preferred[0]), rate, preferred[0])
 
 
-def _descent(settings: Settings) -> optax.GradientTransformation:
+def _unused_rates(settings: Settings, params: Params) -> Iterator[str]:
+    used = {key for path, _ in jax.tree.leaves_with_path(params) for key in _rate_keys(path)}
+    return (key for key in _RATES if key not in used)
+
+
+def _decay(settings: Settings) -> Optimizer:
+    return optax.add_decayed_weights(settings["train.weight_decay"])
+
+
+def _moments(settings: Settings) -> Optimizer:
+    return optax.scale_by_adam(*settings["train.betas"], eps=EPSILON)
+
+
+def _descent(settings: Settings) -> Optimizer:
     return descend(functools.partial(_rate_of, settings))
 
 
@@ -47,66 +63,75 @@ def _rates(settings: Settings) -> Rates:
     return Rates(rate, decay, *settings["train.betas"], own_rates=own_rates)
 
 
-def _adamw(settings: Settings) -> optax.GradientTransformation:
+def _adamw(settings: Settings) -> Optimizer:
     chain = optax.chain(_moments(settings), _decay(settings), _descent(settings))
     return KnownAdam.of(chain, _rates(settings))
 
 
-def _adam(settings: Settings) -> optax.GradientTransformation:
-    """The decay is added to the gradient, as in PyTorch."""
+def _adam(settings: Settings) -> Optimizer:
+    """Adds the decay to the gradient, as PyTorch does."""
     chain = optax.chain(_decay(settings), _moments(settings), _descent(settings))
-    # Runs of any decay may share a program, so only the choice of engine may depend on this.
-    has_decay = bool(settings.peek("train.weight_decay"))
-    return KnownAdam.of(chain, _rates(settings)._replace(is_coupled=True, has_decay=has_decay))
+    return KnownAdam.of(chain, _rates(settings)._replace(is_coupled=True))
 
 
-def _sgd(settings: Settings) -> optax.GradientTransformation:
+def _sgd(settings: Settings) -> Optimizer:
     return optax.chain(_decay(settings), _descent(settings))
 
 
-OPTIMIZERS: dict[str, Callable[[Settings], optax.GradientTransformation]] = {
-    "adamw": _adamw,
-    "adam": _adam,
-    "sgd": _sgd,
+_TRACED = (*_RATES, "train.weight_decay")
+OPTIMIZERS: dict[str, Builder[Optimizer]] = {
+    "adamw": Builder(_adamw, static=("train.betas",), traced=_TRACED, ignores=_unused_rates),
+    "adam": Builder(_adam, static=("train.betas",), traced=_TRACED, ignores=_unused_rates),
+    "sgd": Builder(_sgd, traced=_TRACED, ignores=_unused_rates),
 }
 
 
-def build_optimizer(settings: Settings) -> optax.GradientTransformation:
-    optimizer = _chosen(settings)
-    if (norm := settings["train.clip_norm"]) is None:
-        return optimizer
-    clipping = optax.chain(optax.clip_by_global_norm(norm), optimizer)
-    if isinstance(optimizer, KnownAdam):
-        return KnownAdam.of(clipping, optimizer.rates._replace(clip_norm=norm))
-    return clipping
-
-
-def _chosen(settings: Settings) -> optax.GradientTransformation:
+def optimizer_builder(settings: Settings) -> Builder[Optimizer]:
+    """Returns the builder of `train.optimizer`: a name, an optimiser or a function of the rate."""
     chosen = settings["train.optimizer"]
     if isinstance(chosen, str):
-        return OPTIMIZERS[chosen](settings)
-    if isinstance(chosen, optax.GradientTransformation):
-        return chosen
+        return OPTIMIZERS[chosen]
+    if isinstance(chosen, Optimizer):
+        return Builder(lambda _: chosen)
+    build = functools.partial(_from_rate, chosen)
+    if _needs_plain_rate(Same(chosen)):
+        return Builder(build, static=("train.learning_rate",))
+    return Builder(build, traced=("train.learning_rate",))
+
+
+def build_optimizer(settings: Settings, traced: Settings) -> Optimizer:
+    """Builds the optimiser with its clipping. The values of `traced` replace those of the keys."""
+    optimizer = optimizer_builder(settings)({**settings, **traced})
+    rates = optimizer.rates if isinstance(optimizer, KnownAdam) else None
+    if (norm := settings["train.clip_norm"]) is not None:
+        optimizer = optax.chain(optax.clip_by_global_norm(norm), optimizer)
+    if rates is None:
+        return optimizer
+    # Runs of any decay may share a program, so only the choice of engine may depend on has_decay.
+    rates = rates._replace(clip_norm=norm, has_decay=bool(settings["train.weight_decay"]))
+    return KnownAdam.of(optax.with_extra_args_support(optimizer), rates)
+
+
+def _from_rate(function: Callable[[chex.Numeric], Any], settings: Settings) -> Optimizer:
     with explained("train.optimizer", "it is called with the learning rate"):
-        built = chosen(settings["train.learning_rate"])
-    if not isinstance(built, optax.GradientTransformation):
+        built = function(settings["train.learning_rate"])
+    if not isinstance(built, Optimizer):
         raise InputError(f"train.optimizer must return an Optax optimiser, not {built!r:.40}")
     return built
 
 
-def needs_plain_rate(chosen: object) -> bool:
+@functools.lru_cache(maxsize=64)
+def _needs_plain_rate(function: Same) -> bool:
     """Whether a user's function branches on the rate, as Optax's warm-up schedules do."""
-    if not callable(chosen):
-        return False
 
     def one_step(rate: jax.Array) -> optax.Updates:
-        optimizer = optax.with_extra_args_support(chosen(rate))  # pyright: ignore[reportArgumentType]
+        optimizer = optax.with_extra_args_support(function.value(rate))
         return optimizer.update(rate, optimizer.init(rate), rate, value=rate)[0]
 
     try:
         jax.eval_shape(one_step, jax.ShapeDtypeStruct((), jnp.float32))
     except jax.errors.JAXTypeError:
         return True
-    except Exception:  # It needs real params; the learner's checks report what is really wrong.
+    except Exception:  # It needs real params, and the learner's checks report any real fault.
         return False
     return False

@@ -1,9 +1,13 @@
-"""The configs that ship with the package."""
+"""The configs that ship with the package, and the loading of a config by name."""
 
+import runpy
+import sys
+import traceback
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
-from adn_jax.config.making import Config, changed_config, suggestion
+from adn_jax.config.config_dicts import Config, changed_config, is_mapping, suggestion
 from adn_jax.errors import InputError
 
 # What experiments/dendrites/choose_reading.py chose, where the dendrite paper is silent.
@@ -194,9 +198,36 @@ def preset_values(name: str) -> dict[str, Any]:
 
 
 def preset(name: str, changes: Mapping[str, Any] | None = None) -> Config:
-    """A preset's `ConfigDict`, with `changes` made by dotted key.
+    """Returns a preset as a `ConfigDict`, which `run` takes.
+
+    Args:
+        name: one of the presets that `adn list` shows.
+        changes: values by dotted key. Text is parsed as on the command line.
 
     >>> preset("parity1", {"model.kappa": 0.05}).model.kappa
     0.05
     """
     return changed_config({**preset_values(name), "preset": name}, changes or {})
+
+
+def load_config(name: str, changes: Mapping[str, Any] | None = None) -> Config:
+    """Returns a preset, or the result of a Python file's `get_config()`, with `changes`."""
+    path = Path(name)
+    if name in PRESETS or not (path.suffix or path.is_file()):
+        return preset(name, changes)
+    if path.suffix != ".py" or not path.is_file():
+        raise InputError(f"{name} is not a Python file; pass a preset or a file with get_config()")
+    # A config file may import its neighbours, and the package that it is part of.
+    folders = path.resolve().parents
+    outside = next(folder for folder in folders if not (folder / "__init__.py").exists())
+    sys.path.extend({str(folders[0]), str(outside)})
+    try:
+        get_config = runpy.run_path(name, run_name="adn_config").get("get_config")
+        config = get_config() if callable(get_config) else None
+    except Exception as error:
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == name]
+        line = f", line {frames[-1].lineno}" if frames else ""
+        raise InputError(f"{name}{line}: {type(error).__name__}: {error}") from error
+    if not is_mapping(config):
+        raise InputError(f"{name} needs a get_config() that returns a ConfigDict")
+    return changed_config(config, changes or {})

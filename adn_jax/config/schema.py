@@ -1,18 +1,21 @@
 """Every config key: its default, what it accepts and what it means."""
 
 import math
+from typing import NamedTuple
 
 import optax
 
-from adn_jax.config import file_values
-from adn_jax.config.models import DEFAULT_TEMPERATURE
+from adn_jax.config.learners import keep_engine
+from adn_jax.config.models import DEFAULT_TEMPERATURE, keep_own_model
 from adn_jax.config.optimizers import OPTIMIZERS
-from adn_jax.config.strategies import STRATEGIES, STRATEGY_SETTINGS
-from adn_jax.config.tasks import SOURCES
-from adn_jax.config.values import (
-    Setting,
+from adn_jax.config.parsers import (
+    Parser,
     boolean,
     choice,
+    class_groups,
+    column,
+    columns,
+    file_list,
     integer,
     number,
     one_or_several,
@@ -21,6 +24,8 @@ from adn_jax.config.values import (
     several,
     text,
 )
+from adn_jax.config.strategies import STRATEGIES
+from adn_jax.config.tasks import CUES, OWN_SOURCE, SOURCES
 from adn_jax.layers.dendrites import GATINGS
 from adn_jax.layers.masks import MASKS
 from adn_jax.losses import LOSSES, Loss
@@ -33,13 +38,20 @@ from adn_jax.training.protocols import PROTOCOLS
 from adn_jax.training.recording import PROBES, Probe
 from adn_jax.training.schedules import SCHEDULES
 
+
+class Setting(NamedTuple):
+    default: object
+    parse: Parser[object]
+    doc: str
+
+
 GROUPS = ("task", "model", "train", "record")
 
 _positive = number(ends="(]")
 _share = number(0, 1)
 _below_one = number(0, 1, ends="[)")
 _up_to_one = number(0, 1, ends="(]")
-_score = number(-math.inf, 1)  # One of your own may be negative, as minus an error is.
+_score = number(-math.inf, 1)  # A user's score may be negative, as minus an error is.
 _widths = several(integer(1, 2**24), most=64)
 _source = choice(
     *SOURCES,
@@ -59,11 +71,11 @@ _probe = choice(*PROBES, own=lambda value: isinstance(value, Probe))
 # fmt: off
 SETTINGS = {
     "task.source": Setting("parity", _source, "the kind of tasks, or your own arrays or function"),
-    "task.files": Setting((), file_values.file_list, "tables, .npz files or IDX folders"),
-    "task.label_column": Setting(None, file_values.columns,
+    "task.files": Setting((), file_list, "tables, .npz files or IDX folders"),
+    "task.label_column": Setting(None, optional(columns),
         "its name, or position from 0; several for one-hot, regression or a truth table"),
-    "task.task_column": Setting(None, file_values.column, "makes one task of each of its values"),
-    "task.class_groups": Setting(None, file_values.class_groups, "each task's classes: 0+1,2+3"),
+    "task.task_column": Setting(None, optional(column), "makes one task of each of its values"),
+    "task.class_groups": Setting(None, optional(class_groups), "each task's classes: 0+1,2+3"),
     "task.standardise": Setting(False, boolean, "scale your features by their training rows"),
     "task.num_tasks": Setting(None, optional(integer(1, 1000)),
         "none: 4 parities, 10 permutations, 5 class splits, or all primes, graphs or files"),
@@ -116,7 +128,7 @@ SETTINGS = {
     "model.module_inputs": Setting(None, optional(integer(1, 64)), "none: the widest gate's"),
     "model.module_hidden": Setting(12, integer(), "hidden units of a module"),
     "model.temperature": Setting(DEFAULT_TEMPERATURE, _positive,
-        "of the selections' gradient", True),
+        "of the selections' gradient"),
     "model.gumbel_noise": Setting(False, boolean, "noise on the selection logits in training"),
     "model.frozen_modules": Setting(False, boolean, "only the selections train"),
     "model.true_routing": Setting(False, boolean, "fix the routing to the tasks' graphs"),
@@ -130,11 +142,11 @@ SETTINGS = {
         "none: the tasks' own; squared_error and absolute_error do regression; or your own"),
     "train.optimizer": Setting("adamw", _optimizer,
         "adam and sgd couple the decay; or an Optax optimiser, or a function of the rate"),
-    "train.learning_rate": Setting(5e-4, _positive, "of all but the selection logits", True),
-    "train.selection_rate": Setting(0.1, _positive, "of the modular nets' selection logits", True),
+    "train.learning_rate": Setting(5e-4, _positive, "of all but the selection logits"),
+    "train.selection_rate": Setting(0.1, _positive, "of the modular nets' selection logits"),
     "train.module_selection_rate": Setting(None, optional(_positive),
-        "of the logits that pick a module of the pool; none: selection_rate", True),
-    "train.weight_decay": Setting(1e-6, number(), "on all parameters", True),
+        "of the logits that pick a module of the pool; none: selection_rate"),
+    "train.weight_decay": Setting(1e-6, number(), "on all parameters"),
     "train.schedule": Setting("constant", choice(*SCHEDULES, own=callable),
         "of the rate, over each task's max_epochs; or a function from 0..1 to a factor"),
     "train.clip_norm": Setting(None, optional(_positive), "the gradient's largest global norm"),
@@ -149,23 +161,51 @@ SETTINGS = {
     "train.restarts": Setting(1, integer(1, 100_000),
         "multi-task: starts side by side, of which the best fit is kept"),
     "train.target_accuracy": Setting(0.99, optional(_score),
-        "validation score that ends a task; none: always max_epochs", True),
+        "validation score that ends a task; none: always max_epochs"),
     "train.stop_at_zero_loss": Setting(False, boolean,
         "an epoch without any loss ends a task too, as under hinge loss it teaches nothing"),
     "train.learned_accuracy": Setting(0.95, _score,
-        "multi-task: the score that a run needs on every split to count as learned", True),
+        "multi-task: the score that a run needs on every split to count as learned"),
     "train.strategy": Setting(("none",), several(_strategy), "one or several, or your own"),
-    **STRATEGY_SETTINGS,
+    "train.si_strength": Setting(1.0, number(), "factor on SI's penalty"),
+    "train.si_damping": Setting(0.1, _positive,
+        "added to SI's squared displacement"),
+    "train.ewc_strength": Setting(1000.0, number(), "EWC's λ"),
+    "train.ewc_rows": Setting(256, integer(), "rows per task that estimate the Fisher"),
+    "train.replay_capacity": Setting(1000, integer(), "rows in the buffer, of all tasks together"),
+    "train.derpp_alpha": Setting(1.0, number(), "factor on the change of stored logits"),
+    "train.derpp_beta": Setting(0.5, number(), "factor on the loss of stored labels"),
+    "train.agem_rows": Setting(None, optional(integer()),
+        "drawn from the buffer for the reference gradient; none: a batch's"),
+    "train.lwf_strength": Setting(1.0, number(), "factor on the distillation loss"),
+    "train.lwf_temperature": Setting(2.0, _positive, "divides the distilled logits"),
+    "train.xdg_fraction": Setting(0.8, _below_one,
+        "share of the units that a task silences"),
+    "train.protect_neurons": Setting(None, optional(integer()),
+        "that a task keeps per layer; none: twice the winners, or an equal share if less"),
 
     "record.probes": Setting((), several(_probe, 0), "probes to record, ours or your own"),
     "record.every": Setting(1, integer(), "epochs between the readings of per-epoch probes"),
     "record.weights": Setting(True, boolean, "save each run's final weights"),
 }
 
-# These say which runs a folder holds, and may grow; the settings say what a run is.
+# These keys say which runs a folder holds, and may grow. The settings say what a run is.
 SELECTORS = {
     "variants": Setting(("mlp", "u_u", "u_c", "c_u", "c_c"), several(text), "the models to train"),
     "seeds": Setting(3, integer(1, 100_000), "how many seeds"),
     "first_seed": Setting(0, integer(0, 2**31 - 100_001), "the first of them"),
 }
 # fmt: on
+
+# No config can change these settings. Where a release corrects what a run computes, `compat` gives
+# an older folder the values that it began with, so that its runs stay comparable.
+RULES = {
+    "rules.sources": SOURCES,
+    "rules.own_source": OWN_SOURCE,
+    "rules.cues": CUES,
+    "rules.strategies": STRATEGIES,
+    "rules.own_model": keep_own_model,
+    "rules.keeps_own_temperature": True,
+    "rules.room_for_tables": True,
+    "rules.engine": keep_engine,
+}

@@ -1,14 +1,15 @@
-"""From `config.sweep` to conditions: a variant with its swept values, repeated over seeds."""
+"""Expands `config.sweep` into conditions."""
 
 import dataclasses
 import hashlib
 import itertools
 import json
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from adn_jax.config.making import MODEL_FIELD, is_mapping, parse_value
+from adn_jax.config.builder import Settings
+from adn_jax.config.config_dicts import MODEL_FIELD, is_mapping, parse_value
 from adn_jax.config.objects import OWN_OBJECT, Json, Same, describe, holds_object, numbered
 from adn_jax.config.schema import SELECTORS
 from adn_jax.errors import InputError
@@ -16,51 +17,72 @@ from adn_jax.errors import InputError
 MAX_RUNS = 100_000
 
 
-class Option(NamedTuple):
-    """A swept value, and what results call it."""
-
-    value: Any
-    label: Json
-
-
-class Grid(NamedTuple):
-    """A product of variants and swept values. A sweep is one grid, or a list of them."""
-
-    name: str | None
-    variants: tuple[str, ...]
-    options: dict[str, tuple[Option, ...]]
-
-
 @dataclasses.dataclass(frozen=True, eq=False)
 class Condition:
+    """A variant with its swept values. Its runs differ only in their seeds."""
+
     variant: str
-    swept: dict[str, Option]
-    name: str | None = None  # The user's, for its grid.
+    swept: dict[str, Any]
+    overrides: dict[str, Json]  # The labels of the swept values, as results have them.
+    name: str | None = None  # A user may name a condition of a listed sweep.
+    settings: Settings = dataclasses.field(default_factory=dict)  # `Study` fills these in.
+
+    def with_settings(self, changes: Settings) -> "Condition":
+        return dataclasses.replace(self, settings={**self.settings, **changes})
+
+
+class Run(NamedTuple):
+    """One condition with one seed."""
+
+    condition: Condition
+    seed: int
 
     @property
-    def overrides(self) -> dict[str, Json]:
-        return {key: option.label for key, option in self.swept.items()}
+    def name(self) -> str:
+        return run_name(self.condition.variant, self.seed, self.condition.overrides)
+
+    @property
+    def identity(self) -> dict[str, Json]:
+        """The first keys of the run's entry in the results."""
+        condition = self.condition
+        keys = {"variant": condition.variant, "seed": self.seed, "overrides": condition.overrides}
+        return keys if condition.name is None else keys | {"condition": condition.name}
 
 
 def run_name(variant: str, seed: int, overrides: Mapping[str, Json]) -> str:
-    """Unique within a folder, and safe as a file name."""
+    """Returns a name that is unique within a folder, and safe as a file name."""
     if not overrides:
         return f"{variant}-seed{seed}"
     swept = json.dumps(overrides, sort_keys=True)
     return f"{variant}-seed{seed}-{hashlib.sha256(swept.encode()).hexdigest()[:12]}"
 
 
+_Labelled = tuple[Any, Json]  # A swept value and its label.
+
+
 class _Labeller:
     """Gives each distinct value of a key a label of its own."""
 
     def __init__(self) -> None:
-        self.options: dict[tuple[str, Same], Option] = {}
+        self.known: dict[tuple[str, Same], _Labelled] = {}
         self.taken: set[tuple[str, str]] = set()
 
-    def option(self, key: str, value: object, name: str | None) -> Option:
-        value = parse_value(key, value)
-        if (key, Same(value)) in self.options:
-            return self.options[key, Same(value)]
+    def values(self, key: str, given: Any) -> list[_Labelled]:
+        """Parses and labels the values that a key is swept over. A dict gives them names."""
+        if key in SELECTORS or key.startswith("record.") or key == "task.files":
+            raise InputError(f"{key} cannot be swept; set it once, or use one folder per value")
+        if is_mapping(given):
+            named = [(str(name), value) for name, value in dict(given).items()]
+        else:
+            named = [(None, value) for value in ([given] if _is_one_value(given) else given)]
+        if not named:
+            raise InputError(f"the sweep of {key} has no values; write {key}=V1,V2")
+        labelled = [self._labelled(key, parse_value(key, value), name) for name, value in named]
+        return list({json.dumps(label): (value, label) for value, label in labelled}.values())
+
+    def _labelled(self, key: str, value: object, name: str | None) -> _Labelled:
+        if (key, Same(value)) in self.known:
+            return self.known[key, Same(value)]
         label = plain = describe(value)
         if name is not None and holds_object(label):
             label = f"{OWN_OBJECT}{name}"
@@ -71,73 +93,62 @@ class _Labeller:
             number += 1
             label = numbered(plain, number)
         self.taken.add((key, json.dumps(label)))
-        self.options[key, Same(value)] = Option(value, label)
-        return self.options[key, Same(value)]
+        self.known[key, Same(value)] = value, label
+        return value, label
 
 
 def _is_one_value(given: object) -> bool:
-    """A named tuple, such as a strategy or an optimiser, is one value too."""
+    # A named tuple, such as a strategy or an optimiser, is one value too.
     return isinstance(given, str) or not isinstance(given, Iterable) or hasattr(given, "_fields")
 
 
-def _options(key: str, given: Any, labeller: _Labeller) -> tuple[Option, ...]:
-    if key in SELECTORS or key.startswith("record.") or key == "task.files":
-        raise InputError(f"{key} cannot be swept; set it once, or use one folder per value")
-    if is_mapping(given):
-        named = [(str(name), value) for name, value in dict(given).items()]
-    else:
-        named = [(None, value) for value in ([given] if _is_one_value(given) else given)]
-    if not named:
-        raise InputError(f"the sweep of {key} has no values; write {key}=V1,V2")
-    options = [labeller.option(key, value, name) for name, value in named]
-    return tuple({json.dumps(option.label): option for option in options}.values())
+def conditions_of(sweep: Any, variants: tuple[str, ...], seeds: int) -> list[Condition]:
+    """Expands a sweep, which maps keys to their values or is a list of changes.
 
-
-def grids_of(sweep: Any, variants: tuple[str, ...]) -> list[Grid]:
-    """`sweep` maps keys to their values, or lists conditions.
-
-    A listed condition maps keys to one value each, and may have `name`, `variants` and `sweep`.
+    An item of the list maps keys to one value each, and may have `name`, `variants` and `sweep`.
     """
     listed = [{"sweep": sweep}] if is_mapping(sweep) else sweep
     if not (isinstance(listed, list | tuple) and listed and all(map(is_mapping, listed))):
         raise InputError("sweep must be a dict from keys to values, or a list of dicts of changes")
     labeller = _Labeller()
-    grids = []
+    conditions: list[Condition] = []
+    count = 0
     for changes in map(dict, listed):
         name = changes.pop("name", None)
-        own_variants = parse_value("variants", changes.pop("variants", variants))
+        named = parse_value("variants", changes.pop("variants", variants))
+        own_variants = list(dict.fromkeys(variant.lower() for variant in named))
         product = dict(changes.pop("sweep", {}))
         if both := product.keys() & changes.keys():
             raise InputError(f"a condition both sets and sweeps {min(both)}; remove one")
         swept = {key: [value] for key, value in changes.items()} | product
-        options = {key: _options(key, given, labeller) for key, given in swept.items()}
-        lowered = tuple(dict.fromkeys(variant.lower() for variant in own_variants))
-        grids.append(Grid(None if name is None else str(name), lowered, options))
-    return grids
-
-
-def conditions_of(grids: Sequence[Grid], seeds: int) -> list[Condition]:
-    sizes = [len(grid.variants) * math.prod(map(len, grid.options.values())) for grid in grids]
-    if (count := seeds * sum(sizes)) > MAX_RUNS:
-        raise InputError(f"{count:,} runs are over the limit of {MAX_RUNS:,}; sweep fewer values")
-    conditions = []
-    for grid in grids:
-        for variant in grid.variants:
-            keys = [key for key in grid.options if _applies(key, variant)]
-            for point in itertools.product(*(grid.options[key] for key in keys)):
-                conditions.append(
-                    Condition(variant, dict(zip(keys, point, strict=True)), grid.name)
-                )
+        values = {key: labeller.values(key, given) for key, given in swept.items()}
+        count += seeds * len(own_variants) * math.prod(map(len, values.values()))
+        if count > MAX_RUNS:
+            raise InputError(
+                f"{count:,} runs are over the limit of {MAX_RUNS:,}; sweep fewer values"
+            )
+        conditions += _product(None if name is None else str(name), own_variants, values)
     return conditions
 
 
-def _applies(key: str, variant: str) -> bool:
-    field = MODEL_FIELD.fullmatch(key)
-    return field is None or field[1] == variant
+def _product(
+    name: str | None, variants: Sequence[str], values: Mapping[str, list[_Labelled]]
+) -> Iterator[Condition]:
+    """Yields every combination. A field of a user's model is swept for that model alone."""
+    owners = {key: field[1] for key in values if (field := MODEL_FIELD.fullmatch(key))}
+    for key, owner in owners.items():
+        if owner not in variants:
+            raise InputError(f"{key} is swept, but no own model '{owner}' is trained")
+    for variant in variants:
+        keys = [key for key in values if owners.get(key, variant) == variant]
+        for point in itertools.product(*(values[key] for key in keys)):
+            swept = {key: value for key, (value, _) in zip(keys, point, strict=True)}
+            labels = {key: label for key, (_, label) in zip(keys, point, strict=True)}
+            yield Condition(variant, swept, labels, name)
 
 
 def with_flags(sweep: Any, fixed: Mapping[str, object], swept: Mapping[str, Sequence[str]]) -> Any:
-    """The sweep after the command line's flags, which win over the config."""
+    """Applies the command line's flags to a config's sweep. The flags win."""
     if is_mapping(sweep):
         return {key: values for key, values in sweep.items() if key not in fixed} | dict(swept)
     if not (fixed or swept):

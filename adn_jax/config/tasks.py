@@ -1,34 +1,33 @@
 """The task sources that a config can name, and the cues that a variant gets."""
 
-from collections.abc import Callable
-from typing import Any
+import functools
+from collections.abc import Collection
 
-from adn_jax import losses
-from adn_jax.config import file_tasks, format_1
-from adn_jax.config.file_tasks import Files, first_tasks
+from adn_jax.config import file_tasks
+from adn_jax.config.builder import Builder, Settings
+from adn_jax.config.file_tasks import SPLIT_KEYS, DataCache, first_tasks, split_of
 from adn_jax.config.models import Functions, Variant
-from adn_jax.config.settings import Settings
-from adn_jax.errors import InputError, explained
+from adn_jax.errors import InputError
 from adn_jax.tasks import Tasks, modular_addition, parity, with_cues
 from adn_jax.tasks.assembly import reorder
 from adn_jax.tasks.boolean import boolean_tasks
-from adn_jax.tasks.labelled import NotClasses
 
-Source = Callable[[Settings, int, Files], Tasks]
+# With these keys and the seed unchanged, a task draws the same cues.
+CUE_KEYS = (
+    "task.context",
+    "task.task_vector",
+    "task.context_size",
+    "task.task_vector_size",
+    "task.vector_kind",
+    "task.vector_ones",
+    "task.task_vector_scale",
+    "task.correlation",
+    "task.baseline_vectors",
+)
 
 
-def split_seed(settings: Settings, seed: int) -> int:
-    chosen = settings["task.split_seed"]
-    return seed if chosen is None else chosen
-
-
-def _refuse_files(settings: Settings) -> None:
-    if settings["task.files"]:
-        raise InputError("these tasks read no task.files; use own_data or a boolean preset")
-
-
-def _parity(settings: Settings, seed: int, files: Files) -> Tasks:
-    _refuse_files(settings)
+def _parity(settings: Settings, seed: int, cache: DataCache) -> Tasks:
+    train_fraction, split_seed = split_of(settings, seed)
     return parity(
         seed,
         settings["task.supports"],
@@ -36,127 +35,166 @@ def _parity(settings: Settings, seed: int, files: Files) -> Tasks:
         num_bits=settings["task.num_bits"],
         support_size=settings["task.support_size"],
         num_samples=settings["task.num_samples"],
-        train_fraction=settings["task.train_fraction"],
-        split_seed=split_seed(settings, seed),
+        train_fraction=train_fraction,
+        split_seed=split_seed,
     )
 
 
-def _modular_addition(settings: Settings, seed: int, files: Files) -> Tasks:
-    _refuse_files(settings)
+def _modular_addition(settings: Settings, seed: int, cache: DataCache) -> Tasks:
+    train_fraction, split_seed = split_of(settings, seed)
     primes = first_tasks(settings["task.primes"], settings, "task.primes")
-    return modular_addition(split_seed(settings, seed), primes, settings["task.train_fraction"])
+    return modular_addition(split_seed, primes, train_fraction)
 
 
-def _boolean(settings: Settings, seed: int, files: Files) -> Tasks:
-    functions = file_tasks.boolean_functions(settings, files)
-    return boolean_tasks(functions, settings["task.train_fraction"], split_seed(settings, seed))
+def _boolean(settings: Settings, seed: int, cache: DataCache) -> Tasks:
+    return boolean_tasks(file_tasks.boolean_functions(settings, cache), *split_of(settings, seed))
 
 
-def _classes_or_values(settings: Settings, build: Callable[[bool], Tasks]) -> Tasks:
-    """`build(regression)`. A user's own loss gets classes if the labels can be, and else values."""
-    loss = settings.peek("train.loss")
-    if loss is None or isinstance(loss, str):
-        return build(losses.LABELS.get(loss or "") == "values")
-    if getattr(loss, "explains_variance", False):
-        return build(True)
-    try:
-        return build(False)
-    except NotClasses:
-        return build(True)
-
-
-def _files(settings: Settings, seed: int, files: Files) -> Tasks:
-    def build(regression: bool) -> Tasks:
-        return file_tasks.labelled_files(
-            settings, seed, files, regression=regression, format_1=settings.format_1
-        )
-
-    return _classes_or_values(settings, build)
-
-
-def own_data(source: object, seed: int) -> Any:
-    """What a user's `task.source` gives for a seed."""
-    with explained("task.source", "it is called with the seed, and returns a list of (x, y)"):
-        data: Any = source(seed) if callable(source) else source
-        return data if isinstance(data, Tasks) else list(data)
-
-
-def _own(settings: Settings, seed: int, files: Files) -> Tasks:
-    _refuse_files(settings)
-    data = own_data(settings["task.source"], seed)
-    if isinstance(data, Tasks):
-        return data
-
-    def build(regression: bool) -> Tasks:
-        return file_tasks.own_arrays(
-            settings, seed, data, regression=regression, format_1=settings.format_1, files=files
-        )
-
-    return _classes_or_values(settings, build)
-
-
-SOURCES: dict[str, Source] = {
-    "parity": _parity,
-    "modular_addition": _modular_addition,
-    "boolean": _boolean,
-    "files": _files,
-    "permuted_images": lambda s, *given: file_tasks.permuted(s, *given, format_1=s.format_1),
-    "split_images": lambda s, *given: file_tasks.split(s, *given, format_1=s.format_1),
+_OF_ALL = ("task.num_tasks", *SPLIT_KEYS)
+_OF_FILES = (*_OF_ALL, "task.files", "task.label_column", "task.standardise")
+# A source gets the seed and the data cache. A run's tasks are data, so no key here is traced.
+SOURCES: dict[str, Builder[Tasks]] = {
+    "parity": Builder(
+        _parity,
+        (*_OF_ALL, "task.supports", "task.num_bits", "task.support_size", "task.num_samples"),
+    ),
+    "modular_addition": Builder(_modular_addition, (*_OF_ALL, "task.primes")),
+    "boolean": Builder(
+        _boolean,
+        (*_OF_ALL, "task.files", "task.label_column", "task.graphs"),
+        ignores=file_tasks.unused_by_boolean_functions,
+    ),
+    "files": Builder(
+        file_tasks.labelled_files,
+        (*_OF_FILES, "task.task_column", "task.class_groups", "train.loss"),
+        ignores=file_tasks.unused_by_labelled_files,
+    ),
+    "permuted_images": Builder(
+        functools.partial(file_tasks.from_one_set, file_tasks.permute_features),
+        (*_OF_FILES, "task.scenario"),
+        ignores=file_tasks.unused_by_one_set,
+    ),
+    "split_images": Builder(
+        functools.partial(file_tasks.from_one_set, file_tasks.split_classes),
+        (*_OF_FILES, "task.scenario", "task.class_groups"),
+        ignores=file_tasks.unused_by_one_set,
+    ),
 }
+OWN_SOURCE = Builder(
+    file_tasks.own_tasks,
+    (*_OF_ALL, "task.source", "task.standardise", "train.loss"),
+    ignores=file_tasks.unused_by_own_tasks,
+)
 
 
-def boolean_functions(settings: Settings, files: Files) -> Functions:
-    """The Boolean functions in training order, or None for other kinds of task."""
-    source = settings["task.source"]
-    if not (isinstance(source, str) and source == "boolean"):
-        return None
-    functions = file_tasks.boolean_functions(settings, files)
-    return [functions[task] for task in settings["task.order"] or range(len(functions))]
+def _own_cues(tasks: object) -> list[str]:
+    """Names the cues that a user's tasks bring along, which are not drawn again."""
+    return [name for name in ("contexts", "task_vectors") if getattr(tasks, name, None) is not None]
 
 
-def build_tasks(settings: Settings, variant: Variant, seed: int, files: Files) -> Tasks:
-    source = settings["task.source"]
-    tasks = (SOURCES[source] if isinstance(source, str) else _own)(settings, seed, files)
-    if settings["task.order"]:
-        tasks = reorder(tasks, settings["task.order"])
-    if settings.format_1:
-        cued = _with_cues(tasks, settings, variant, seed, kept=())
-        return format_1.tasks(cued, settings["train.strategy"])
-    kept = tuple(name for name in ("contexts", "task_vectors") if getattr(tasks, name) is not None)
-    cued = _with_cues(tasks, settings, variant, seed, kept)
+def _wanted_cues(settings: Settings, variant: Variant, own: Collection[str]) -> dict[str, str]:
+    """Returns the variant's cues that are still to be made, by the name of their key."""
+    wanted = {}
+    lacks_dendrites = variant.context != "one_hot" and settings["model.segments"] == 0
+    if variant.context and not lacks_dendrites and "contexts" not in own:
+        wanted["context"] = variant.context
+    if variant.task_vector and "task_vectors" not in own:
+        wanted["task_vector"] = variant.task_vector
+    return wanted
+
+
+def _kind(settings: Settings, name: str, wanted: str) -> str:
+    """Returns what `with_cues` calls the cue that the variant wants, under these settings."""
+    if wanted == "one_hot":
+        return wanted
+    if settings[f"task.{name}"] != "vectors":
+        return settings[f"task.{name}"]
+    return settings["task.baseline_vectors"] if wanted == "baseline" else wanted
+
+
+def _with_cues(settings: Settings, tasks: Tasks, variant: Variant, seed: int) -> Tasks:
+    own = _own_cues(tasks)
+    wanted = _wanted_cues(settings, variant, own)
+    kinds = {name: _kind(settings, name, cue) for name, cue in wanted.items()}
+    is_scaled = variant.task_vector != "one_hot"
+    cued = with_cues(
+        tasks,
+        seed,
+        kinds.get("context"),
+        kinds.get("task_vector"),
+        scenario=settings["task.scenario"],
+        context_size=settings["task.context_size"],
+        task_vector_size=settings["task.task_vector_size"],
+        vector_ones=settings["task.vector_ones"],
+        vector_kind=settings["task.vector_kind"],
+        correlation=settings["task.correlation"],
+        task_vector_scale=settings["task.task_vector_scale"] if is_scaled else 1.0,
+    )
     return cued.replace(
         head_per_task=cued.head_per_task or tasks.head_per_task,
         means=cued.means if tasks.means is None else tasks.means,
-        **{name: getattr(tasks, name) for name in kept},
+        **{name: getattr(tasks, name) for name in own},
     )
 
 
-def _with_cues(
-    tasks: Tasks, settings: Settings, variant: Variant, seed: int, kept: tuple[str, ...]
-) -> Tasks:
-    """The cues named in `kept` came with the tasks, and are not drawn."""
-    options: dict[str, Any] = {}
+def _unused_by_cues(settings: Settings, variant: Variant, own: Collection[str]) -> set[str]:
+    used = set()
+    for name, cue in _wanted_cues(settings, variant, own).items():
+        if cue == "one_hot":
+            continue
+        kind = _kind(settings, name, cue)
+        used.add(f"task.{name}")
+        if name == "task_vector" and kind != "none":
+            used.add("task.task_vector_scale")
+        if kind in ("u", "c"):
+            used |= {f"task.{name}_size", "task.vector_ones", "task.vector_kind"}
+            if cue == "baseline":
+                used.add("task.baseline_vectors")
+        if kind == "c":
+            used.add("task.correlation")
+    if variant.context not in (None, "one_hot") and settings["model.segments"] == 0:
+        used.add("model.segments")
+    return {*CUE_KEYS, "model.segments"} - used
 
-    def cue(kind: str | None, key: str) -> str | None:
-        if kind in (None, "one_hot"):
-            return kind
-        if settings[f"task.{key}"] != "vectors":
-            return settings[f"task.{key}"]
-        letter = settings["task.baseline_vectors"] if kind == "baseline" else kind
-        names = [f"{key}_size", "vector_ones", "vector_kind"]
-        if letter == "c":
-            names.append("correlation")
-        options.update({name: settings[f"task.{name}"] for name in names})
-        return letter
 
-    context = vector = None
-    has_no_dendrites = variant.context != "one_hot" and settings.peek("model.segments") == 0
-    if variant.context and has_no_dendrites:
-        settings.read.add("model.segments")
-    elif "contexts" not in kept:
-        context = cue(variant.context, "context")
-    if "task_vectors" not in kept:
-        vector = cue(variant.task_vector, "task_vector")
-    if vector not in (None, "none") and variant.task_vector != "one_hot":
-        options["task_vector_scale"] = settings["task.task_vector_scale"]
-    return with_cues(tasks, seed, context, vector, scenario=settings["task.scenario"], **options)
+CUES = Builder(_with_cues, (*CUE_KEYS, "task.scenario", "model.segments"), ignores=_unused_by_cues)
+
+
+def _source(settings: Settings) -> Builder[Tasks]:
+    source = settings["task.source"]
+    if isinstance(source, str):
+        return settings["rules.sources"][source]
+    return settings["rules.own_source"]
+
+
+def build_tasks(settings: Settings, variant: Variant, seed: int, cache: DataCache) -> Tasks:
+    """Builds a run's tasks in their training order, with the variant's cues."""
+    source = _source(settings)
+    if settings["task.files"] and "task.files" not in source.keys:
+        raise InputError("these tasks read no task.files; use own_data or a boolean preset")
+    tasks = source(settings, seed, cache)
+    if settings["task.order"]:
+        tasks = reorder(tasks, settings["task.order"])
+    return settings["rules.cues"](settings, tasks, variant, seed)
+
+
+def keys_used_by_tasks(
+    settings: Settings, variant: Variant, seed: int, cache: DataCache
+) -> set[str]:
+    source = settings["task.source"]
+    own = [] if isinstance(source, str) else _own_cues(cache.own_data(source, seed))
+    return {
+        "task.source",
+        "task.files",
+        "task.order",
+        *_source(settings).used_keys(settings, seed, cache),
+        *settings["rules.cues"].used_keys(settings, variant, own),
+    }
+
+
+def boolean_functions(settings: Settings, cache: DataCache) -> Functions:
+    """Returns the Boolean functions in training order, or None for other kinds of task."""
+    if _source(settings) is not SOURCES["boolean"]:
+        return None
+    functions = file_tasks.boolean_functions(settings, cache)
+    return [functions[task] for task in settings["task.order"] or range(len(functions))]

@@ -8,17 +8,17 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from adn_jax.config.making import flatten
+from adn_jax.config.config_dicts import flatten
 from adn_jax.config.schema import SETTINGS
 from adn_jax.errors import InputError
 from adn_jax.report import plots
 from adn_jax.report.formats import Table, as_latex, as_markdown
 from adn_jax.report.style import figure_bytes, save_figure
 from adn_jax.report.tables import is_continual, missing_note, summary_table, tidy_csv
-from adn_jax.store.conditions import done, show
-from adn_jax.store.content import Entry
+from adn_jax.results.conditions import done, show
+from adn_jax.results.entry import Entry
+from adn_jax.results.results import Results, load_run
 from adn_jax.store.files import replacing
-from adn_jax.store.results import Results, load_run
 
 _SHORT_CELL = 24
 _MARK = '<meta name="generator" content="adn-jax">'
@@ -67,8 +67,9 @@ def _differences(folders: dict[str, Results]) -> Table:
 
 def _of_folder(name: str, run: Entry) -> Entry:
     """Puts the folder's name in the run's label, so that folders are not averaged together."""
-    key = "condition" if "condition" in run else "variant"
-    return run | {key: f"{name}: {run[key]}"}
+    if "condition" in run:
+        return {**run, "condition": f"{name}: {run['condition']}"}
+    return {**run, "variant": f"{name}: {run['variant']}"}
 
 
 def _figures_of(results: Results) -> dict[str, Figure]:

@@ -11,10 +11,9 @@ from adn_jax.arithmetic import divide_up
 from adn_jax.report.statistics import mean_and_combined_error, mean_and_deviation
 from adn_jax.report.style import error_line, heat_map, legend_beside, panels, styles, wrapped
 from adn_jax.report.tables import is_continual, score_name
-from adn_jax.store.comparison import is_whole
-from adn_jax.store.conditions import by_condition, done, grouped
-from adn_jax.store.content import Entry
-from adn_jax.store.results import Results
+from adn_jax.results.conditions import by_condition, done, grouped
+from adn_jax.results.entry import Entry, is_whole
+from adn_jax.results.results import Results
 
 Runs = Results | Sequence[Entry]
 Conditions = dict[str, list[Entry]]

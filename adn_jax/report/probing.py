@@ -9,8 +9,9 @@ import jax
 import numpy as np
 from matplotlib.figure import Figure
 
-from adn_jax.config.learners import build_learner
-from adn_jax.config.making import Config
+from adn_jax.config.config_dicts import Config
+from adn_jax.config.messages import naming_config_keys
+from adn_jax.config.sweeps import Run
 from adn_jax.config.tasks import boolean_functions
 from adn_jax.errors import InputError
 from adn_jax.models import Modular, Variables
@@ -22,12 +23,13 @@ from adn_jax.report.handing_over import Agreement, agreement, write_circuits
 from adn_jax.report.style import save_figure
 from adn_jax.report.subnets import anatomy_figure
 from adn_jax.report.tables import plus_minus
+from adn_jax.results.conditions import by_condition, done
+from adn_jax.results.entry import Entry, final_validation
+from adn_jax.results.results import Results, load_run
+from adn_jax.results.warm_starts import warm_start_of
 from adn_jax.store.arrays import flat_variables
-from adn_jax.store.comparison import final_validation
-from adn_jax.store.conditions import by_condition, done
-from adn_jax.store.content import Entry, name_of
+from adn_jax.store.content import name_of
 from adn_jax.store.files import plain, write_json
-from adn_jax.store.results import Results, load_run
 from adn_jax.tasks.boolean import BooleanFunction
 from adn_jax.training.anatomy import SUBNET_SHARE, anatomy
 from adn_jax.training.learner import Learner
@@ -52,25 +54,31 @@ class Prober:
         self._learners: dict[str, Learner] = {}
 
     def __call__(self, run: Entry) -> dict[str, Any]:
-        """Circuits for a modular net on Boolean tasks, and otherwise `anatomy`, as NumPy."""
-        settings, tasks, model = self.reopen(run)
+        """Reads the circuits of a modular net on Boolean tasks, and otherwise `anatomy`."""
+        study = self.reopen.study
+        condition, tasks = self.reopen(run)
+        model = study.model(condition, tasks)
         variables = self.results.variables(run)
-        functions = boolean_functions(settings, self.reopen.study.files)
+        functions = boolean_functions(condition.settings, study.cache)
         if functions and isinstance(model, Modular):
             return _circuit_readings(model, variables, functions)
         kind = json.dumps([run["variant"], run["overrides"]], sort_keys=True)
-        learner = self._learners.setdefault(kind, build_learner(settings, model))
+        learner = self._learners.setdefault(kind, study.learner(condition, tasks))
         state = learner.init(seed_key_data(run["seed"]), tasks)
         trained = jax.tree.unflatten(jax.tree.structure(state.variables), _leaves(variables, state))
-        untrained = self.reopen.starting_variables(run, state.variables, tasks)
+        untrained = state.variables
+        if source := warm_start_of(study, Run(condition, run["seed"])):
+            untrained = source.variables(untrained, tasks.num_tasks)
         state = state.replace(variables=trained)
         return jax.device_get(learner.probe(state, tasks, anatomy(self.share), untrained))
 
     def agreements(self, run: Entry, circuits: Sequence[routing.Circuit]) -> list[Agreement]:
-        settings, _, model = self.reopen(run)
+        study = self.reopen.study
+        condition, tasks = self.reopen(run)
+        model = study.model(condition, tasks)
         assert isinstance(model, Modular)
         variables = self.results.variables(run)
-        functions = boolean_functions(settings, self.reopen.study.files) or ()
+        functions = boolean_functions(condition.settings, study.cache) or ()
         return [
             agreement(circuit, model, variables, task, function)
             for task, (circuit, function) in enumerate(zip(circuits, functions, strict=True))
@@ -78,7 +86,7 @@ class Prober:
 
 
 def _leaves(stored: Variables, state: State) -> list[jax.Array]:
-    """In the state's order: a file keeps no difference between a list and a tuple."""
+    """Lists the variables in the state's order, since a file does not tell lists from tuples."""
     flat = flat_variables(stored)
     return [flat[name] for name in flat_variables(state.variables)]
 
@@ -131,7 +139,7 @@ def _figure(readings: dict[str, Any]) -> Figure | None:
 
 
 def _best(runs: Sequence[Entry]) -> int:
-    """By the validation score and then the training score, so by no test row."""
+    """Picks a run by its validation score and then its training score, so by no test row."""
     scores = [(final_validation(run) or 0, run.get("train_accuracy", 0)) for run in runs]
     return scores.index(max(scores))
 
@@ -144,18 +152,26 @@ def write_probes(
 ) -> Table:
     """Writes `probes/probes.json` and a figure per condition into `folder`; returns a summary.
 
-    `config` is needed if the runs used objects of your own, and `files` if their data has moved.
-    `share` is the part of a layer that makes a task's active subnet. The best run of each
-    condition of modular nets also gets its circuits as formulas, Verilog and BLIF.
+    The best run of each condition of modular nets also gets its circuits as formulas, Verilog
+    and BLIF.
+
+    Args:
+        folder: a run folder that holds weights.
+        config: the runs' config, which is needed if they used objects of your own.
+        files: the data's new place, if it has moved.
+        share: the part of a layer that makes a task's active subnet.
+
+    >>> write_probes("runs/demo", share=0.05)  # doctest: +SKIP
     """
     summary, _ = probe_folder(folder, config, files, share)
     return summary
 
 
+@naming_config_keys()
 def probe_folder(
     folder: str | os.PathLike[str], config: Config | None, files: object, share: float
 ) -> tuple[Table, list[str]]:
-    """`write_probes`, which here also returns the circuits' formulas."""
+    """Does what `write_probes` does, and also returns the circuits' formulas."""
     if not 0 < share <= 1:
         raise InputError(f"the subnet's share is a fraction of a layer, up to 1, not {share}")
     results = load_run(folder)

@@ -5,8 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from adn_jax.store.conditions import grouped
-from adn_jax.store.content import Entry
+from adn_jax.results.conditions import grouped
+from adn_jax.results.entry import Entry
+
+
+def mean_of(runs: Sequence[Entry], key: str) -> float:
+    return float(np.mean([run[key] for run in runs]))
 
 
 def mean_and_deviation(values: ArrayLike) -> tuple[np.ndarray, np.ndarray]:

@@ -8,10 +8,10 @@ import numpy as np
 
 from adn_jax.report import statistics
 from adn_jax.report.formats import Table
-from adn_jax.store.comparison import is_whole
-from adn_jax.store.conditions import by_condition, done, show
-from adn_jax.store.content import MISSING, Entry
-from adn_jax.store.results import Results
+from adn_jax.results.conditions import by_condition, done, show
+from adn_jax.results.entry import Entry, is_whole
+from adn_jax.results.results import Results
+from adn_jax.store.content import MISSING
 
 _NO_METRICS = ("seed", "split", "classes", "unread")
 _MOST_TASKS_SHOWN = 10
@@ -75,11 +75,11 @@ def _multi_task_row(runs: Sequence[Entry]) -> dict[str, str]:
     mean, error = statistics.mean_and_combined_error(runs, f"{rows}_accuracy")
     row = {
         f"{rows} {score_name(runs)}": f"{mean:.3f} ± {error:.3f}",
-        "operations": f"{np.mean([run['operations'] for run in runs]):.2e}",
+        "operations": f"{statistics.mean_of(runs, 'operations'):.2e}",
         "learned": f"{sum(run['learned'] for run in runs)}/{len(runs)}",
     }
     if rows == "test" and len(best := statistics.best_of_each_split(runs)) < len(runs):
-        row["best seed per split"] = f"{np.mean([run['test_accuracy'] for run in best]):.3f}"
+        row["best seed per split"] = f"{statistics.mean_of(best, 'test_accuracy'):.3f}"
     return row
 
 

@@ -1,1 +1,1 @@
-"""The run folder: results, arrays, checkpoints, and older formats."""
+"""The run folder on disk: results.json, arrays, checkpoints and locks."""

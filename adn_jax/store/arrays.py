@@ -1,4 +1,4 @@
-"""Pytrees as named arrays, and those as `.npz` files, whose checksums show any damage."""
+"""Turns pytrees into named arrays, and those into `.npz` files, whose checksums show damage."""
 
 import re
 import zipfile
@@ -15,7 +15,7 @@ import numpy as np
 from adn_jax.store.files import replacing
 
 Arrays = dict[str, np.ndarray]
-# What reading a damaged archive can raise. NumPy parses each array's header as Python.
+# Reading a damaged archive can raise any of these, since NumPy parses a header as Python.
 DAMAGE = (
     OSError,
     ValueError,
@@ -45,16 +45,16 @@ def read_arrays(path: Path, wanted: Callable[[str], bool] = lambda name: True) -
     return arrays
 
 
-def named_leaves(tree: chex.ArrayTree, prefix: str = "") -> dict[str, Any]:
-    """By the path of each leaf, in the order of `jax.tree.leaves`."""
+def named_leaves(tree: chex.ArrayTree) -> dict[str, Any]:
+    """Names each leaf by its path, in the order of `jax.tree.leaves`."""
     return {
-        prefix + jax.tree_util.keystr(path, simple=True, separator="/"): leaf
+        jax.tree_util.keystr(path, simple=True, separator="/"): leaf
         for path, leaf in jax.tree.leaves_with_path(tree)
     }
 
 
 def flat_variables(variables: chex.ArrayTree) -> dict[str, Any]:
-    """Like `named_leaves`, but a place in a list is marked, so that no template is needed."""
+    """Names each variable by its path, and marks places in lists for `nested_variables`."""
     flat = {}
     for path, leaf in jax.tree.leaves_with_path({"variables": variables}):
         steps = [

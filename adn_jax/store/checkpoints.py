@@ -1,4 +1,4 @@
-"""Checkpoints of unfinished runs: a file for each run, so that any worker can take it up."""
+"""Checkpoints of unfinished runs. Each run has its own file, so any worker can take it up."""
 
 import contextlib
 import logging
@@ -12,7 +12,7 @@ log = logging.getLogger("adn_jax")
 
 
 class Checkpoints:
-    """The two newest of each run are kept, as `NAME.npz` and `NAME.older.npz`."""
+    """Keeps the two newest checkpoints of each run, as `NAME.npz` and `NAME.older.npz`."""
 
     def __init__(self, run_folder: Path) -> None:
         self.path = run_folder / "checkpoints"
@@ -21,11 +21,11 @@ class Checkpoints:
         return self.path / f"{name}.npz", self.path / f"{name}.older.npz"
 
     def names(self) -> set[str]:
-        """The runs that have one."""
+        """Returns the names of the runs that have a checkpoint."""
         return {path.name.partition(".")[0] for path in self.path.glob("[!.]*.npz")}
 
     def size(self, name: str) -> int:
-        """Of the newest, or 0. It grows with the epochs trained, whatever a host's clock says."""
+        """Returns the newest one's size, or 0. Unlike a host's clock, it follows the epochs."""
         for path in self._newest_first(name):
             with contextlib.suppress(FileNotFoundError):
                 return path.stat().st_size
@@ -42,7 +42,7 @@ class Checkpoints:
         write_arrays(newest, arrays)
 
     def load(self, name: str) -> Arrays | None:
-        """The newest that is intact. A damaged one is dropped, with a warning."""
+        """Reads the newest intact checkpoint. A damaged one is deleted, with a warning."""
         for path in self._newest_first(name):
             try:
                 return read_arrays(path)
@@ -62,11 +62,7 @@ class Checkpoints:
                 path.unlink(missing_ok=True)
 
     def remove_leftovers(self, names: set[str]) -> None:
-        """What a kill left half written of these runs, which no other worker is saving."""
+        """Deletes what a kill left half written of these runs, which no other worker may save."""
         for path in self.path.glob(f"*{PARTIAL}"):
             if path.is_file() and path.name.partition(".")[0] in names:
                 path.unlink(missing_ok=True)
-
-    def remove_folder_if_empty(self) -> None:
-        with contextlib.suppress(OSError):
-            self.path.rmdir()

@@ -1,6 +1,7 @@
-"""A run folder's content: results.json, and the runs that have finished since it was written."""
+"""Reads a run folder: results.json, the runs that have finished since, and their arrays."""
 
 import json
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,32 +11,63 @@ from adn_jax.config.schema import GROUPS
 from adn_jax.config.study import condition_key
 from adn_jax.config.sweeps import run_name
 from adn_jax.errors import InputError
+from adn_jax.store.arrays import DAMAGE, Arrays, read_arrays
+from adn_jax.store.files import PARTIAL
 
 FORMAT = 2
 RESULTS = "results.json"
-FINISHED = "finished"  # A file for each wave, until a worker moves its entries into RESULTS.
-MISSING = "missing_runs"  # A key of RESULTS, while the latest sweep is unfinished.
-Entry = dict[str, Any]  # One run's results.
-Content = dict[str, Any]
+FINISHED = "finished"  # It has a file for each wave, until a worker moves its entries into RESULTS.
+MISSING = "missing_runs"  # RESULTS has this key while the latest sweep is unfinished.
+# File systems, file browsers and batch jobs leave these in a folder that is otherwise empty.
+_STRAYS = ("lost+found", "Thumbs.db", "desktop.ini")
+_LOG_ENDINGS = (".out", ".err", ".log", PARTIAL)
+Content = dict[str, Any]  # The header, and the entries under "runs".
 RunKey = tuple[str, int]
 
 
-def name_of(entry: Entry) -> str:
-    """What the run's files are called. It has a `name` if its `overrides` have since grown."""
+def name_of(entry: Mapping[str, Any]) -> str:
+    """Returns the name of a run's files. An entry keeps it if its `overrides` have since grown."""
     return entry.get("name") or run_name(entry["variant"], entry["seed"], entry["overrides"])
+
+
+def key_of(config: Json, entry: Mapping[str, Any]) -> RunKey:
+    """Returns a key that is equal for the same run, however its settings were given."""
+    return condition_key(config, entry["variant"], entry["overrides"]), entry["seed"]
+
+
+def entries_by_key(content: Content) -> dict[RunKey, Json]:
+    return {key_of(content["config"], entry): entry for entry in content["runs"]}
 
 
 def arrays_path(folder: Path, name: str) -> Path:
     return folder / "runs" / f"{name}.npz"
 
 
-def key_of(config: Json, entry: Mapping[str, Any]) -> RunKey:
-    """Equal for runs that are the same, however their settings were given."""
-    return condition_key(config, entry["variant"], entry["overrides"]), entry["seed"]
+def with_arrays(folder: Path, entries: Mapping[RunKey, Json]) -> dict[RunKey, Json]:
+    """Leaves out the runs whose arrays are gone, since those train again."""
+    files = set(os.listdir(folder / "runs")) if (folder / "runs").is_dir() else set()
+    return {key: entry for key, entry in entries.items() if f"{name_of(entry)}.npz" in files}
+
+
+def read_run(folder: Path, entry: Mapping[str, Any], *prefixes: str) -> Arrays:
+    """Reads those of a finished run's arrays whose names start with one of the `prefixes`."""
+    path = arrays_path(folder, name_of(entry))
+    try:
+        return read_arrays(path, lambda name: name.startswith(prefixes))
+    except DAMAGE:
+        raise InputError(
+            f"{path} is missing or damaged; restore it, or delete it and run its config again"
+        ) from None
+
+
+def read_weights(folder: Path, entry: Mapping[str, Any], prefix: str) -> Arrays:
+    if not (arrays := read_run(folder, entry, prefix)):
+        raise InputError(f"{folder} holds no weights; run it with record.weights=true")
+    return arrays
 
 
 def read_results(path: Path) -> Content:
-    """A results file of any format so far."""
+    """Reads a results file of this format or an older one."""
     try:
         content = json.loads(path.read_bytes())
     except OSError as error:
@@ -66,8 +98,8 @@ def finished_files(folder: Path) -> list[Path]:
 
 
 def read_content(folder: Path, finished: Iterable[Path] | None = None) -> Content:
-    """With every finished run, also while workers are writing."""
-    # These first: one that has gone meanwhile is in the results file by then.
+    """Reads the header and every finished run's entry, also while workers are writing."""
+    # The waves' files come first, since one that has gone meanwhile is in results.json by then.
     newer = []
     for path in finished_files(folder) if finished is None else finished:
         try:
@@ -82,8 +114,22 @@ def read_content(folder: Path, finished: Iterable[Path] | None = None) -> Conten
     content = read_results(folder / RESULTS)
     if not newer:
         return content
-    by_key = {key_of(content["config"], entry): entry for entry in [*content["runs"], *newer]}
+    entries = entries_by_key(content | {"runs": content["runs"] + newer})
     if MISSING in content:
-        added = len(by_key) - len(content["runs"])
+        added = len(entries) - len(content["runs"])
         content[MISSING] = max(content[MISSING] - added, 0)
-    return content | {"runs": list(by_key.values())}
+    return content | {"runs": list(entries.values())}
+
+
+def content_if_begun(folder: Path) -> Content | None:
+    """Returns None for a new folder, and refuses a folder that holds anything but runs."""
+    try:
+        names = os.listdir(folder) if folder.exists() else []
+    except OSError as error:
+        raise InputError(f"cannot use {folder}: {error.strerror}; choose another --out") from None
+    if (folder / RESULTS).exists():
+        return read_content(folder)
+    for name in sorted(names):
+        if not (name.startswith(".") or name in _STRAYS or name.endswith(_LOG_ENDINGS)):
+            raise InputError(f"{folder} holds other files ({name}); choose a new or empty --out")
+    return None

@@ -1,4 +1,4 @@
-"""Writing files so that a kill or a full disk leaves the old one or the new one, never half."""
+"""Writes files so that a kill or a full disk leaves the old one or the new one, never half."""
 
 import contextlib
 import json
@@ -26,8 +26,8 @@ def write_failure(path: Path, error: Exception) -> RunError:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` once it is whole and on disk."""
-    # A name of its own, since two workers may write the same file at once.
+    """Yields a file that takes the place of `path` once it is whole and on disk."""
+    # It gets a name of its own, since two workers may write the same file at once.
     partial = path.with_name(f"{path.name}.{secrets.token_hex(4)}{PARTIAL}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -44,21 +44,21 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 
 
 def plain(value: Any) -> Any:
-    """`value` as strict JSON data: arrays become lists, and NaN becomes None."""
+    """Returns `value` as strict JSON data: arrays become lists, and NaN becomes None."""
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
     if hasattr(value, "dtype"):
         array = np.asarray(value)
-        if array.dtype == np.float32:  # Through text, so that 0.95 does not become 0.949999988.
+        if array.dtype == np.float32:  # By way of text, 0.95 does not become 0.949999988.
             array = array.astype(str).astype(float)
         return plain(array.tolist())
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
-    """One line per key, and per run: short enough to diff, quick for thousands of runs."""
+    """Writes one line for each key and each run, which is easy to diff and quick to write."""
 
     def dump(value: Any) -> str:
         return json.dumps(value, allow_nan=False)

@@ -1,4 +1,4 @@
-"""The run folder, as one of its workers writes to it."""
+"""Writes to a run folder, beside any other processes that do."""
 
 import contextlib
 import os
@@ -6,14 +6,12 @@ import secrets
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from adn_jax.config.header import Header, can_compare_objects, differences, refuse_differences
+from adn_jax.config.objects import Json
 from adn_jax.errors import InputError
-from adn_jax.store import content as contents
-from adn_jax.store import migration
-from adn_jax.store.agreement import can_compare_objects, check_agreement
-from adn_jax.store.arrays import Arrays, write_arrays
 from adn_jax.store.checkpoints import Checkpoints
 from adn_jax.store.content import (
     FINISHED,
@@ -21,66 +19,45 @@ from adn_jax.store.content import (
     MISSING,
     RESULTS,
     Content,
-    Entry,
     RunKey,
-    key_of,
+    content_if_begun,
+    entries_by_key,
+    finished_files,
     name_of,
+    read_content,
+    with_arrays,
 )
-from adn_jax.store.files import PARTIAL, write_json
+from adn_jax.store.files import write_json
 from adn_jax.store.locks import Shard, claiming, holding
 
 _RESULTS_LOCK = ".results.lock"
-# What file systems, file browsers and batch jobs leave in a folder that is otherwise empty.
-_STRAYS = ("lost+found", "Thumbs.db", "desktop.ini")
-_LOG_ENDINGS = (".out", ".err", ".log", PARTIAL)
-# Rewriting results.json takes time in proportion to the runs, so it gets a fixed share of time.
+# Rewriting results.json takes time in proportion to the runs, so it gets a fixed share of the time.
 _SECONDS_BETWEEN_MERGES = 10.0
 _WORK_PER_MERGE = 50
 
 
-def stored_content(path: Path) -> Content | None:
-    """None for a new folder. Refuses a folder of anything else, and writes nothing."""
-    try:
-        names = os.listdir(path) if path.exists() else []
-    except OSError as error:
-        raise InputError(f"cannot use {path}: {error.strerror}; choose another --out") from None
-    others = [
-        name
-        for name in sorted(names)
-        if not (name.startswith(".") or name in _STRAYS or name.endswith(_LOG_ENDINGS))
-    ]
-    if (path / RESULTS).exists():
-        return contents.read_content(path)
-    if others:
-        raise InputError(f"{path} holds other files ({others[0]}); choose a new or empty --out")
-    return None
-
-
-def finished_runs(path: Path, content: Content | None) -> set[RunKey]:
-    """A run whose arrays are gone does not count, and so trains again."""
-    if content is None:
-        return set()
-    files = set(os.listdir(path / "runs")) if (path / "runs").is_dir() else set()
-    whole = [entry for entry in content["runs"] if f"{name_of(entry)}.npz" in files]
-    return {key_of(content["config"], entry) for entry in whole}
-
-
 class RunFolder:
-    """`header` is all of the results file but its runs; `planned` has an entry's first keys for
-    every run of the study, in the order in which results list them.
+    """A run folder, as one sweep writes to it.
+
+    Args:
+        header: all of results.json but its runs.
+        planned: the first keys of each run's entry, in the order in which results list them.
     """
 
-    def __init__(self, path: Path, header: Content, planned: Sequence[Entry]) -> None:
+    def __init__(self, path: Path, header: Header, planned: Mapping[RunKey, Json]) -> None:
         self.path = path
         self.header = header
-        self.planned = {key_of(header["config"], entry): entry for entry in planned}
+        self.planned = planned
         self.checkpoints = Checkpoints(path)
         self._merging = threading.Lock()
         self._next_merge = time.monotonic() + _SECONDS_BETWEEN_MERGES
 
     @contextlib.contextmanager
-    def opened(self, shard: Shard) -> Iterator[set[RunKey]]:
-        """Claims the shard's runs, and gives the runs that are finished."""
+    def opened(self, shard: Shard, upgrade: Callable[[Path], None]) -> Iterator[set[RunKey]]:
+        """Claims the shard's runs, writes the header, and yields the runs that are finished.
+
+        `upgrade` brings an older folder to today's format, while no other process can write.
+        """
         try:
             self.path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -90,44 +67,38 @@ class RunFolder:
         with contextlib.ExitStack() as claim:
             with holding(self.path / _RESULTS_LOCK):
                 claim.enter_context(claiming(self.path, shard))
-                content = self._with_header(stored_content(self.path))
-                self._write(content)
-                migration.migrate_checkpoints(self.path)
-            finished = finished_runs(self.path, content)
-            done = {name_of(e) for e in content["runs"] if key_of(content["config"], e) in finished}
-            self.checkpoints.remove(done & self.checkpoints.names())
+                upgrade(self.path)
+                content = self._with_header(content_if_begun(self.path))
+                entries = entries_by_key(content)
+                self._write(content, entries)
+            finished = with_arrays(self.path, entries)
+            self.checkpoints.remove(self.checkpoints.names() & set(map(name_of, finished.values())))
             try:
-                yield finished
+                yield set(finished)
             except BaseException:
                 with contextlib.suppress(Exception):  # The first error is the one to report.
                     self.merge()
                 raise
             self.merge()
-            if shard.total == 1 or self.planned.keys() <= self.finished():
-                self.checkpoints.remove_folder_if_empty()
-                with contextlib.suppress(OSError):
-                    (self.path / FINISHED).rmdir()
+            # Another shard may be about to write into these, until every run is finished.
+            if shard.total == 1 or MISSING not in self.content():
+                for emptied in (self.checkpoints.path, self.path / FINISHED):
+                    with contextlib.suppress(OSError):
+                        emptied.rmdir()
 
-    def has_loose_ends(self) -> bool:
-        """Whether a kill left finished runs that results.json does not list yet."""
-        return bool(contents.finished_files(self.path)) and os.access(self.path, os.W_OK)
+    def has_unmerged_runs(self) -> bool:
+        """Whether a kill left finished runs that this process could move into results.json."""
+        return bool(finished_files(self.path)) and os.access(self.path, os.W_OK)
 
     def content(self) -> Content:
-        """It counts the runs missing from this sweep, whichever sweep last wrote here."""
-        content = contents.read_content(self.path)
-        listed = {key_of(content["config"], entry) for entry in content["runs"]}
-        return self._counting_missing(content, listed)
+        """Reads the folder, and counts the runs that are missing from this sweep."""
+        content = read_content(self.path)
+        return self._counting_missing(content, entries_by_key(content))
 
-    def finished(self) -> set[RunKey]:
-        return finished_runs(self.path, contents.read_content(self.path))
-
-    def save_arrays(self, name: str, arrays: Arrays) -> None:
-        write_arrays(contents.arrays_path(self.path, name), arrays)
-
-    def add(self, entries: list[Entry]) -> None:
-        """Call after `save_arrays`: a run counts as finished once it is listed."""
+    def add(self, entries: Sequence[Json]) -> None:
+        """Lists runs as finished. Their arrays must be in place."""
         name = f"{time.time_ns()}-{secrets.token_hex(4)}.json"
-        write_json(self.path / FINISHED / name, {"runs": entries})
+        write_json(self.path / FINISHED / name, {"runs": list(entries)})
         self.checkpoints.remove(map(name_of, entries))
         if time.monotonic() >= self._next_merge and not self._merging.locked():
             self.merge()
@@ -136,8 +107,9 @@ class RunFolder:
         """Moves every worker's finished runs into results.json."""
         started = time.monotonic()
         with self._merging, holding(self.path / _RESULTS_LOCK):
-            if files := contents.finished_files(self.path):
-                self._write(contents.read_content(self.path, files))
+            if files := finished_files(self.path):
+                content = read_content(self.path, files)
+                self._write(content, entries_by_key(content))
             for path in files:
                 path.unlink(missing_ok=True)
         ended = time.monotonic()
@@ -146,35 +118,30 @@ class RunFolder:
     def _with_header(self, stored: Content | None) -> Content:
         if stored is None:
             return {"format": FORMAT, **self.header, "runs": []}
-        # Again, since another worker may have come since this one looked.
-        check_agreement(self.path, stored, self.header, "choose another --out")
-        if stored["format"] == 1:
-            stored = migration.migrated_results(stored)
+        # The plan checked this too, but another process may have begun the folder since.
+        refuse_differences(self.path, differences(stored, self.header), "choose another --out")
         config, objects = dict(self.header["config"]), dict(self.header["objects"])
         config["models"] = stored["config"].get("models", {}) | config["models"]
-        if can_compare_objects(stored, self.header["environment"]):
+        if can_compare_objects(stored):
             objects["digests"] = stored["objects"]["digests"] | objects["digests"]
-        runs = stored.pop("runs")
-        return stored | self.header | {"config": config, "objects": objects, "runs": runs}
+        return stored | self.header | {"config": config, "objects": objects}
 
-    def _write(self, content: Content) -> None:
-        config = content["config"]
+    def _write(self, content: Content, entries: Mapping[RunKey, Json]) -> None:
         places = {key: place for place, key in enumerate(self.planned)}
-        keyed = [(key_of(config, entry), entry) for entry in content["runs"]]
-        keyed.sort(key=lambda pair: places.get(pair[0], -1))
+        in_order = sorted(entries.items(), key=lambda pair: places.get(pair[0], -1))
         header = {key: value for key, value in content.items() if key != "runs"}
-        header = self._counting_missing(header, {key for key, _ in keyed})
-        write_json(self.path / RESULTS, header | {"runs": self._labelled_alike(keyed)})
+        header = self._counting_missing(header, entries)
+        write_json(self.path / RESULTS, header | {"runs": self._labelled_alike(in_order)})
 
-    def _counting_missing(self, content: Content, listed: set[RunKey]) -> Content:
+    def _counting_missing(self, content: Content, entries: Mapping[RunKey, Json]) -> Content:
         counted = {key: value for key, value in content.items() if key != MISSING}
-        if missing := len(self.planned.keys() - listed):
+        if missing := len(self.planned.keys() - entries.keys()):
             counted[MISSING] = missing
         return counted
 
-    def _labelled_alike(self, keyed: list[tuple[RunKey, Entry]]) -> list[Entry]:
-        """A value may have been set for some runs of a condition, and swept for others."""
-        overrides: dict[str, Entry] = defaultdict(dict)
+    def _labelled_alike(self, keyed: list[tuple[RunKey, Json]]) -> list[Json]:
+        """Gives all runs of a condition one label, though a value was swept for only some."""
+        overrides: dict[str, Json] = defaultdict(dict)
         titles = {}
         for (condition, _), entry in [*keyed, *self.planned.items()]:
             overrides[condition] |= entry["overrides"]

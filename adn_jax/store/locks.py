@@ -20,7 +20,7 @@ _HELD = ".held"
 
 
 class Shard(NamedTuple):
-    """Worker `number` of `total` takes every `total`-th run."""
+    """The part of a sweep that process `number` of `total` trains: every `total`-th run."""
 
     number: int = 0
     total: int = 1
@@ -39,7 +39,7 @@ class Shard(NamedTuple):
 
 
 def _has_flock(folder: Path) -> bool:
-    """Asked here, since each version of filelock does something else where there is none."""
+    """Tries `flock`, since versions of filelock differ in what they do without it."""
     if sys.platform == "win32":
         return True
     import fcntl
@@ -85,7 +85,7 @@ def holding(path: Path, timeout: float = WAIT_SECONDS) -> Iterator[None]:
 
 @contextlib.contextmanager
 def claiming(folder: Path, shard: Shard) -> Iterator[None]:
-    """Refuses if a worker of the same shard, or of another division into shards, is at work."""
+    """Holds a shard's lock. It refuses if that shard, or one of another total, is at work."""
     with holding(folder / shard.lock_name, timeout=0):
         found = [*folder.glob(".lock*"), *folder.glob(".shard-*.lock*")]
         for name in {path.name.removesuffix(_HELD) for path in found}:

@@ -1,1 +1,1 @@
-"""Many runs: the plan, the workers that train them, and their progress."""
+"""Trains many runs: the plan, the workers that carry it out, and their progress."""

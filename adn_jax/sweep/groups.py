@@ -1,92 +1,160 @@
-"""Groups a study's runs by compiled program, and checks each group. Nothing is compiled here."""
+"""Groups a study's runs by compiled program, and tries each group on shapes alone."""
 
 import dataclasses
 import functools
 import logging
-from collections.abc import Hashable, Mapping
+import math
+from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-import chex
 import jax
+import jax.numpy as jnp
 import numpy as np
 
+from adn_jax.arithmetic import divide_up
 from adn_jax.config import advice
-from adn_jax.config.digests import data_digest, program_digests
+from adn_jax.config.digests import program_digests
 from adn_jax.config.learners import (
-    TRACED,
     build_learner,
     build_probes,
     epochs_between_readings,
-    neutral,
-    traced_values,
+    learner_builders,
 )
 from adn_jax.config.objects import Same, describe
-from adn_jax.config.optimizers import needs_plain_rate
-from adn_jax.config.settings import Settings
-from adn_jax.config.study import Run, Study
-from adn_jax.config.sweeps import Condition
-from adn_jax.config.tasks import own_data
+from adn_jax.config.study import Study
+from adn_jax.config.sweeps import Condition, Run
 from adn_jax.errors import explained
 from adn_jax.randomness import seed_key_data
-from adn_jax.store.origins import Origins
-from adn_jax.store.summary import Traits, keys_of_results
-from adn_jax.sweep.memory import Footprint, footprint
+from adn_jax.results.warm_starts import warm_start_of
 from adn_jax.sweep.program import MOST_EPOCHS_A_CHUNK, Functions, Held, Inputs
 from adn_jax.tasks import Tasks
 from adn_jax.tasks.assembly import shapes_of
-from adn_jax.training.learner import Learner
-from adn_jax.training.recording import Readings
+from adn_jax.training.evaluation import BLOCK_ROWS
+from adn_jax.training.recording import Probe, Readings
+from adn_jax.training.setup import Setup
+from adn_jax.training.state import EpochInfo, State
 
 log = logging.getLogger("adn_jax")
 
 
-@dataclasses.dataclass(eq=False)
+class Footprint(NamedTuple):
+    """One run's memory, estimated from its shapes."""
+
+    device_bytes: int
+    host_bytes: int  # These come on top of the device's, also where the device is the CPU.
+    record_bytes: int  # The host needs these for curves and readings if no task ends early.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
 class Group:
-    """Runs that differ only in their seeds, data and traced numbers."""
+    """Runs that differ only in their seeds, data and traced numbers, and so share a program."""
 
+    runs: list[Run]
     functions: Functions
-    example: Inputs  # Shapes alone.
-    traits: Traits
-    turns: int
-    every: int | None  # The epochs between the readings of per-epoch probes.
-    stops_early: bool
-    footprint: Footprint
-    read: set[str]  # The keys that tracing looked up.
-    digests: dict[str, str]
-    held: Held  # Shapes alone.
+    # These three have shapes in place of arrays.
+    example: Inputs
+    held: Held
+    setup: Setup
     engine_note: str | None
-    signature: Hashable  # Equal for groups with the same program, if no object of a user's changes.
-    runs: list[Run] = dataclasses.field(default_factory=list)
+    footprint: Footprint
+    digests: dict[str, str]
+    signature: Hashable  # It identifies the program, as long as no object of a user's changes.
+    # The plan fills in how this process lays the runs out.
+    width: int = 1
+    workers: int = 1
+    bytes_per_run: int = 0
+
+    @functools.cached_property
+    def stops_early(self) -> bool:
+        """Whether any run may end a task before `train.max_epochs`."""
+        return any(
+            settings["train.target_accuracy"] is not None or settings["train.stop_at_zero_loss"]
+            for settings in (run.condition.settings for run in self.runs)
+        )
 
 
-class Survey(NamedTuple):
-    groups: list[Group]
-    read: dict[Condition, set[str]]
-    digests: dict[Condition, dict[str, str]]
+def inputs_of(run: Run, tasks: Tasks, traced_keys: Iterable[str]) -> Inputs:
+    """Returns what a program takes as data. A traced key that is none becomes infinite."""
+    values = {key: run.condition.settings[key] for key in traced_keys}
+    with np.errstate(over="ignore"):
+        traced = {key: np.float32(math.inf if v is None else v) for key, v in values.items()}
+    return Inputs(seed_key_data(run.seed), traced, tasks)
 
 
-def inputs_of(study: Study, run: Run, group: Group) -> Inputs:
-    settings = study.settings(run.condition)
-    traced = traced_values(settings, list(group.example.traced))
-    return Inputs(seed_key_data(run.seed), traced, study.tasks(settings, run))
+def group_runs(study: Study) -> tuple[list[Group], dict[Condition, set[str]]]:
+    """Returns the groups, and the keys that have an effect on each condition.
+
+    It compiles nothing, and raises on any setting, file or object that cannot work.
+    """
+    groups: dict[Hashable, Group] = {}
+    used_keys = {}
+    for condition in study.conditions:
+        runs = [Run(condition, seed) for seed in study.seeds]
+        tasks = study.tasks(runs[0])
+        model = study.model(condition, tasks, study.placeholders(condition))
+        signature = _signature(study, condition, tasks, model)
+        if signature not in groups:
+            groups[signature] = _new_group(study, runs[0], tasks, signature)
+        group = groups[signature]
+        group.runs.extend(runs)
+        state, _ = group.held
+        used_keys[condition] = study.used_keys(condition, model, state.params)
+        _check_warm_starts(study, runs, state, tasks)
+    return list(groups.values()), used_keys
 
 
-def _functions(
-    study: Study, condition: Condition, settings: Settings, tasks: Tasks, engine: str
-) -> Functions:
-    def learner(traced: Mapping[str, chex.Numeric]) -> Learner:
-        tracing = settings.tracing(traced)
-        return build_learner(tracing, study.model(tracing, condition, tasks), engine)
+def _signature(study: Study, condition: Condition, tasks: Tasks, model: object) -> Hashable:
+    settings = condition.settings
+    static_keys = [key for builder in learner_builders(settings) for key in builder.static]
+    return (
+        Same(model),
+        shapes_of(tasks),
+        # Adam's weight decay is traced, and yet decides which engine applies.
+        build_learner(settings, model, {}).engine,
+        settings["train.init_from"] is None,
+        tuple(study.placeholders(condition)),
+        tuple((key, Same(settings[key])) for key in static_keys),
+    )
 
-    chunk_epochs = min(settings["train.max_epochs"], MOST_EPOCHS_A_CHUNK)
-    return Functions(learner, build_probes(settings), chunk_epochs)
+
+def _new_group(study: Study, run: Run, tasks: Tasks, signature: Hashable) -> Group:
+    condition, settings = run.condition, run.condition.settings
+    example = jax.eval_shape(
+        lambda same: same, inputs_of(run, tasks, study.placeholders(condition))
+    )
+    probes = build_probes(settings)
+
+    def functions_on(engine: str) -> Functions:
+        on_engine = condition.with_settings({"train.engine": engine})
+        learner = functools.partial(study.learner, on_engine, example.tasks)
+        return Functions(learner, probes, min(settings["train.max_epochs"], MOST_EPOCHS_A_CHUNK))
+
+    # All engines have the same shapes, and the dense one needs no kernels built.
+    dense = functions_on("dense")
+    held: Held = jax.eval_shape(dense.start, example, np.False_)
+    readings = _reading_shapes(settings["record.probes"], dense, example, held)
+    learner = study.learner(condition, tasks)
+    setup = learner.setup(tasks)
+    for pitfall in advice.pitfalls(study, condition, setup):
+        study.cache.warn(pitfall)
+    return Group(
+        runs=[],
+        functions=functions_on(learner.engine),
+        example=example,
+        held=held,
+        setup=dataclasses.replace(setup, tasks=example.tasks),
+        engine_note=learner.engine_note,
+        footprint=_footprint(setup, held, probes, readings, epochs_between_readings(settings)),
+        digests=program_digests(study, condition, example.tasks, held[0]),
+        signature=signature,
+    )
 
 
-def _readings(
-    settings: Settings, functions: Functions, example: Inputs, held: Held
+def _reading_shapes(
+    named: Sequence[object], functions: Functions, example: Inputs, held: Held
 ) -> list[Readings]:
-    """Each probe's shapes."""
-    names = ["the scores", *map(describe, settings["record.probes"])]
+    """Traces each probe, and warns of one that finds nothing to read."""
+    names = ["the scores", *map(describe, named)]
     state, references = held
     shapes = []
     for name, probe, reference in zip(names, functions.probes, references, strict=True):
@@ -102,106 +170,50 @@ def _readings(
     return shapes
 
 
-def _stops_early(settings: Settings) -> bool:
-    return settings["train.target_accuracy"] is not None or settings["train.stop_at_zero_loss"]
-
-
-def _group(
-    study: Study,
-    condition: Condition,
-    tasks: Tasks,
-    chosen: Learner,
-    traced_keys: tuple[str, ...],
-    signature: Hashable,
-) -> Group:
-    settings, engine = study.settings(condition), chosen.engine
-    inputs = Inputs(seed_key_data(0), traced_values(settings, traced_keys), tasks)
-    example = jax.eval_shape(lambda same: same, inputs)
-    # All engines have the same shapes, and the dense one needs no kernels built.
-    dense = _functions(study, condition, settings, example.tasks, "dense")
-    held: Held = jax.eval_shape(dense.start, example, np.False_)
-    state, _ = held
-    readings = _readings(settings, dense, example, held)
-    learner = dense.learner(neutral(settings, traced_keys).traced)
-    setup = learner.setup(tasks)
-    for pitfall in advice.pitfalls(study, condition, settings, setup):
-        study.files.warn(pitfall)
-    own_model = condition.variant if condition.variant in study.models else None
-    pooled = setup.protocol.all_at_once
-    every = epochs_between_readings(settings)
-    settings.read.update(keys_of_results(pooled))
-    return Group(
-        functions=_functions(study, condition, settings, example.tasks, engine),
-        example=example,
-        traits=Traits(
-            engine, pooled, setup.loss.score_name, setup.knows_task and not setup.infers_task
-        ),
-        turns=setup.protocol.turns(tasks),
-        every=every,
-        stops_early=_stops_early(settings),
-        footprint=footprint(setup, held, dense.probes, readings, every),
-        read={key for key in settings.read if key.startswith(("train.", "record."))},
-        digests=program_digests(settings, own_model, learner, example.tasks, state),
-        held=held,
-        engine_note=chosen.engine_note,
-        signature=signature,
-    )
-
-
-def _program_settings(
-    study: Study, condition: Condition, model: object, traced: tuple[str, ...]
-) -> Hashable:
-    """The engine, and whatever else a learner and its probes are built from that is not traced."""
-    settings = study.settings(condition)
-    engine = build_learner(settings, model).engine
-    epochs_between_readings(settings)
-    keys = sorted(settings.read - set(traced))
-    starts_fresh = settings["train.init_from"] is None
-    return (
-        engine,
-        settings.format_1,
-        starts_fresh,
-        tuple((key, Same(settings[key])) for key in keys),
-    )
-
-
-def _check_origins(study: Study, condition: Condition, group: Group) -> None:
-    origins = Origins.of(study)
-    runs = [Run(condition, seed) for seed in study.seeds]
-    if all(origins.source(run) for run in runs):
-        state, _ = group.held
+def _check_warm_starts(study: Study, runs: Sequence[Run], state: State, tasks: Tasks) -> None:
+    source, *_ = [warm_start_of(study, run) for run in runs]
+    if source:
         blank = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), state.variables)
-        origins.variables(runs[0], blank, group.example.tasks.num_tasks)
+        source.variables(blank, tasks.num_tasks)
 
 
-def survey(study: Study, digest_seed: int) -> Survey:
-    """Raises on any setting, file or object that cannot work."""
-    groups: dict[Hashable, Group] = {}
-    read, digests = {}, {}
-    plain_rate = functools.cache(lambda optimizer: needs_plain_rate(optimizer.value))
-    own_digest = functools.cache(lambda source: data_digest(own_data(source.value, digest_seed)))
-    for condition in study.conditions:
-        settings = study.settings(condition)
-        tasks = study.tasks(settings, Run(condition, study.seeds[0]))
-        traced = TRACED
-        if plain_rate(Same(settings.peek("train.optimizer"))):
-            traced = tuple(key for key in TRACED if key != "train.learning_rate")
-        model = study.model(neutral(settings, traced), condition, tasks)
-        signature = (
-            Same(model),
-            shapes_of(tasks),
-            _program_settings(study, condition, model, traced),
-        )
-        if signature not in groups:
-            chosen = build_learner(settings, model)
-            groups[signature] = _group(study, condition, tasks, chosen, traced, signature)
-        group = groups[signature]
-        group.runs += [Run(condition, seed) for seed in study.seeds]
-        _check_origins(study, condition, group)
-        group.stops_early |= _stops_early(settings)
-        read[condition] = settings.read | group.read
-        digests[condition] = dict(group.digests)
-        source = settings["task.source"]
-        if not isinstance(source, str):
-            digests[condition][f"task.source@{digest_seed}"] = own_digest(Same(source))
-    return Survey(list(groups.values()), read, digests)
+def _footprint(
+    setup: Setup,
+    held: Held,
+    probes: Sequence[Probe],
+    readings: Sequence[Readings],
+    every: int | None,
+) -> Footprint:
+    state, _ = held
+    turns = setup.protocol.turns(setup.tasks)
+    moments = {"task": turns, "epoch": turns * divide_up(setup.max_epochs, every or 1)}
+    records = 4 * len(EpochInfo._fields) * turns * setup.max_epochs
+    for probe, shapes in zip(probes, readings, strict=True):
+        records += (1 + moments[probe.when]) * _bytes(shapes)
+    # Training needs a working copy of the state, the gradients, and a pass through the model.
+    per_start = _bytes(state.params) + _activation_bytes(setup, state)
+    working = _bytes(state) + setup.restarts * per_start
+    return Footprint(
+        device_bytes=_bytes(held) + _bytes(setup.tasks) + working,
+        # The host has a copy of the state to save, and the data as built and as stacked.
+        host_bytes=_bytes(held) + 2 * _bytes(setup.tasks),
+        # Readings are copied once as they are written.
+        record_bytes=2 * records,
+    )
+
+
+def _activation_bytes(setup: Setup, state: State) -> int:
+    """Adds up every value of one forward pass, on a batch or on a block of test rows."""
+    rows = max(setup.batch_size, min(BLOCK_ROWS, setup.tasks.test.capacity))
+
+    def logits(state: State) -> jax.Array:
+        x = jnp.zeros((rows, setup.tasks.x.shape[1]), jnp.float32)
+        task = jnp.zeros(rows if setup.protocol.all_at_once else (), jnp.int32)
+        return setup.forward(state, x, task).logits
+
+    steps = jax.make_jaxpr(logits)(state).eqns
+    return _bytes([variable.aval for step in steps for variable in step.outvars])
+
+
+def _bytes(tree: object) -> int:
+    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))

@@ -1,20 +1,27 @@
-"""What this process may use of its machine: cores, devices and memory."""
+"""The cores, devices and memory that this process may use, within its container or Slurm job."""
 
 import os
+import re
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 import jax
 import psutil
 
+from adn_jax.arithmetic import divide_up
 from adn_jax.array_types import Device
 from adn_jax.errors import InputError
-from adn_jax.sweep import cgroups, slurm
 
 MEMORY_SHARE = 0.8
+CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
+CGROUP_MOUNT = Path("/sys/fs/cgroup")
+_MEBIBYTE = 2**20
+_VISIBLE_GPUS = ("jax_cuda_visible_devices", "jax_rocm_visible_devices")
 
 
 class Machine(NamedTuple):
-    devices: list[Device]  # One per worker. The workers of a CPU all have the same one.
+    devices: list[Device]  # Each worker has one. On a CPU they all have the same.
     device_bytes: float | None  # The budget of each accelerator; None on a CPU.
     host_bytes: float  # The budget of all workers together.
     cores: int
@@ -24,27 +31,9 @@ class Machine(NamedTuple):
         return self.devices[0].platform
 
 
-def cpu_cores() -> int:
-    affinity = getattr(os, "sched_getaffinity", None)
-    allowed = len(affinity(0)) if affinity else os.cpu_count() or 1
-    return min([allowed, *cgroups.core_limits(), *slurm.core_limits()])
-
-
-def host_memory() -> int:
-    """In bytes. The tasks of a Slurm job share what it has on a node."""
-    shared = [psutil.virtual_memory().total, *slurm.memory_limits()]
-    own = []
-    for group, limit in cgroups.memory_limits().items():
-        if slurm.is_cgroup_of_one_task(group):
-            own.append(limit)
-        else:
-            shared.append(limit)
-    return min([min(shared) // slurm.tasks_on_node(), *own])
-
-
 def this_machine(workers: int | None, memory_gb: float | None) -> Machine:
-    """`memory_gb` is the budget of each accelerator, or on a CPU that of the host."""
-    slurm.use_own_gpus()
+    """Finds the workers and their budgets. `memory_gb` is each accelerator's, or the host's."""
+    use_own_gpus()
     devices = jax.local_devices()
     cores = cpu_cores()
     on_cpu = devices[0].platform == "cpu"
@@ -60,3 +49,131 @@ def this_machine(workers: int | None, memory_gb: float | None) -> Machine:
         return Machine(devices[:1] * workers, None, chosen_bytes or host_bytes, cores)
     limit = (devices[0].memory_stats() or {}).get("bytes_limit", host_memory())
     return Machine(devices[:workers], chosen_bytes or MEMORY_SHARE * limit, host_bytes, cores)
+
+
+def cpu_cores() -> int:
+    affinity = getattr(os, "sched_getaffinity", None)
+    allowed = len(affinity(0)) if affinity else os.cpu_count() or 1
+    return min([allowed, *_cgroup_core_limits(), *_slurm_core_limits()])
+
+
+def host_memory() -> int:
+    """Returns this process's bytes. The tasks of a Slurm job get equal parts of a node's."""
+    shared = [psutil.virtual_memory().total, *_slurm_memory_limits()]
+    own = []
+    for group, limit in _cgroup_memory_limits().items():
+        if re.fullmatch(r"task_\d+", group.name):  # Slurm makes such a group for each task.
+            own.append(limit)
+        else:
+            shared.append(limit)
+    return min([min(shared) // _tasks_on_node(), *own])
+
+
+def _words(path: Path) -> list[str]:
+    try:
+        return path.read_text().split()
+    except OSError:
+        return []
+
+
+def _cgroups(controller: str) -> Iterator[Path]:
+    """Yields this process's control group and all above it, since a limit on any applies."""
+    try:
+        lines = CGROUP_MEMBERSHIP.read_text().splitlines()
+    except OSError:
+        return
+    for line in lines:
+        _, controllers, name = line.split(":", 2)
+        if not controllers:  # Version 2 has one tree for all.
+            root = CGROUP_MOUNT
+        elif controller in controllers.split(","):
+            root = CGROUP_MOUNT / controller
+        else:
+            continue
+        own = PurePosixPath(name.lstrip("/"))
+        yield from (root / group for group in (own, *own.parents))
+
+
+def _cgroup_memory_limits() -> dict[Path, int]:
+    """Returns the limit in bytes of each control group that has one."""
+    limits = {}
+    for group in _cgroups("memory"):
+        words = _words(group / "memory.max") or _words(group / "memory.limit_in_bytes")
+        if words and words[0].isdigit():  # Without a limit, it is "max".
+            limits[group] = int(words[0])
+    return limits
+
+
+def _cgroup_core_limits() -> Iterator[int]:
+    """Yields each quota of CPU time, as the number of cores that it can keep busy."""
+    for group in _cgroups("cpu"):
+        version_1 = _words(group / "cpu.cfs_quota_us") + _words(group / "cpu.cfs_period_us")
+        words = _words(group / "cpu.max") or version_1
+        if len(words) == 2 and words[0].isdigit():  # Without a limit, it is "max" or -1.
+            quota, period = map(int, words)
+            yield divide_up(quota, period)
+
+
+def _slurm_number(name: str) -> int:
+    """Returns one of Slurm's variables, or 0 where it is not set, as outside a job."""
+    text = os.environ.get(name, "")
+    return int(text) if text.isdigit() else 0
+
+
+def _tasks_on_node() -> int:
+    """Counts this `srun`'s tasks on this node. A script that does not call it is one task."""
+    counts = []
+    # "2(x3),1" is two tasks on each of three nodes, and one on the fourth.
+    listed = os.environ.get("SLURM_STEP_TASKS_PER_NODE", "")
+    for tasks, nodes in re.findall(r"(\d+)(?:\(x(\d+)\))?", listed):
+        counts += [int(tasks)] * int(nodes or 1)
+    node = _slurm_number("SLURM_NODEID")
+    return max(counts[node], 1) if node < len(counts) else 1
+
+
+def _slurm_core_limits() -> Iterator[int]:
+    on_node = _slurm_number("SLURM_CPUS_ON_NODE")
+    if per_task := _slurm_number("SLURM_CPUS_PER_TASK"):
+        yield per_task
+    elif on_node:
+        yield max(on_node // _tasks_on_node(), 1)
+
+
+def _slurm_memory_limits() -> list[int]:
+    """Returns the bytes of all tasks on this node. Not every cluster sets a cgroup for them."""
+    asked = [
+        _slurm_number("SLURM_MEM_PER_NODE"),  # 0 asks for all of it.
+        _slurm_number("SLURM_MEM_PER_CPU") * _slurm_number("SLURM_CPUS_ON_NODE"),
+        _slurm_number("SLURM_MEM_PER_GPU") * _slurm_number("SLURM_GPUS_ON_NODE"),
+    ]
+    return [size * _MEBIBYTE for size in asked if size]
+
+
+def _binds_gpus() -> bool:
+    """Whether Slurm shows each task only its own GPUs."""
+    binding = os.environ.get("SLURM_GPU_BIND") or os.environ.get("SLURM_TRES_BIND")
+    if binding:
+        return "none" not in binding
+    return "SLURM_GPUS_PER_TASK" in os.environ or "gpu" in os.environ.get("SLURM_TRES_PER_TASK", "")
+
+
+def _own_gpus() -> list[int] | None:
+    """Returns this task's places among the GPUs that it sees, or None if all are its own."""
+    tasks, task = _tasks_on_node(), _slurm_number("SLURM_LOCALID")
+    if tasks == 1 or _binds_gpus():
+        return None
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES") or os.environ.get("ROCR_VISIBLE_DEVICES")
+    if not visible:  # This Slurm does not manage GPUs.
+        return [task]
+    count = len(visible.split(","))
+    if count < _slurm_number("SLURM_GPUS_ON_NODE"):  # Something else has divided them already.
+        return None
+    return list(range(task % count, count, tasks))
+
+
+def use_own_gpus() -> None:
+    """Shows JAX only this task's GPUs, unless the user has chosen some or JAX has started."""
+    chosen = os.environ.get("JAX_LOCAL_DEVICE_IDS") or ",".join(map(str, _own_gpus() or ()))
+    for option in _VISIBLE_GPUS:
+        if chosen and jax.config.values[option] == "all":
+            jax.config.update(option, chosen)

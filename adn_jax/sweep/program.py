@@ -1,4 +1,4 @@
-"""A learner's functions, compiled for a wave: some runs side by side on one device."""
+"""A learner's functions, compiled for a wave of runs that train side by side on one device."""
 
 import functools
 import os
@@ -21,8 +21,8 @@ from adn_jax.training.setup import Setup
 from adn_jax.training.state import EpochInfo, State
 
 MOST_EPOCHS_A_CHUNK = 1024
-References = tuple[chex.ArrayTree, ...]  # One per probe.
-Held = tuple[State, References]  # What a device holds of a run.
+References = tuple[chex.ArrayTree, ...]  # There is one for each probe.
+Held = tuple[State, References]  # A device holds this of each run.
 _DONATING = ("advance", "end_task", "start_next")
 
 
@@ -77,7 +77,7 @@ class Functions(NamedTuple):
 
 
 def _if_task_done(function: Callable[[State, Inputs], State]) -> Callable[[State, Inputs], State]:
-    """The runs of a wave reach the ends of their tasks at different times."""
+    """Applies `function` only to those runs of a wave that have reached the end of a task."""
 
     def for_one_run(state: State, inputs: Inputs) -> State:
         return jax.lax.cond(state.task_done, function, lambda same, _: same, state, inputs)
@@ -99,7 +99,7 @@ def _across_runs(function: Callable[..., Any], width: int) -> Callable[..., Any]
 
 
 def _cpu_options(brief: bool, uses_all_cores: bool) -> dict[str, Any]:
-    """What suits a CPU, where the user's XLA_FLAGS do not say otherwise."""
+    """Returns the compiler options that suit a CPU, where XLA_FLAGS does not set them."""
     options: dict[str, Any] = {
         "xla_cpu_prefer_vector_width": 512,
         "xla_llvm_disable_expensive_passes": True,  # They cost compile time, and save none here.
@@ -114,30 +114,35 @@ def _cpu_options(brief: bool, uses_all_cores: bool) -> dict[str, Any]:
 
 @functools.lru_cache(maxsize=32)
 def _kept(identity: Hashable) -> dict[Hashable, jax.stages.Compiled]:
-    """Tracing takes seconds even where JAX's cache has the program, so a second sweep skips it."""
+    """Keeps executables for the next sweep, since tracing takes seconds even with JAX's cache."""
     return {}
 
 
 class Program:
-    """Tasks and rates are data, so each function is compiled once for each device."""
+    """The functions for waves of one width. Tasks and rates are data, so each compiles once.
+
+    Args:
+        example, held: the shapes of one run's inputs and state.
+        uses_all_cores: whether the workers leave no core for a second thread in a product.
+        kept_as: programs with an equal value here share their executables.
+    """
 
     def __init__(
         self,
         functions: Functions,
         example: Inputs,
+        held: Held,
         width: int,
         uses_all_cores: bool = False,
-        held: Held | None = None,
         kept_as: Hashable = None,
     ) -> None:
-        """`held` spares a trace. Programs `kept_as` the same thing share their executables."""
         self.width = width
         self.uses_all_cores = uses_all_cores
         self.chunk_epochs = functions.chunk_epochs
         self.moments = sorted({probe.when for probe in functions.probes})
         guarded = _if_task_done if width > 1 else lambda function: function
         no, epochs = np.False_, np.int32(0)
-        self.template: Held = held or jax.eval_shape(functions.start, example, no)
+        self.template = held
         state, references = self.template
         # Those that take longest to compile come first.
         self._functions: dict[str, tuple[Callable[..., Any], tuple[Any, ...]]] = {
@@ -162,7 +167,7 @@ class Program:
         return jax.ShapeDtypeStruct((self.width, *leaf.shape), leaf.dtype)
 
     def lower(self, name: str, device: Device, arguments: Any = None) -> jax.stages.Lowered:
-        """`device` need not be one that can run it."""
+        """Lowers one function for a device, which need not be able to run it."""
         function, example = self._functions[name]
         sharding = jax.sharding.make_single_device_sharding(device)
 
@@ -178,7 +183,7 @@ class Program:
         return jitted.lower(*jax.tree.map(abstract, arguments or example))
 
     def compile_what_is_left(self, device: Device) -> None:
-        """Workers that call this at the same time share the work."""
+        """Compiles each function that no other worker is compiling."""
         for name, (_, example) in self._functions.items():
             key = _key(name, device, example)
             if not self._locks.setdefault(key, threading.Lock()).locked():
@@ -200,6 +205,6 @@ class Program:
 
 
 def _key(name: str, device: Device, arguments: Any) -> Hashable:
-    """By types too: a strategy's state that starts as a Python 0 may turn into a float."""
+    """Identifies an executable. Types count, since a strategy's Python 0 may become a float."""
     leaves, structure = jax.tree.flatten(arguments)
     return name, device, structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves)

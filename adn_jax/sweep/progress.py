@@ -1,6 +1,7 @@
 """What the user sees while runs train: a bar on a terminal, log lines elsewhere, live scalars."""
 
 import logging
+import os
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -10,11 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from adn_jax.config.study import Run
+from adn_jax.config.sweeps import Run
 from adn_jax.errors import InputError
-from adn_jax.store.content import Entry, name_of
-from adn_jax.sweep.record import CURVES, Record
-from adn_jax.sweep.wave import Wave
+from adn_jax.results.entry import Entry
+from adn_jax.store.content import name_of
+from adn_jax.sweep.wave import CURVES, Record, Wave
+from adn_jax.training.setup import Setup
 
 LOG_SECONDS = 5.0
 log = logging.getLogger("adn_jax")
@@ -33,13 +35,12 @@ class RunSpec(_RunFields):
 
     @classmethod
     def of(cls, run: Run) -> "RunSpec":
-        swept = {key: option.value for key, option in run.condition.swept.items()}
-        spec = cls(run.condition.variant, run.seed, swept)
+        spec = cls(run.condition.variant, run.seed, dict(run.condition.swept))
         spec.name = run.name
         return spec
 
 
-# run, task, epochs since the run began, scalars by name
+# It gets the run, the task, the epochs since the run began, and the scalars by name.
 OnScalars = Callable[[RunSpec, int, int, dict[str, float]], None]
 
 
@@ -49,7 +50,7 @@ class _AboveTheBar(logging.Handler):
 
 
 def log_to_stderr(quiet: bool) -> None:
-    """Warnings always show. A user's own handler on the `adn_jax` logger replaces ours."""
+    """Shows warnings, and progress unless `quiet`. A user's own log handler replaces ours."""
     log.setLevel(logging.WARNING if quiet else logging.INFO)
     if not log.handlers:
         log.addHandler(_AboveTheBar())
@@ -57,7 +58,7 @@ def log_to_stderr(quiet: bool) -> None:
 
 
 def _neuron_shortage(entry: Entry, missed: Sequence[int]) -> str | None:
-    """Under `protect`, a task stalls well before the last free neuron is taken."""
+    """Says if `protect` is short of neurons. A task stalls well before the last one is taken."""
     if short := [task for task, count in enumerate(entry.get("short_of_neurons", ())) if count]:
         return f"ran out of free neurons on task {short[0]}"
     free = entry.get("free_neurons") if entry["status"] == "done" else None
@@ -80,14 +81,14 @@ def warn_about(entry: Entry) -> None:
 
 
 class Progress:
-    """Use it from one thread."""
+    """Shows how far the runs have come, and tells the listeners. Use it from one thread."""
 
     def __init__(self, total: int, quiet: bool, listeners: Sequence[OnScalars]) -> None:
         self.total = total
         self.done = 0
         self.listeners = listeners
         self.logged_at = -np.inf
-        self.told: dict[str, tuple[int, int]] = {}  # By run: its chunks and epochs so far.
+        self.told: dict[str, tuple[int, int]] = {}  # It has each run's chunks and epochs so far.
         self.bar = tqdm(
             total=total,
             file=sys.stderr,
@@ -96,10 +97,12 @@ class Progress:
             leave=False,
         )
 
-    def update(self, runs: Sequence[Run], wave: Wave, turns: int, score: str) -> None:
+    def update(self, runs: Sequence[Run], wave: Wave, setup: Setup) -> None:
         if self.listeners:
             for run, record in zip(runs, wave.records, strict=True):
                 self._tell_listeners(RunSpec.of(run), record)
+        turns = setup.protocol.turns(setup.tasks)
+        score = f"{'training' if setup.tasks.is_whole else 'validation'} {setup.loss.score_name}"
         shown = int(np.argmin(wave.position.finished))
         record = wave.records[shown]
         task = record.curve_tasks[-1][-1]
@@ -136,16 +139,17 @@ class Progress:
 class TensorBoard:
     """A listener that writes one event file, with one tag per run and scalar."""
 
-    def __init__(self, folder: Path, suffix: str = "") -> None:
+    def __init__(self, folder: Path) -> None:
         try:
             from tensorboardX import SummaryWriter
         except ImportError:
             raise InputError("TensorBoard logs need the extra: install '.[tensorboard]'") from None
+        suffix = f".{os.getpid()}"  # Several shards may write into one folder.
         self.open = lambda: SummaryWriter(str(folder), flush_secs=5, filename_suffix=suffix)
         self.writer: SummaryWriter | None = None
 
     def __call__(self, spec: RunSpec, task: int, step: int, scalars: dict[str, float]) -> None:
-        self.writer = self.writer or self.open()  # Late, so that bad input writes nothing.
+        self.writer = self.writer or self.open()  # It opens late, so bad input writes nothing.
         for name, value in {**scalars, "task": task}.items():
             self.writer.add_scalar(f"{name}/{spec.name}", value, step)
 

@@ -1,6 +1,7 @@
-"""One wave of runs on a device."""
+"""One wave: some runs that train side by side on a device, and what the host records of them."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -9,10 +10,65 @@ import numpy as np
 from adn_jax.array_types import Array, Device
 from adn_jax.errors import InputError
 from adn_jax.models import Variables
+from adn_jax.results.summary import Outcome
 from adn_jax.store.arrays import Arrays, named_leaves
-from adn_jax.store.summary import Outcome
 from adn_jax.sweep.program import Inputs, Program
-from adn_jax.sweep.record import Record
+from adn_jax.training.setup import Setup
+from adn_jax.training.state import EpochInfo
+
+CURVES = EpochInfo._fields
+_RECORDED = "recorded/"
+
+
+class Record:
+    """One run's curves and readings so far. They grow with the epochs trained."""
+
+    def __init__(self) -> None:
+        self.curves: list[np.ndarray] = [np.zeros((0, len(CURVES)), np.float32)]
+        self.curve_tasks: list[np.ndarray] = [np.zeros(0, np.int32)]
+        self.readings: dict[str, list[np.ndarray]] = defaultdict(list)
+
+    @classmethod
+    def restored(cls, saved: Arrays) -> "Record":
+        record = cls()
+        record.curves.append(saved["curves"])
+        record.curve_tasks.append(saved["curve_tasks"])
+        for name, stacked in saved.items():
+            if name.startswith(_RECORDED):
+                record.readings[name.removeprefix(_RECORDED)] = list(stacked)
+        return record
+
+    def add_readings(self, when: str, readings: Mapping[str, np.ndarray]) -> None:
+        """Adds one moment's readings. Earlier ones that a checkpoint lacked become NaN."""
+        all_series = {name: self.readings[f"{when}/{name}"] for name in readings}
+        earlier = max(map(len, all_series.values()), default=0)
+        for name, series in all_series.items():
+            series += [readings[name] * np.float32("nan")] * (earlier - len(series))
+            series.append(readings[name].copy())
+
+    def epochs(self) -> tuple[np.ndarray, np.ndarray]:
+        """Returns each epoch's task, and the curves as `[epoch, curve]`."""
+        return np.concatenate(self.curve_tasks), np.concatenate(self.curves)
+
+    def saved(self) -> dict[str, Any]:
+        tasks, curves = self.epochs()
+        # These lists become arrays one at a time, as they are written.
+        readings = {_RECORDED + name: series for name, series in self.readings.items()}
+        return {"curves": curves, "curve_tasks": tasks, **readings}
+
+    def finished(self, turns: int) -> tuple[dict[str, Any], np.ndarray]:
+        """Returns the arrays that a run stores, and each task's number of epochs."""
+        tasks, curves = self.epochs()
+        epochs = np.bincount(tasks, minlength=turns)
+        padded = np.full((turns, epochs.max(), len(CURVES)), np.nan, np.float32)
+        padded[np.arange(epochs.max()) < epochs[:, None]] = curves
+        arrays: dict[str, Any] = {
+            name: np.stack(series) if name.startswith("task/") else series
+            for name, series in self.readings.items()
+        }
+        for index, name in enumerate(CURVES):
+            arrays[f"curves/{name}"] = padded[..., index]
+        return arrays, epochs
 
 
 class Position(NamedTuple):
@@ -26,7 +82,7 @@ class Position(NamedTuple):
 
 
 def _fetch(tree: Any) -> Any:
-    # Copied, since on a CPU a view would pin a buffer that the next chunk wants to reuse.
+    # They are copied, since on a CPU a view would pin a buffer that the next chunk wants to reuse.
     return jax.tree.map(np.array, tree)
 
 
@@ -35,26 +91,33 @@ def _of_run(tree: Any, run: int) -> Any:
 
 
 class Wave:
-    """Fewer runs than the program's width are padded with copies that never train."""
+    """The states of some runs on a device. Copies that never train fill the program's width.
+
+    Args:
+        inputs: those of each run.
+        saved: each run's checkpoint, or none at all for runs that begin.
+        warm_start: takes a run's place and its fresh variables, and gives those to start from.
+    """
 
     def __init__(
         self,
         program: Program,
         device: Device,
         inputs: Sequence[Inputs],
-        saved: Sequence[Arrays] | None = None,
-        origin: Callable[[int, Variables], Variables] | None = None,
+        saved: Sequence[Arrays] = (),
+        warm_start: Callable[[int, Variables], Variables] | None = None,
     ) -> None:
-        """`origin(run, fresh)` gives the variables to start from, in place of fresh ones."""
         self.program, self.device, self.size = program, device, len(inputs)
         self.inputs = self._place(inputs)
         is_padding = np.arange(program.width) >= self.size
-        if saved is None:
+        if not saved:
             self.records = [Record() for _ in inputs]
             self.state, self.references = self._call("start", self.inputs, is_padding, None)
-            if origin:
+            if warm_start:
                 fresh = _fetch(self.state.variables)
-                given = self._place([origin(run, _of_run(fresh, run)) for run in range(self.size)])
+                given = self._place(
+                    [warm_start(run, _of_run(fresh, run)) for run in range(self.size)]
+                )
                 self.state, self.references = self._call("start", self.inputs, is_padding, given)
         else:
             self.records = [Record.restored(arrays) for arrays in saved]
@@ -63,7 +126,7 @@ class Wave:
                 task_done=state.task_done | is_padding, finished=state.finished | is_padding
             )
         self.position = self._position()
-        if saved is None:
+        if not saved:
             for when in program.moments:
                 self._read(when, range(self.size))
 
@@ -98,23 +161,22 @@ class Wave:
             self.position = self._position()
 
     def saved(self) -> list[dict[str, Any]]:
-        """All that each run needs to go on. Drop it before the next chunk."""
+        """Returns each run's checkpoint, which must be dropped before the next chunk."""
         held = named_leaves({"state": self.state, "references": self.references})
-        # Views on a CPU, and one copy from an accelerator, where `_fetch` would make two.
+        # This makes no copy on a CPU and one from an accelerator, where `_fetch` makes one more.
         leaves = jax.tree.map(np.asarray, held)
         return [_of_run(leaves, run) | record.saved() for run, record in enumerate(self.records)]
 
-    def outcomes(self, turns: int, first_task: int) -> list[Outcome]:
+    def outcomes(self, setup: Setup) -> list[Outcome]:
         variables = _fetch(self.state.variables)
-        return [
-            Outcome(
-                _of_run(variables, run),
-                *record.finished(turns),
-                self.position.diverged[run],
-                first_task,
+        outcomes = []
+        for run, record in enumerate(self.records):
+            arrays, epochs = record.finished(setup.protocol.turns(setup.tasks))
+            diverged = self.position.diverged[run]
+            outcomes.append(
+                Outcome(_of_run(variables, run), arrays, epochs, diverged, setup.first_task)
             )
-            for run, record in enumerate(self.records)
-        ]
+        return outcomes
 
     def _call(self, name: str, *arguments: Any) -> Any:
         return self.program(name, self.device, *arguments)
@@ -140,8 +202,7 @@ class Wave:
         if when == "epoch":
             readings["position"] = np.stack([self.position.task, self.position.epoch], axis=1)
         for run in runs:
-            for name, values in readings.items():
-                self.records[run].add_reading(f"{when}/{name}", values[run].copy())
+            self.records[run].add_readings(when, _of_run(readings, run))
 
     def _restored(self, saved: Arrays) -> Any:
         state, references = self.program.template

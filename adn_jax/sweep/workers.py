@@ -1,33 +1,33 @@
-"""What a worker does with a wave: it trains, checkpoints and stores those runs alone."""
+"""The threads that carry out a plan. Each trains, checkpoints and stores one wave at a time."""
 
-import dataclasses
+import collections
 import functools
 import json
 import logging
+import queue
 import threading
 import time
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import Future
 
+import jax
 import numpy as np
 
 from adn_jax import kernels
 from adn_jax.array_types import Device
-from adn_jax.config.study import Run, Study
-from adn_jax.config.sweeps import Condition
+from adn_jax.config.learners import epochs_between_readings
+from adn_jax.config.sweeps import Run
 from adn_jax.errors import InputError
 from adn_jax.models import Variables
-from adn_jax.store.arrays import Arrays, flat_variables
-from adn_jax.store.content import Entry
-from adn_jax.store.environment import run_environment
+from adn_jax.results.entry import Entry
+from adn_jax.results.stored_models import model_to_json
+from adn_jax.results.summary import Outcome, summarise
+from adn_jax.results.warm_starts import warm_start_of
+from adn_jax.store.arrays import flat_variables, write_arrays
+from adn_jax.store.content import arrays_path
 from adn_jax.store.folder import RunFolder
-from adn_jax.store.origins import Origins
-from adn_jax.store.stored_models import model_to_json
-from adn_jax.store.summary import summarise
-from adn_jax.sweep.crew import Crew, Job
 from adn_jax.sweep.groups import Group, inputs_of
-from adn_jax.sweep.machine import Machine
-from adn_jax.sweep.plan import Share
+from adn_jax.sweep.plan import Plan
 from adn_jax.sweep.program import Inputs, Program
 from adn_jax.sweep.progress import Progress
 from adn_jax.sweep.wave import Wave
@@ -42,15 +42,8 @@ IDLE_SHARE = 1 / 8
 log = logging.getLogger("adn_jax")
 
 
-def identity_of(run: Run) -> Entry:
-    """The first keys of a run's entry."""
-    condition = run.condition
-    entry = {"variant": condition.variant, "seed": run.seed, "overrides": condition.overrides}
-    return entry if condition.name is None else entry | {"condition": condition.name}
-
-
 def next_chunk(epochs: int, seconds: float, wave: Wave, stops_early: bool) -> int:
-    """A chunk's length never changes a result, so it can follow the clock."""
+    """Returns the epochs of the next call. They never change a result, so they follow the clock."""
     fitting = epochs * CHUNK_SECONDS / max(seconds, 1e-6)
     longest = min(8 * epochs, wave.program.chunk_epochs)
     if stops_early and wave.size > 1 and not wave.finished:
@@ -62,99 +55,184 @@ def seconds_between_saves(save_seconds: float) -> float:
     return max(CHECKPOINT_SECONDS, WORK_PER_SAVE * save_seconds)
 
 
-@dataclasses.dataclass
 class Workers:
-    study: Study
-    read: Mapping[Condition, set[str]]
-    folder: RunFolder
-    machine: Machine
-    progress: Progress
-    crew: Crew
-    checkpoint_seconds: float | None
-    on_stored: Callable[[Sequence[Entry]], None]
+    """One thread for each device of the plan. A free one takes the next wave.
 
-    def jobs(self, share: Share, pending: Sequence[Run], resumable: set[str]) -> Iterator[Job]:
-        group = share.group
-        uses_all_cores = 1 < self.machine.cores <= share.workers
-        making = threading.Lock()
+    Attributes:
+        stopping: once it is set, as after an error, each worker saves its wave and takes no other.
+        idle: it is set when every worker has ended.
+        stored: the entries of the runs that are in the folder and may be delivered.
+    """
 
-        @functools.cache
-        def make_program() -> Program:
-            log.info("%s", share._replace(runs=list(pending)).summary(self.machine))
-            # A user's object may read a global that has changed since the last sweep.
-            kept_as = None if group.digests else (group.signature, kernels.are_wanted())
-            return Program(
-                group.functions, group.example, share.width, uses_all_cores, group.held, kept_as
-            )
-
-        def program() -> Program:
-            with making:
-                return make_program()
-
-        for resumes in (True, False):
-            runs = [run for run in pending if (run.name in resumable) == resumes]
-            for start in range(0, len(runs), share.width):
-                wave_runs = runs[start : start + share.width]
-                work = functools.partial(self._train, group, program, wave_runs, resumes)
-                yield Job(work, share.width * share.host_bytes)
-
-    def _train(
-        self,
-        group: Group,
-        make_program: Callable[[], Program],
-        runs: Sequence[Run],
-        resumes: bool,
-        device: Device,
+    def __init__(
+        self, plan: Plan, folder: RunFolder, progress: Progress, checkpoint_seconds: float | None
     ) -> None:
-        program = make_program()
+        self.plan, self.folder, self.progress = plan, folder, progress
+        self.checkpoint_seconds = checkpoint_seconds
+        self.stopping, self.idle = threading.Event(), threading.Event()
+        self.stored: queue.SimpleQueue[Entry] = queue.SimpleQueue()
+        for entry in plan.owed:
+            self.stored.put(entry)
+        self._resumable = folder.checkpoints.names()
+        self._waves = collections.deque(self._waves_of_plan())
+        self._programs: dict[Group, Program] = {}
+        self._free_bytes = int(plan.machine.host_bytes)
+        self._change = threading.Condition()
+        self._errors: list[BaseException] = []
+        self._calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+
+    def run(self, beside: Callable[[], None] | None = None) -> None:
+        """Trains every wave while another thread calls `beside`, and raises the first error."""
+        for engine in {group.setup.engine.name for group, _ in self._waves}:
+            kernels.load_soon(engine)
+        names = {run.name for _, runs in self._waves for run in runs}
+        self.folder.checkpoints.remove_leftovers(names)
+        devices = self.plan.machine.devices[: len(self._waves)]
+        training = [self._start(functools.partial(self._work, device)) for device in devices]
+        others = [self._start(beside)] if beside else []
+        self._serve_calls_until(training)
+        self.idle.set()
+        self._serve_calls_until(others)
+        if self._errors:
+            raise self._errors[0]
+
+    def _waves_of_plan(self) -> Iterator[tuple[Group, list[Run]]]:
+        for group in self.plan.groups:
+            pending = self.plan.pending(group)
+            for resumes in (True, False):
+                runs = [run for run in pending if (run.name in self._resumable) == resumes]
+                for start in range(0, len(runs), group.width):
+                    yield group, runs[start : start + group.width]
+
+    def _start(self, function: Callable[[], None]) -> threading.Event:
+        """Calls `function` in a new thread, and returns an event that marks its end."""
+        ended = threading.Event()
+
+        def call() -> None:
+            self._noting_errors(function)
+            self._calls.put(ended.set)
+
+        # It is a daemon, so that a second Ctrl-C need not wait for it.
+        threading.Thread(target=call, daemon=True).start()
+        return ended
+
+    def _noting_errors(
+        self, function: Callable[[], None], caught: type[BaseException] = BaseException
+    ) -> None:
+        try:
+            function()
+        except caught as error:
+            self._errors.append(error)
+            self.stopping.set()
+
+    def _serve_calls_until(self, ends: Sequence[threading.Event]) -> None:
+        while not all(ended.is_set() for ended in ends):
+            try:
+                call = self._calls.get(timeout=0.2)  # Windows handles signals only between waits.
+            except queue.Empty:
+                continue
+            call()
+
+    def in_callers_thread(self, function: Callable[[], None]) -> None:
+        """Calls `function` in the thread of `run`, so callbacks need not be thread-safe."""
+        answered: Future[None] = Future()
+
+        def call() -> None:
+            self._noting_errors(function, Exception)
+            answered.set_result(None)
+
+        self._calls.put(call)
+        answered.result()
+
+    def _work(self, device: Device) -> None:
+        with jax.enable_x64(False), jax.default_device(device):
+            while taken := self._take_wave():
+                group, runs = taken
+                self._noting_errors(functools.partial(self.train, group, runs, device))
+                with self._change:
+                    self._free_bytes += group.width * group.bytes_per_run
+                    self._change.notify_all()
+
+    def _take_wave(self) -> tuple[Group, list[Run]] | None:
+        """Waits until the host has memory for the next wave."""
+        with self._change:
+            while self._waves and not self.stopping.is_set():
+                group, _ = self._waves[0]
+                if (needed := group.width * group.bytes_per_run) <= self._free_bytes:
+                    self._free_bytes -= needed
+                    return self._waves.popleft()
+                self._change.wait()
+        return None
+
+    def _program(self, group: Group) -> Program:
+        with self._change:
+            if group not in self._programs:
+                log.info("%s", self.plan.describe(group, self.plan.pending(group)))
+                uses_all_cores = 1 < self.plan.machine.cores <= group.workers
+                # A user's object may read a global that has changed since the last sweep.
+                kept_as = None if group.digests else (group.signature, kernels.are_wanted())
+                self._programs[group] = Program(
+                    group.functions, group.example, group.held, group.width, uses_all_cores, kept_as
+                )
+            return self._programs[group]
+
+    def train(self, group: Group, runs: Sequence[Run], device: Device) -> None:
+        """Trains one wave's runs from their checkpoints or their start, and stores them."""
+        program = self._program(group)
         program.compile_what_is_left(device)
-        saved = {run.name: self.folder.checkpoints.load(run.name) for run in runs if resumes}
-        if resumed := sum(map(bool, saved.values())):
-            log.info("resuming %d run(s) from a checkpoint", resumed)
+        load = self.folder.checkpoints.load
+        saved = {run: load(run.name) for run in runs if run.name in self._resumable}
+        saved = {run: arrays for run, arrays in saved.items() if arrays}
+        if saved:
+            log.info("resuming %d run(s) from a checkpoint", len(saved))
+        inputs = {run: self._inputs(group, run) for run in runs}
         # A random split may give a seed's tasks other numbers of rows, and so a program of its own.
-        alike: dict[Hashable, list[tuple[Run, Inputs]]] = defaultdict(list)
+        alike: dict[Hashable, list[Run]] = collections.defaultdict(list)
         for run in runs:
-            inputs = self._inputs(run, group)
-            alike[bool(saved.get(run.name)), shapes_of(inputs.tasks)].append((run, inputs))
+            alike[run in saved, shapes_of(inputs[run].tasks)].append(run)
         for members in alike.values():
-            if self.crew.stopping.is_set():
+            if self.stopping.is_set():
                 return
-            wave_runs, wave_inputs = zip(*members, strict=True)
-            origin = self._origin(group, wave_runs)
-            wave = Wave(program, device, wave_inputs, _taken(saved, wave_runs), origin)
-            if self._train_wave(group, wave_runs, wave):
-                self._store(group, wave_runs, wave_inputs, wave)
+            wave = Wave(
+                program,
+                device,
+                [inputs[run] for run in members],
+                # They are taken out, so that the wave holds the only copy.
+                [saved.pop(run) for run in members if run in saved],
+                self._warm_start(group, members),
+            )
+            if self._train_to_the_end(group, members, wave):
+                outcomes = wave.outcomes(group.setup)
+                self._store(group, members, [inputs[run].tasks for run in members], outcomes)
 
-    def _origin(
-        self, group: Group, runs: Sequence[Run]
-    ) -> Callable[[int, Variables], Variables] | None:
-        origins, num_tasks = Origins.of(self.study), group.example.tasks.num_tasks
-        if origins.source(runs[0]) is None:
-            return None
-        return lambda run, fresh: origins.variables(runs[run], fresh, num_tasks)
-
-    def _inputs(self, run: Run, group: Group) -> Inputs:
-        inputs = inputs_of(self.study, run, group)
-        if _sizes(inputs.tasks) != _sizes(group.example.tasks):
+    def _inputs(self, group: Group, run: Run) -> Inputs:
+        tasks = self.plan.study.tasks(run)
+        if _sizes(tasks) != _sizes(group.example.tasks):
             raise InputError(
                 f"seed {run.seed} has other numbers of tasks, features or classes than the first; "
                 "task.source must give every seed the same"
             )
-        return inputs
+        return inputs_of(run, tasks, group.example.traced)
 
-    def _train_wave(self, group: Group, runs: Sequence[Run], wave: Wave) -> bool:
-        """Whether it finished. If told to stop, it saves and gives up."""
-        rows = "training" if group.example.tasks.is_whole else "validation"
-        score = f"{rows} {group.traits.score}"
-        update = functools.partial(self.progress.update, runs, wave, group.turns, score)
+    def _warm_start(
+        self, group: Group, runs: Sequence[Run]
+    ) -> Callable[[int, Variables], Variables] | None:
+        sources = [source for run in runs if (source := warm_start_of(self.plan.study, run))]
+        if not sources:
+            return None
+        return lambda run, fresh: sources[run].variables(fresh, group.example.tasks.num_tasks)
+
+    def _train_to_the_end(self, group: Group, runs: Sequence[Run], wave: Wave) -> bool:
+        """Returns whether the wave finished. If told to stop, it saves and gives up."""
+        every = epochs_between_readings(runs[0].condition.settings)
         epochs = 1
         next_save = time.monotonic() + self._interval(0.0)
         while not wave.finished:
             started = time.monotonic()
-            wave.advance(epochs, group.every)
+            wave.advance(epochs, every)
             epochs = next_chunk(epochs, time.monotonic() - started, wave, group.stops_early)
-            self.crew.in_callers_thread(update)
-            stops = self.crew.stopping.is_set()
+            self.in_callers_thread(lambda: self.progress.update(runs, wave, group.setup))
+            stops = self.stopping.is_set()
             if (stops or time.monotonic() >= next_save) and not wave.finished:
                 started = time.monotonic()
                 self.save(runs, wave)
@@ -173,35 +251,28 @@ class Workers:
         return seconds_between_saves(save_seconds)
 
     def _store(
-        self, group: Group, runs: Sequence[Run], inputs: Sequence[Inputs], wave: Wave
+        self, group: Group, runs: Sequence[Run], tasks: Sequence[Tasks], outcomes: Sequence[Outcome]
     ) -> None:
-        entries = []
-        first_task = self.study.settings(runs[0].condition)["train.first_task"] or 0
-        outcomes = wave.outcomes(group.turns, first_task)
-        for run, given, outcome in zip(runs, inputs, outcomes, strict=True):
-            settings = self.study.settings(run.condition)
-            model = self.study.model(settings, run.condition, given.tasks)
-            entry = identity_of(run)
-            entry |= summarise(settings, run.seed, group.traits, model, given.tasks, outcome)
-            if unread := sorted(run.condition.swept.keys() - self.read[run.condition]):
+        study, entries = self.plan.study, []
+        for run, own_tasks, outcome in zip(runs, tasks, outcomes, strict=True):
+            condition = run.condition
+            model = study.model(condition, own_tasks)
+            entry = summarise(run, group.setup, model, own_tasks, outcome)
+            if unread := sorted(condition.swept.keys() - self.plan.used_keys[condition]):
                 entry["unread"] = unread
-            entry |= Origins.of(self.study).provenance(run)
-            entries.append(entry | {"environment": run_environment(group.traits.engine)})
+            if source := warm_start_of(study, run):
+                entry["init_from"] = source.description()
+            entries.append(entry)
             arrays = outcome.arrays
-            if settings["record.weights"]:
+            if condition.settings["record.weights"]:
                 arrays = arrays | flat_variables(outcome.variables)
                 arrays["model"] = np.array(json.dumps(model_to_json(model)))
-            self.folder.save_arrays(run.name, arrays)
+            write_arrays(arrays_path(self.folder.path, run.name), arrays)
         self.folder.add(entries)
-        self.on_stored(entries)
-        self.crew.in_callers_thread(functools.partial(self.progress.finish, entries))
+        for entry in entries:
+            self.stored.put(entry)
+        self.in_callers_thread(lambda: self.progress.finish(entries))
 
 
 def _sizes(tasks: Tasks) -> tuple[int, ...]:
     return tasks.num_tasks, tasks.x.shape[1], tasks.outputs
-
-
-def _taken(saved: dict[str, Arrays | None], runs: Sequence[Run]) -> list[Arrays] | None:
-    """Removes the runs' checkpoints from `saved`, so that the wave holds the only copy."""
-    taken = [arrays for run in runs if (arrays := saved.pop(run.name, None))]
-    return taken or None

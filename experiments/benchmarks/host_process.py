@@ -18,8 +18,7 @@ from unittest import mock
 import jax
 
 import adn_jax as adn
-from adn_jax.config.study import Run
-from adn_jax.sweep.hosts import joined
+from adn_jax.config.sweeps import Run
 from adn_jax.sweep.wave import Wave
 from adn_jax.sweep.workers import Workers
 from experiments.benchmarks.hosts import HOSTS, get_config
@@ -85,7 +84,8 @@ def host(address: str, number: int, runs: int, scratch: str) -> Figures:
     arrivals.mkdir(parents=True, exist_ok=True)
     meter = Meter(runs // HOSTS, arrivals, number)
     meter.install()
-    with joined(address, HOSTS, number, None), contextlib.suppress(adn.Interrupted):
+    adn.join_hosts(address, HOSTS, number)
+    with contextlib.suppress(adn.Interrupted):
         adn.run(
             get_config(runs),
             Path(scratch, f"host{number}"),

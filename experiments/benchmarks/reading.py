@@ -20,7 +20,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from adn_jax.config.file_tasks import Files, labelled_files
+from adn_jax.config.file_tasks import DataCache, labelled_files
 
 
 class Case(NamedTuple):
@@ -67,7 +67,8 @@ def with_pandas(case: Case, path: Path) -> None:
 def as_tasks(case: Case, path: Path) -> None:
     unset = ("label_column", "task_column", "class_groups", "num_tasks", "split_seed")
     settings = {"task.files": [path], "task.train_fraction": 0.6, "task.standardise": False}
-    labelled_files(settings | {f"task.{key}": None for key in unset}, 0, Files())
+    settings["train.loss"] = None
+    labelled_files(settings | {f"task.{key}": None for key in unset}, 0, DataCache())
 
 
 def seconds(load: Callable[[Case, Path], None], case: Case, path: Path) -> float:

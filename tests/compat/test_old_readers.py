@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from adn_jax.compat import rules_1
 from adn_jax.config import file_tasks
-from tests.data_files import Settings, blocks, write_idx, write_images, write_table
+from tests.data_files import blocks, first_tasks, study_of, write_idx, write_images, write_table
 
 SAVED = Path(__file__).parent.parent / "data" / "format_1_tasks.npz"
 SEED = 3
@@ -15,7 +16,7 @@ WRONG = ["zeros", "other columns", "gap", "ignored arrays", "two IDX files", "ow
 
 
 def cases(folder):
-    """By name: the function of `file_tasks`, the files or arrays, and other settings."""
+    """By name: the source, the files or arrays, and other settings."""
     rng = np.random.RandomState(0)
     x, y, bits = rng.normal(size=(30, 3)), np.arange(30) % 3, rng.randint(2, size=(30, 4))
 
@@ -32,17 +33,17 @@ def cases(folder):
     pixels, labels = blocks(60)
     pair = [write_idx(folder / "pixels", pixels), write_idx(folder / "labels", labels)]
     return {
-        "tables": ("labelled_files", [first, turned, folder / "d.npz"], {}),
-        "arrays": ("own_arrays", [(x, y), (x[:20], y[:20] > 0, x[20:], y[20:])], {"split_seed": 1}),
-        "permuted": ("permuted", [images], {"num_tasks": 3, "scenario": "class"}),
-        "split": ("split", [images], {"num_tasks": 2}),
-        "split by class": ("split", [images], {"num_tasks": 2, "scenario": "class"}),
-        "zeros": ("labelled_files", [table("f.csv", "0,1,2,label", *bits.T)], {}),
-        "other columns": ("labelled_files", [first, renamed], {}),
-        "gap": ("labelled_files", [table("g.csv", "a,,c,label", *x.T, 2 * y + 1)], {}),
-        "ignored arrays": ("labelled_files", [folder / "e.npz"], {}),
-        "two IDX files": ("permuted", pair, {"num_tasks": 2}),
-        "own gap": ("own_arrays", [(x, y + 1)], {}),
+        "tables": ("files", [first, turned, folder / "d.npz"], {}),
+        "arrays": ("own", [(x, y), (x[:20], y[:20] > 0, x[20:], y[20:])], {"split_seed": 1}),
+        "permuted": ("permuted_images", [images], {"num_tasks": 3, "scenario": "class"}),
+        "split": ("split_images", [images], {"num_tasks": 2}),
+        "split by class": ("split_images", [images], {"num_tasks": 2, "scenario": "class"}),
+        "zeros": ("files", [table("f.csv", "0,1,2,label", *bits.T)], {}),
+        "other columns": ("files", [first, renamed], {}),
+        "gap": ("files", [table("g.csv", "a,,c,label", *x.T, 2 * y + 1)], {}),
+        "ignored arrays": ("files", [folder / "e.npz"], {}),
+        "two IDX files": ("permuted_images", pair, {"num_tasks": 2}),
+        "own gap": ("own", [(x, y + 1)], {}),
     }
 
 
@@ -60,12 +61,12 @@ def arrays_of(tasks):
     ("name", "format_1"), [(n, True) for n in RIGHT + WRONG] + [(n, False) for n in RIGHT]
 )
 def test_tasks_are_bit_for_bit_as_they_were(tmp_path, name, format_1):
-    function, given, changes = cases(tmp_path)[name]
-    if function == "own_arrays":
-        tasks = file_tasks.own_arrays(Settings(**changes), SEED, given, format_1=format_1)
+    source, given, changes = cases(tmp_path)[name]
+    if source == "own":
+        study = study_of(source=given, **changes)
     else:
-        build = getattr(file_tasks, function)
-        tasks = build(Settings(*given, **changes), SEED, file_tasks.Files(), format_1=format_1)
+        study = study_of(*given, source=source, **changes)
+    tasks = first_tasks(study.with_values(rules_1.RULES if format_1 else {}), SEED)
     saved = np.load(SAVED)
     assert sum(key.startswith(f"{name}/") for key in saved) == len(arrays_of(tasks))
     for key, value in arrays_of(tasks).items():
@@ -75,4 +76,4 @@ def test_tasks_are_bit_for_bit_as_they_were(tmp_path, name, format_1):
 def test_digests_are_as_they_were(tmp_path):
     saved = np.load(SAVED)["digests"].tolist()
     images = write_images(tmp_path / "images", (40, 12))
-    assert file_tasks.file_digests(Settings(images))[1::2] == saved
+    assert file_tasks.file_digests([images])[1::2] == saved

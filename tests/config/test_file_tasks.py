@@ -4,17 +4,19 @@ import numpy as np
 import pytest
 
 import adn_jax as adn
-from adn_jax.config import file_tasks
-from adn_jax.config.file_tasks import Files
 from adn_jax.tasks import labelled_tasks
 from adn_jax.tasks.labelled import NotClasses
-from tests.data_files import Settings, blocks, write_idx, write_images, write_table
+from tests.data_files import (
+    blocks,
+    first_tasks,
+    study_of,
+    tasks_of,
+    write_idx,
+    write_images,
+    write_table,
+)
 
 ROWS = np.arange(60)[:, None]  # A feature that tells which row it is.
-
-
-def tasks_of(*paths, build=file_tasks.labelled_files, **changes):
-    return build(Settings(*paths, **changes), 0, Files())
 
 
 def rows_of(tasks, task, split="train"):
@@ -64,10 +66,10 @@ def test_one_hot_labels(tmp_path):
 
 def test_many_distinct_labels_get_one_warning_that_names_regression(tmp_path, caplog):
     path = write_table(tmp_path / "a.csv", "a,label", [(row, row % 214) for row in range(442)])
-    files = Files()
-    first = file_tasks.labelled_files(Settings(path), 0, files)
+    study = study_of(path)
+    first = first_tasks(study)
     path.unlink()
-    assert file_tasks.labelled_files(Settings(path), 1, files).x is first.x
+    assert first_tasks(study, seed=1).x is first.x
     (message,) = caplog.messages
     assert "442 rows have 214" in message and "train.loss=squared_error" in message
 
@@ -81,11 +83,11 @@ def test_two_spellings_of_a_class_are_named(caplog):
 
 def test_values_need_regression(tmp_path):
     rows = [(row / 2, row, -row) for row in range(60)]
-    settings = Settings(write_table(tmp_path / "a.csv", "u,row,v", rows), label_column="u")
+    study = study_of(write_table(tmp_path / "a.csv", "u,row,v", rows), label_column="u")
     with pytest.raises(NotClasses, match=r"line 3: label 0\.5.*train\.loss=squared_error"):
-        file_tasks.labelled_files(settings, 0, Files())
-    settings["task.label_column"] = ("-1", "u")
-    tasks = file_tasks.labelled_files(settings, 0, Files(), regression=True)
+        first_tasks(study)
+    changes = {"task.label_column": ("-1", "u"), "train.loss": "squared_error"}
+    tasks = first_tasks(study.with_values(changes))
     assert (tasks.outputs, tasks.loss, tasks.classes) == (2, "squared_error", None)
     x, labels = rows_of(tasks, 0)
     np.testing.assert_array_equal(labels, x * np.float32([-1, 0.5]), strict=True)
@@ -107,7 +109,7 @@ def test_groups_of_classes(tmp_path, caplog):
     x, y = np.eye(5)[np.arange(200) % 5], np.resize(list("abcde"), 200)
     np.savez(tmp_path / "a.npz", x=x, y=y)
     kept = tasks_of(tmp_path / "a.npz", class_groups="e+a,b+d")
-    shared = tasks_of(tmp_path / "a.npz", class_groups="e+a,b+d", build=file_tasks.split)
+    shared = tasks_of(tmp_path / "a.npz", class_groups="e+a,b+d", source="split_images")
     assert (kept.classes, shared.classes) == (tuple("abde"), ("e or b", "a or d"))
     for tasks, expected in ((kept, {(4, 3), (0, 0)}), (shared, {(4, 0), (0, 1)})):
         x, labels = rows_of(tasks, 0)
@@ -127,14 +129,14 @@ def test_standardising_uses_the_training_rows(tmp_path):
     assert not x[:, 1].any()
 
 
-@pytest.mark.parametrize("build", [file_tasks.permuted, file_tasks.split])
-def test_brighter_test_rows_leave_the_training_inputs_alone(tmp_path, build):
+@pytest.mark.parametrize("source", ["permuted_images", "split_images"])
+def test_brighter_test_rows_leave_the_training_inputs_alone(tmp_path, source):
     pixels, labels = blocks(100)
     paths = write_idx(tmp_path / "images", pixels), write_idx(tmp_path / "labels", labels)
-    before = tasks_of(*paths, build=build, num_tasks=2)
+    before = tasks_of(*paths, source=source, num_tasks=2)
     pixels[before.test.rows[0, : before.test.counts[0]]] = 255
     write_idx(paths[0], pixels)
-    after = tasks_of(*paths, build=build, num_tasks=2)
+    after = tasks_of(*paths, source=source, num_tasks=2)
     np.testing.assert_array_equal(rows_of(before, 0)[0], rows_of(after, 0)[0])
     assert rows_of(after, 0, "test")[0].min() > 1 and after.input_shape == (4, 8, 1)
 
@@ -142,7 +144,7 @@ def test_brighter_test_rows_leave_the_training_inputs_alone(tmp_path, build):
 def test_a_file_of_test_rows(tmp_path):
     train = write_table(tmp_path / "train.csv", "a,b,label", [(1, -1, r % 2) for r in range(20)])
     test = write_table(tmp_path / "test.csv", "b,a,label", [(3, 5, 1)])
-    x, labels = rows_of(tasks_of(train, test, build=file_tasks.permuted), 0, "test")
+    x, labels = rows_of(tasks_of(train, test, source="permuted_images"), 0, "test")
     assert (x.tolist(), labels.tolist()) == ([[5, 3]], [1])
 
 
@@ -156,13 +158,21 @@ def test_given_validation_rows_and_shapes_are_kept(tmp_path):
     assert tasks_of(tmp_path / "a.npz", tmp_path / "flat.npz").input_shape is None
 
 
-def test_keys_without_an_effect_are_not_looked_up(tmp_path):
-    images = Settings(write_images(tmp_path / "images"))
-    file_tasks.permuted(images, 0, Files())
-    assert images.read == {"files", "num_tasks", "scenario", "train_fraction", "split_seed"}
-    arrays = Settings(medical(tmp_path / "a.npz"))
-    file_tasks.labelled_files(arrays, 0, Files())
-    assert not arrays.read & {"train_fraction", "split_seed", "scenario"}
+@pytest.mark.parametrize(
+    ("source", "make", "changes", "unused"),
+    [
+        ("permuted_images", write_images, {"label_column": 0, "standardise": True}, 2),
+        ("permuted_images", write_images, {"num_tasks": 2, "train_fraction": 0.5}, 0),
+        ("files", medical, {"train_fraction": 0.5, "split_seed": 1}, 2),
+        ("files", medical, {"standardise": True, "class_groups": "0+1,2+3"}, 0),
+    ],
+)
+def test_keys_that_the_files_leave_without_effect_are_named(
+    tmp_path, source, make, changes, unused
+):
+    study = study_of(make(tmp_path / "data.npz"), source=source, **changes)
+    used = study.used_keys(study.conditions[0], None, {})
+    assert len({f"task.{key}" for key in changes} - used) == unused
 
 
 def flowers(path):

@@ -7,9 +7,9 @@ import pytest
 
 import adn_jax as adn
 from adn_jax.config.study import check_config
-from adn_jax.sweep.crew import Crew, Job
-from adn_jax.sweep.groups import survey
+from adn_jax.sweep.groups import group_runs
 from adn_jax.sweep.program import Program
+from adn_jax.sweep.workers import Workers
 from tests.helpers import SMOOTH, all_arrays, assert_close, assert_identical, tiny, train
 
 
@@ -33,33 +33,36 @@ def test_seeds_whose_tasks_have_other_numbers_of_rows_train_as_they_do_alone():
     assert both.runs[1:] == train(tiny(changes | {"first_seed": 1})).runs
 
 
-def test_a_free_worker_takes_the_next_jobs_without_waiting_for_a_slow_one():
+def test_a_free_worker_takes_the_next_waves_without_waiting_for_a_slow_one(monkeypatch):
     others_done, order = threading.Event(), []
 
-    def slow(device):
-        assert others_done.wait(60)
-        order.append("slow")
-
-    def quick(device):
-        order.append("quick")
+    def pretend(workers, group, runs, device):
+        if runs[0].seed == 0:
+            assert others_done.wait(60)
+        order.append(runs[0].seed)
         if len(order) == 3:
             others_done.set()
 
-    Crew(jax.devices()[:1] * 2, 10).work_off([Job(slow, 1), *[Job(quick, 1)] * 3])
-    assert order == ["quick"] * 3 + ["slow"]
+    monkeypatch.setattr(Workers, "train", pretend)
+    train(tiny({"variants": "mlp", "seeds": 4}), devices=2)
+    assert order == [1, 2, 3, 0]
 
 
-def test_jobs_that_do_not_fit_in_memory_together_take_turns():
-    at_work, most = [], []
+@pytest.mark.parametrize(("room_for", "most_at_once"), [(1.5, 1), (2.5, 2)])
+def test_waves_that_do_not_fit_in_memory_together_take_turns(monkeypatch, room_for, most_at_once):
+    at_work, counts = [], []
 
-    def work(device):
+    def pretend(workers, group, runs, device):
         at_work.append(device)
-        threading.Event().wait(0.01)
-        most.append(len(at_work))
+        threading.Event().wait(0.1)
+        counts.append(len(at_work))
         at_work.pop()
 
-    Crew(jax.devices()[:1] * 3, 10).work_off([Job(work, 6)] * 4)
-    assert most == [1] * 4
+    config = tiny({"variants": "mlp", "seeds": 4})
+    (group,), _ = group_runs(check_config(config))
+    monkeypatch.setattr(Workers, "train", pretend)
+    train(config, devices=3, memory_gb=room_for * sum(group.footprint) / 1e9)
+    assert len(counts) == 4 and max(counts) == most_at_once
 
 
 def test_a_run_in_a_wave_starts_its_next_task_without_waiting_for_the_others():
@@ -83,14 +86,16 @@ def test_readings_count_towards_memory():
     changes = {"record.probes": "movement", "model.segments": 100, "train.max_epochs": 500}
     # DWM and the DAM of two tasks, for 64 units, at 1,001 moments.
     recorded = 4 * 3 * 100 * 64 * 1001
-    (group,) = survey(check_config(tiny(changes)), 0).groups
-    assert recorded < group.footprint.records < 2.1 * recorded
+    (group,), _ = group_runs(check_config(tiny(changes)))
+    assert recorded < group.footprint.record_bytes < 2.1 * recorded
     with pytest.raises(adn.InputError, match="needs about"):
         adn.dry_run(tiny(changes), memory_gb=recorded / 1e9)
 
 
 def test_a_chunk_reuses_its_buffers_and_never_calls_the_host():
-    (group,) = survey(check_config(tiny({"train.engine": "dense"})), 0).groups
-    lowered = Program(group.functions, group.example, 2).lower("advance", jax.devices()[0])
+    (group,), _ = group_runs(check_config(tiny({"train.engine": "dense"})))
+    lowered = Program(group.functions, group.example, group.held, 2).lower(
+        "advance", jax.devices()[0]
+    )
     text = lowered.compile().as_text()
     assert "while" in text and "input_output_alias" in text and "callback" not in text

@@ -1,29 +1,37 @@
 """Joined hosts: one sweep, with or without a shared folder, and what a failure does to the rest."""
 
 import functools
+import importlib.util
 import json
+import os
 import shutil
 import signal
 import socket
 import subprocess
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import pytest
-from jax._src.clusters import cloud_tpu_cluster
 
 import adn_jax as adn
 from adn_jax import cli
 from adn_jax.store.checkpoints import Checkpoints
-from adn_jax.sweep import hosts, meeting
-from adn_jax.sweep.links import Link
-from adn_jax.sweep.pooling import divide
-from tests.helpers import ROOT, all_arrays, assert_identical, cpu_only, start_command, train
-from tests.sweep.joined import free_address, on_hosts, sweep, sweep_flags, without_proxies
-
-ENDLESS = {"train.max_epochs": 10**7}
+from adn_jax.sweep import delivery, hosts
+from adn_jax.sweep.plan import deal
+from adn_jax.sweep.workers import Workers
+from tests.helpers import ROOT, all_arrays, assert_identical, cpu_only, train
+from tests.sweep.joined import (
+    PATIENCE_SECONDS,
+    PAUSING_COMMAND,
+    free_address,
+    on_hosts,
+    paused_ids,
+    sweep,
+    sweep_flags,
+    wait_until,
+    without_proxies,
+)
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +53,7 @@ def stored(folder):
 
 
 def test_hosts_that_share_a_folder_each_train_their_own_runs(tmp_path, unbroken, monkeypatch):
-    monkeypatch.delattr(socket.socket, "sendfile")  # No result needs to travel.
+    monkeypatch.delattr(delivery, "_pieces")  # No result needs to travel.
     seeds = [set(), set()]
     first, second = on_hosts(
         host(tmp_path, on_scalars=lambda run, *_: seeds[0].add(run.seed)),
@@ -58,15 +66,22 @@ def test_hosts_that_share_a_folder_each_train_their_own_runs(tmp_path, unbroken,
     assert {path.name for path in tmp_path.glob("[!.]*")} == {"results.json", "runs"}
 
 
-def test_an_error_stops_all_and_they_resume_with_their_numbers_swapped(tmp_path, unbroken):
+def test_an_error_stops_all_and_they_resume_with_their_numbers_swapped(
+    tmp_path, unbroken, monkeypatch
+):
     a, b = tmp_path / "a", tmp_path / "b"
-    a_is_training = threading.Event()
+    a_is_training, workers, run_workers = threading.Event(), {}, Workers.run
+
+    def noting(self, beside):
+        workers[self.folder.path] = self
+        run_workers(self, beside)
+
+    monkeypatch.setattr(Workers, "run", noting)
+    monkeypatch.setattr(delivery, "GATHER_BYTES", 8000)  # A run's file takes many pieces.
 
     def wait_for_the_failure(run, task, epoch, scalars):
         a_is_training.set()
-        team = hosts.team()
-        with pytest.raises(adn.RunError):
-            team.gather(None)
+        assert workers[a].stopping.wait(PATIENCE_SECONDS)
 
     def fail_in_the_second_run(run, task, epoch, scalars):
         if run.seed == 3:
@@ -129,31 +144,22 @@ def test_hosts_with_different_configs_are_refused(tmp_path, change, named):
     assert not list(tmp_path.iterdir())
 
 
-def test_runs_go_to_the_furthest_checkpoint_and_results_travel_once():
-    planned = {name: ("mlp", seed) for seed, name in enumerate("abcd")}
-    holdings = [
-        {"finished": [], "checkpoints": {"a": 10, "d": 5}},
-        {"finished": [["mlp", 3]], "checkpoints": {"a": 20, "b": 7}},
-        {"finished": [["mlp", 3]], "checkpoints": {"b": 7}},
-    ]
-    assert divide(planned, holdings) == [
-        {"names": ["d"], "done": [("mlp", 3)], "deliver": []},
-        {"names": ["a", "b"], "done": [], "deliver": [("mlp", 3)]},
-        {"names": ["c"], "done": [], "deliver": []},
-    ]
+def test_a_run_goes_to_the_process_with_its_latest_checkpoint():
+    sizes = [{"a": 10, "d": 5}, {"a": 20, "b": 7}, {"b": 7}]
+    assert deal("abcd", sizes) == [1, 1, 2, 0]
 
 
 def meet_twice(error=None):
     """The error of a first round, and the result of a second."""
 
     def action():
-        team = hosts.team()
-        with pytest.raises(BaseException) as first, team.together():
+        job = hosts.current_hosts()
+        with pytest.raises(BaseException) as first, job.together():
             if error:
                 raise error
-            team.from_leader(lambda: "first")
-        with team.together():
-            return first.value, team.from_leader(lambda: "second")
+            job.all_gather("first")
+        with job.together():
+            return first.value, job.all_gather(job.number)
 
     return action
 
@@ -162,78 +168,47 @@ def meet_twice(error=None):
 def test_an_error_reaches_every_process_and_a_script_can_go_on(error):
     for raised, later in on_hosts(meet_twice(), meet_twice(), meet_twice(error)):
         assert type(raised) is type(error) and str(raised).endswith(str(error))
-        assert later == "second"
+        assert later == [0, 1, 2]
 
 
-def test_all_learn_which_process_has_gone():
-    def wait():
-        with hosts.team().together():
-            hosts.team().from_leader(lambda: None)
-
-    *errors, _ = on_hosts(wait, wait, lambda: None)
-    assert [str(error)[:18] for error in errors] == ["process 2 has gone"] * 2
-
-
-def test_a_length_of_over_4_gib_is_read_whole():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        sender = socket.create_connection(listener.getsockname())
-        with sender, listener.accept()[0] as receiver:
-            sender.sendall((2**32 + 2).to_bytes(8) + b"{}")
-            sender.shutdown(socket.SHUT_WR)
-            with pytest.raises(EOFError):  # Cut to 32 bits, the length would be that of "{}".
-                Link(receiver).receive()
+def test_a_process_that_falls_silent_counts_as_gone(monkeypatch):
+    exits, never = [], threading.Event()
+    monkeypatch.setattr(hosts, "_skip_shutdown", lambda *how: exits.append(how))
+    job = hosts.Hosts(0, 3, lambda data: never.wait())
+    with pytest.raises(adn.RunError, match="another process has gone"), job.together():
+        job.all_gather(None, seconds=0.01)
+    ((code, linger_seconds),) = exits
+    assert code == 1 and linger_seconds > hosts.SILENCE_SECONDS
 
 
-def meetings(address, *places):
-    with ThreadPoolExecutor(8) as threads:
-        found = [hosts.find_place(address, size, number, None) for size, number in places]
-        futures = [threads.submit(hosts.meet, place) for place in found]
-        return [str(future.exception()) for future in futures]
+def test_a_busy_port_is_named():
+    address = free_address()
+    busy = socket.create_server(("127.0.0.1", int(address.partition(":")[2])))
+    with busy, pytest.raises(adn.InputError, match=f"cannot listen on {address}"):
+        adn.join_hosts(address, 2, 0)
 
 
 @pytest.mark.parametrize(
-    ("places", "line"),
+    ("place", "detection", "listens_on"),
     [
-        ([(2, 0), (3, 1)], "--num-processes is 2 on process 0, but 3 on process 1"),
-        ([(3, 0), (3, 1), (3, 1)], "two processes have --process-id 1"),
+        ({"cluster": "tpu"}, "gcetpu", None),
+        ({"cluster": "slurm"}, "slurm", None),
+        (
+            {"coordinator": "127.0.0.1:9", "num_processes": 2, "process_id": 1},
+            "deactivate",
+            "127.0.0.1:9",
+        ),
     ],
 )
-def test_processes_that_do_not_fit_together_are_all_told(places, line):
-    assert all(line in error for error in meetings(free_address(), *places))
-
-
-def test_a_host_that_never_comes_and_a_busy_port_are_named(monkeypatch):
-    monkeypatch.setattr(meeting, "WAIT_SECONDS", 0)
-    address = free_address()
-    assert "process 1 of 2 did not join" in meetings(address, (2, 0))[0]
-    assert f"process 0 did not answer at {address}" in meetings(address, (2, 1))[0]
-    with socket.create_server(meeting.Address.parse(address)):
-        assert "cannot listen on" in meetings(address, (2, 0))[0]
-
-
-def test_process_0_listens_on_its_address_alone_and_ignores_a_health_check():
-    place = hosts.find_place(free_address(), 2, 0, None)
-    with meeting.listen(place.listens_on) as listener:
-        assert listener.getsockname() == place.coordinator
-        with socket.create_connection(place.coordinator) as check, ThreadPoolExecutor() as threads:
-            check.sendall(b"GET / HTTP/1.1\r\n\r\n")
-            called = threads.submit(meeting.call, place.coordinator, 1, 2)
-            links = meeting.admit(listener, 2) | called.result()
-    assert sorted(links) == [0, 1]
-    for link in links.values():
-        link.close()
-
-
-def test_a_tpu_pod_is_read_from_its_metadata(monkeypatch):
-    metadata = {
-        "agent-worker-number": "1",
-        "worker-network-endpoints": "a:0:127.0.0.1,b:1:127.0.0.2",
-        "tpu-env": "",
-    }
-    monkeypatch.setattr(cloud_tpu_cluster, "get_metadata", lambda key: (metadata[key], 200))
-    monkeypatch.setattr(cloud_tpu_cluster, "running_in_cloud_tpu_vm", True)
-    monkeypatch.delenv("TPU_SKIP_MDS_QUERY", raising=False)
-    assert hosts.find_place(None, None, None, "tpu") == (("127.0.0.1", 8482), 2, 1, ("::", 8482))
+def test_jax_looks_only_for_the_cluster_that_was_named(monkeypatch, place, detection, listens_on):
+    given = {}
+    monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **options: given.update(options))
+    monkeypatch.setattr(jax.config, "update", lambda *_: None)
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: name == "libtpu")
+    monkeypatch.setenv("SLURM_STEP_NODELIST", "n[1-2]")
+    adn.join_hosts(**place)
+    assert given["cluster_detection_method"] == detection
+    assert given["coordinator_bind_address"] == listens_on and given["local_device_ids"] == []
 
 
 @pytest.mark.parametrize(
@@ -246,7 +221,7 @@ def test_a_tpu_pod_is_read_from_its_metadata(monkeypatch):
     ],
 )
 def test_bad_host_flags_are_refused(refused, monkeypatch, flags, line):
-    monkeypatch.delenv("SLURM_JOB_ID", raising=False)
+    monkeypatch.delenv("SLURM_STEP_NODELIST", raising=False)
     assert line in refused("run", "demo", *flags.split())
 
 
@@ -258,27 +233,72 @@ def test_joining_after_jax_has_started_is_refused():
 
 def ended(processes):
     try:
-        return [process.communicate(timeout=240) for process in processes]
+        return [process.communicate(timeout=PATIENCE_SECONDS) for process in processes]
     finally:
         for process in processes:
             process.kill()
 
 
-def test_when_process_0_is_killed_the_other_saves_and_says_so(tmp_path):
-    flags = ["run", *sweep_flags(ENDLESS), "--devices=1", "--runs-per-device=1"]
-    flags += [f"--coordinator={free_address()}", "--num-processes=2", "--out", tmp_path]
-    leader = start_command(*flags, "--process-id=0")
-    other = start_command(*flags, "--process-id=1", "--tensorboard")
+def start_job(folder, size, command=PAUSING_COMMAND, numbers=None):
+    """Starts the processes of a joined job, each with a folder of its own."""
+    flags = ["run", *sweep_flags(), "--devices=1", "--runs-per-device=1", "--quiet"]
+    flags += [f"--coordinator={free_address()}", f"--num-processes={size}"]
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return [
+        subprocess.Popen(
+            [sys.executable, "-c", command, *flags, f"--process-id={number}", f"--out={number}"],
+            cwd=folder,
+            env=without_proxies(),
+            **options,
+        )
+        for number in numbers or range(size)
+    ]
+
+
+def signal_in_training(folder, size, victim, number):
+    """Returns each process's exit code, stdout and stderr, after a signal to one of them."""
+    (folder / "paused").mkdir()
+    processes = start_job(folder, size)
     try:
-        while not (tmp_path / "tensorboard").exists():  # It appears after the first epoch.
-            with pytest.raises(subprocess.TimeoutExpired):
-                other.wait(0.1)
+        wait_until(lambda: len(paused_ids(folder)) == size or any(p.poll() for p in processes))
+        os.kill(processes[victim].pid, number)
     finally:
-        leader.kill()
-        _, (table, log) = ended([leader, other])
-    assert (other.returncode, table, log.count("\n")) == (1, "", 1), log
-    assert log.startswith("adn: error: process 0 has gone")
-    assert Checkpoints(tmp_path).names() == {"mlp-seed1"}
+        outputs = ended(processes)
+    shutil.rmtree(folder / "paused")
+    return [(p.returncode, *output) for p, output in zip(processes, outputs, strict=True)]
+
+
+@cpu_only
+def test_a_job_outlives_a_kill_of_another_process_and_one_of_process_0(tmp_path, unbroken):
+    *others, _ = signal_in_training(tmp_path, 3, victim=2, number=signal.SIGKILL)
+    for number, (code, table, log) in enumerate(others):
+        assert (code, table, log.count("\n")) == (1, "", 1), log
+        assert log.startswith("adn: error: another process has gone")
+        assert Checkpoints(tmp_path / str(number)).names() == {f"mlp-seed{number}"}
+
+    _, (code, table, _) = signal_in_training(tmp_path, 2, victim=0, number=signal.SIGKILL)
+    assert code != 0 and not table
+
+    processes = start_job(tmp_path, 2)
+    (table, log), other = ended(processes)
+    assert [process.returncode for process in processes] == [0, 0], log
+    assert table.startswith("model") and other == ("", "")
+    assert_same_results(adn.load_run(tmp_path / "0"), unbroken)
+
+
+@cpu_only
+def test_sigterm_to_one_process_has_all_save_and_say_so(tmp_path, unbroken):
+    line = "adn: stopped and saved; run the same command again to resume\n"
+    outcomes = signal_in_training(tmp_path, 2, victim=1, number=signal.SIGTERM)
+    assert outcomes == [(128 + signal.SIGTERM, "", line)] * 2
+    assert [Checkpoints(tmp_path / own).names() for own in "01"] == [{"mlp-seed0"}, {"mlp-seed1"}]
+
+
+def test_a_host_that_never_comes_is_named(tmp_path):
+    impatient = PAUSING_COMMAND.replace("hosts._LINGER_SECONDS = 6", "hosts.JOIN_SECONDS = 1")
+    (process,) = start_job(tmp_path, 2, impatient, numbers=[0])
+    ((_, log),) = ended([process])
+    assert (process.returncode, log.count("\n")) == (1, 1) and "did not all join" in log, log
 
 
 SCRIPT = """
@@ -297,7 +317,6 @@ JOINS = {
     "join_hosts": "adn.join_hosts(address, 2, number, cpu_devices=1 + number)",
     "jax.distributed": """
 jax.config.update("jax_num_cpu_devices", 1 + number)
-jax.config.update("jax_cpu_collectives_implementation", None)
 jax.distributed.initialize(
     address, 2, number, cluster_detection_method="deactivate", coordinator_bind_address=address
 )""",

@@ -7,7 +7,7 @@ import jax
 import psutil
 import pytest
 
-from adn_jax.sweep import cgroups, machine, slurm
+from adn_jax.sweep import machine
 from tests.helpers import cpu_only
 
 GIB = 2**30
@@ -23,8 +23,8 @@ def on_node(tmp_path, monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=256 * GIB))
-    monkeypatch.setattr(cgroups, "MOUNT", tmp_path)
-    monkeypatch.setattr(cgroups, "MEMBERSHIP", tmp_path / "self")
+    monkeypatch.setattr(machine, "CGROUP_MOUNT", tmp_path)
+    monkeypatch.setattr(machine, "CGROUP_MEMBERSHIP", tmp_path / "self")
 
     def set_up(variables=(), files=()):
         for name, value in dict(variables).items():
@@ -113,5 +113,5 @@ def test_a_task_uses_the_gpus_that_it_was_given(on_node, monkeypatch, case):
     on_node(variables)
     options = {}
     monkeypatch.setattr(jax.config, "update", options.__setitem__)
-    slurm.use_own_gpus()
+    machine.use_own_gpus()
     assert options.get("jax_cuda_visible_devices") == visible

@@ -11,7 +11,7 @@ import pytest
 import adn_jax as adn
 from adn_jax.store import locks
 from adn_jax.store.locks import Shard, claiming
-from adn_jax.sweep import assignment
+from adn_jax.sweep import plan
 from tests.helpers import all_arrays, assert_identical, train
 from tests.sweep.joined import sweep, sweep_flags
 
@@ -48,7 +48,7 @@ def test_a_sweep_is_read_while_it_runs_and_finished_by_other_shards(tmp_path, ad
 
 
 def test_sigterm_while_planning_stops_at_once(tmp_path, adn_command, monkeypatch):
-    monkeypatch.setattr(assignment, "survey", lambda *_: signal.raise_signal(signal.SIGTERM))
+    monkeypatch.setattr(plan, "group_runs", lambda *_: signal.raise_signal(signal.SIGTERM))
     assert adn_command(*FLAGS, "--out", tmp_path / "out")[0] == 128 + signal.SIGTERM
     assert not (tmp_path / "out").exists()
 

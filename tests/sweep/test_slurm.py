@@ -7,17 +7,15 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 
 import pytest
 
 import adn_jax as adn
 from adn_jax.store.checkpoints import Checkpoints
 from tests.helpers import ROOT, all_arrays, assert_identical, train
-from tests.sweep.joined import sweep, sweep_flags
+from tests.sweep.joined import PAUSING_COMMAND, paused_ids, sweep, sweep_flags, wait_until
 
 WITH_SLURM = ROOT.parent / "shared" / "tools" / "with-slurm"
-PATIENCE_SECONDS = 240  # Only so that a failure does not hang.
 # Slurm lives in a network namespace of its own, so its commands are sent in there.
 SHELL = """
 import json, subprocess, sys
@@ -26,22 +24,7 @@ for line in sys.stdin:
     command, folder = json.loads(line)
     print(json.dumps(subprocess.check_output(command, cwd=folder, text=True)), flush=True)
 """
-# While the folder `paused` exists, each worker waits after its first chunk until it is stopped.
-ADN = f"""#!{sys.executable}
-import os, pathlib, sys, time
-sys.path.insert(0, {str(ROOT)!r})
-from adn_jax import cli
-from adn_jax.sweep.crew import Crew
-
-def pause(crew, call):
-    pathlib.Path("paused", str(os.getpid())).touch()
-    crew.stopping.wait()
-    time.sleep(2)  # Like a large save, which Slurm must leave time for.
-
-if os.path.exists("paused"):
-    Crew.in_callers_thread = pause
-sys.exit(cli.main())
-"""
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -70,13 +53,6 @@ def manuals_script(flag):
     return re.sub(r" --gpus\S+", "", script).replace("paper_parity1 --seeds 256", small)
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.2)
-
-
 class Job:
     def __init__(self, slurm, folder, *options):
         self.slurm, self.folder = slurm, folder
@@ -88,7 +64,7 @@ class Job:
         """Their process ids, once both are in the middle of a run."""
         paused = self.folder / "paused"
         wait_until(lambda: len(os.listdir(paused)) == 2 or self.has_ended())
-        ids = [int(path.name) for path in paused.iterdir()]
+        ids = paused_ids(self.folder)
         assert len(ids) == 2, self.log()
         shutil.rmtree(paused)
         return ids
@@ -112,7 +88,7 @@ def test_a_job_is_cancelled_killed_and_finished_by_other_workers(
     (tmp_path / "job.sh").write_text(manuals_script(flag))
     command = tmp_path / ".venv" / "bin" / "adn"
     command.parent.mkdir(parents=True)
-    command.write_text(ADN)
+    command.write_text(f"#!{sys.executable}{PAUSING_COMMAND}")
     command.chmod(0o755)
     out = tmp_path / "runs" / "big"
     unbroken = train(sweep())  # First, so that the jobs find their programs compiled.
@@ -124,15 +100,17 @@ def test_a_job_is_cancelled_killed_and_finished_by_other_workers(
     log = job.log()
     assert Checkpoints(out).names() == {"mlp-seed0", "mlp-seed1"}, log
 
-    (tmp_path / "paused").mkdir()
-    job = Job(slurm, tmp_path, two_workers)
-    workers = job.paused_workers()
-    # In a joined job, the other must then stop by itself.
-    for worker in workers if flag == "--shard" else workers[:1]:
-        os.kill(worker, signal.SIGKILL)
-    log = job.log()
-    assert "resuming 1 run(s)" in log
-    assert log.count("has gone") == (flag == "--cluster"), log
+    # Shards are all killed. In a joined job, the other process must stop by itself.
+    for killed in [(0, 1)] if flag == "--shard" else [(1,), (0,)]:
+        (tmp_path / "paused").mkdir()
+        job = Job(slurm, tmp_path, two_workers)
+        workers = job.paused_workers()
+        for number in killed:
+            os.kill(workers[number], signal.SIGKILL)
+        log = job.log()
+        assert "resuming 1 run(s)" in log
+        if killed == (1,):
+            assert log.count("adn: error: another process has gone") == 1, log
 
     log = Job(slurm, tmp_path, other_workers).log()
     assert "final AA" in log and "error" not in log, log

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 import adn_jax as adn
-from adn_jax.config import file_tasks, file_values
+from adn_jax.config import file_tasks, parsers
 from adn_jax.tasks.readers import labelled_files, npz
 from adn_jax.tasks.readers.boolean_files import read_function
 from adn_jax.tasks.readers.labelled_files import read_labelled
 from adn_jax.tasks.readers.labelled_tables import Columns
-from tests.data_files import Settings, write, write_images, write_table
+from tests.data_files import tasks_of, write, write_images, write_table
 from tests.helpers import assert_identical, train
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
@@ -126,7 +126,7 @@ def test_tables_with_other_columns_are_refused(tmp_path):
     first = write_table(tmp_path / "a.csv", "height,weight,label", [(1, 2, 0)])
     second = write_table(tmp_path / "b.csv", "weight_kg,height,label", [(2, 1, 0)])
     with pytest.raises(adn.InputError, match=r"b\.csv.*\[weight_kg\].*a\.csv.*\[weight\]"):
-        file_tasks.labelled_files(Settings(first, second), 0, file_tasks.Files())
+        tasks_of(first, second)
 
 
 @pytest.mark.parametrize(
@@ -194,8 +194,8 @@ def test_the_limit_holds_for_the_unpacked_table(tmp_path, monkeypatch):
 
 def test_a_comma_may_be_part_of_a_file_name(tmp_path):
     names = tuple(str(write(tmp_path / n, DATA)) for n in ("a, b.csv", "c.csv", "d,e,f.csv"))
-    assert file_values.file_list(",".join(names)) == file_values.file_list(names) == names
-    assert file_values.file_list(f"({names[1]}, /absent.csv)") == (names[1], "/absent.csv")
+    assert parsers.file_list(",".join(names)) == parsers.file_list(names) == names
+    assert parsers.file_list(f"({names[1]}, /absent.csv)") == (names[1], "/absent.csv")
 
 
 def test_bad_arrays_are_refused(tmp_path, refused, monkeypatch):
@@ -253,11 +253,11 @@ def test_a_truncated_image_file_is_named(images, name):
 
 
 def test_the_hidden_files_of_macos_change_nothing(images):
-    digests = file_tasks.file_digests(Settings(images))
+    digests = file_tasks.file_digests([images])
     for path in list(images.iterdir()):
         write(images / f"._{path.name}", b"\0\5\x16\7")
     assert len(read_labelled(images, Columns()).parts["test"].x) == 100
-    assert file_tasks.file_digests(Settings(images)) == digests
+    assert file_tasks.file_digests([images]) == digests
 
 
 @pytest.mark.parametrize(("scenario", "outputs"), [("task", 4), ("domain", 2), ("class", 4)])

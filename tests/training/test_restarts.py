@@ -6,8 +6,8 @@ import optax
 import pytest
 
 import adn_jax as adn
-from adn_jax.config.settings import Settings
-from adn_jax.store.summary import Outcome, Traits, summarise
+from adn_jax.config.study import check_config
+from adn_jax.results.summary import Outcome, summarise
 from tests.helpers import all_arrays, assert_close, assert_identical, parts, train
 
 pytestmark = pytest.mark.slow
@@ -129,10 +129,9 @@ def test_lucky_validation_rows_are_not_learning(train_score, test_score, learned
         "task/train_accuracy": np.float32([0.5, train_score]),
     }
     variables = jax.eval_shape(learner.init, KEY, tasks).variables
-    settings = {"task.split_seed": None, "train.restarts": 1, "train.learned_accuracy": 0.95}
+    run = check_config(boolean({"variants": "shared", "train.restarts": 1})).runs()[0]
     outcome = Outcome(variables, arrays, np.array([4]), False, 0)
-    traits = Traits("dense", True, "accuracy", True)
-    entry = summarise(Settings(settings), 0, traits, model, tasks, outcome)
+    entry = summarise(run, learner.setup(tasks), model, tasks, outcome)
     assert entry["learned"] is learned
     # Six slots of 72, or of 3 × 74 for the pool; and 136 for picking inputs and outputs.
     assert entry["operations_picked_only"] == 3 * (6 * 72 + 136) * 88 * epochs

@@ -8,7 +8,6 @@ import pytest
 
 import adn_jax as adn
 from adn_jax.config.optimizers import build_optimizer
-from adn_jax.config.settings import Settings
 from adn_jax.training.batches import shuffled
 from tests.helpers import (
     SMOOTH,
@@ -27,7 +26,8 @@ MLP = {"variants": "mlp"}
 def named_optimizer(name, rate, decay, betas=(0.9, 0.999), selection_rate=None):
     keys = ("optimizer", "learning_rate", "weight_decay", "betas", "selection_rate", "clip_norm")
     values = (name, rate, decay, betas, selection_rate, None)
-    return build_optimizer(Settings({f"train.{k}": v for k, v in zip(keys, values, strict=True)}))
+    settings = {f"train.{key}": value for key, value in zip(keys, values, strict=True)}
+    return build_optimizer(settings | {"train.module_selection_rate": None}, {})
 
 
 def numpy_steps(name, w, gradients, rate, decay, b1, b2):

@@ -1,4 +1,4 @@
-"""Data as version 0.1 read it, faults included, so that its run folders resume unchanged."""
+"""Reads data as format 1 did, faults included, so that its run folders resume unchanged."""
 
 import dataclasses
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Our models as JSON, so that a run's file is enough to apply its model."""
+"""Writes our models as JSON, so that a run's file is enough to apply its model."""
 
 import dataclasses
 from typing import Any
@@ -11,7 +11,7 @@ _CLASSES: dict[str, Any] = {"ADN": ADN, "MLP": MLP, "Modular": Modular}
 
 
 def model_to_json(model: Any) -> dict[str, Any] | None:
-    """None for a user's own model, whose code a run folder does not store."""
+    """Returns None for a user's own model, whose code a run folder does not store."""
     if type(model) not in _CLASSES.values():
         return None
     names = [f.name for f in dataclasses.fields(model) if f.name not in ("parent", "name")]

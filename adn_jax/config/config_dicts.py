@@ -1,4 +1,4 @@
-"""Configs as users hold them: a `ConfigDict` of checked values."""
+"""Makes and changes the `ConfigDict` that users hold, and checks each of its values."""
 
 import ast
 import difflib
@@ -11,9 +11,9 @@ from ml_collections import ConfigDict
 from adn_jax.config.schema import GROUPS, SELECTORS, SETTINGS
 from adn_jax.errors import InputError
 
-Config = Any  # A ConfigDict, whose attributes no type describes.
+Config = Any  # It is a ConfigDict, whose attributes no type describes.
 MODEL_FIELD = re.compile(r"models\.(\w+)\.(\w+)")
-# Besides the settings: the preset that a config began as, and the keys that were then changed.
+# A config also remembers the preset that it began as, and the keys that were then changed.
 _EXTRAS: dict[str, object] = {"sweep": {}, "models": {}, "preset": None, "changed": ()}
 
 
@@ -29,7 +29,7 @@ def is_mapping(value: object) -> bool:
 
 
 def parse_value(key: str, value: Any) -> Any:
-    """The checked value of one key, from text or Python."""
+    """Returns the checked value of one key, given as text or as a Python value."""
     if MODEL_FIELD.fullmatch(key):
         return _literal(value)
     known = SETTINGS.get(key) or SELECTORS.get(key)
@@ -55,8 +55,8 @@ def _literal(value: object) -> object:
 
 
 def make_config(values: Mapping[str, Any] | None = None) -> Config:
-    """A `ConfigDict` of the defaults, with `values` set by dotted key."""
-    # Untyped and unconverted, so that a key can hold none, an object or a dict by variant.
+    """Returns a `ConfigDict` of the defaults, with `values` set by dotted key."""
+    # Types are not fixed, so that a key can hold none, an object or a dict by variant.
     config: Config = ConfigDict(type_safe=False, convert_dict=False)
     for group in GROUPS:
         config[group] = ConfigDict(type_safe=False, convert_dict=False)
@@ -74,7 +74,7 @@ def make_config(values: Mapping[str, Any] | None = None) -> Config:
 
 
 def flatten(config: Config) -> dict[str, Any]:
-    """A config's values by dotted key."""
+    """Returns a config's values by dotted key."""
     flat = {}
     for key, value in config.items():
         if key in GROUPS and is_mapping(value):

@@ -1,4 +1,4 @@
-"""Choosing among conditions on validation rows, and comparing two of them seed by seed."""
+"""Chooses among conditions on validation rows, and compares two of them seed by seed."""
 
 import logging
 import math
@@ -8,26 +8,44 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adn_jax.errors import InputError
-from adn_jax.store.conditions import by_condition, grouped
-from adn_jax.store.content import Entry
+from adn_jax.results.conditions import by_condition, grouped
+from adn_jax.results.entry import Entry, final_validation
 
 Repeat = tuple[int, int]  # A split and a seed.
 log = logging.getLogger("adn_jax")
 
 
 class Choice(NamedTuple):
-    """The condition with the best final validation score."""
+    """The condition with the best final validation score, as `Results.best` returns it.
+
+    Attributes:
+        label: its name in the table.
+        variant: its model.
+        overrides: its swept values.
+        validation: its mean score over the seeds that all candidates have.
+        runs: its entries.
+        changes: an item for `config.sweep`, with which it runs again on fresh seeds.
+    """
 
     label: str
     variant: str
     overrides: dict[str, Any]
-    validation: float  # The mean over the seeds that all candidates have.
+    validation: float
     runs: list[Entry]
-    changes: dict[str, Any]  # As an item of `config.sweep`, to run it again on fresh seeds.
+    changes: dict[str, Any]
 
 
 class Difference(NamedTuple):
-    """The first condition's lead over the second, with its confidence interval."""
+    """The first condition's lead over the second, as `Results.compare` returns it.
+
+    Attributes:
+        mean: the mean lead.
+        low, high: the ends of its confidence interval.
+        pairs: the number of independent pairs of runs.
+
+    >>> print(Difference(0.2, 0.1, 0.3, pairs=5))
+    +0.200 [+0.100, +0.300]
+    """
 
     mean: float
     low: float
@@ -36,27 +54,6 @@ class Difference(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.mean:+.3f} [{self.low:+.3f}, {self.high:+.3f}]"
-
-
-def is_whole(run: Entry) -> bool:
-    """Whether a run trained on all rows, and so has a training score alone."""
-    return run.get("train_accuracy") is not None and run["test_accuracy"] is None
-
-
-def final_test(run: Entry) -> float | None:
-    """The mean over all tasks, at the end. None if the run diverged, or had no test rows."""
-    return run["average_accuracy"][-1] if "average_accuracy" in run else run["test_accuracy"]
-
-
-def final_validation(run: Entry) -> float | None:
-    """The same on the validation rows, or on a whole table's training rows.
-
-    None also for a continual run of format 1, which did not record it.
-    """
-    if "average_accuracy" not in run:
-        return run["train_accuracy" if is_whole(run) else "validation_accuracy"]
-    last = run.get("validation_matrix", [[None]])[-1]
-    return None if None in last else float(np.mean(last))
 
 
 def _repeat(run: Entry) -> Repeat:
@@ -69,7 +66,7 @@ def _check_one_score(runs: Sequence[Entry]) -> None:
 
 
 def best_condition(runs: Sequence[Entry]) -> tuple[str, float, list[Entry]]:
-    """Its label, its mean score and its runs. One that diverged on any seed is never chosen."""
+    """Returns the best label, mean score and runs. A condition that ever diverged cannot win."""
     if not runs:
         raise InputError("no run matches, so there is nothing to choose from; see results.runs")
     _check_one_score(runs)
@@ -106,25 +103,25 @@ def paired_difference(
     measure: Callable[[Entry], float | None],
     level: float,
 ) -> Difference:
-    """Student's interval. Seeds that share a split, where there are several, count as one pair."""
-    from scipy import stats  # Slow to import.
+    """Computes Student's interval. Among several splits, the seeds of one count as one pair."""
+    from scipy import stats  # It is slow to import.
 
     if not 0 < level < 1:
         raise InputError(f"level is a share between 0 and 1, such as 0.95, not {level}")
     _check_one_score([*first, *second])
     ours, theirs = ({_repeat(run): measure(run) for run in runs} for runs in (first, second))
     leads = [
-        {"split": repeat[0], "lead": value - other}
+        (repeat[0], value - other)
         for repeat, value in ours.items()
         if value is not None and (other := theirs.get(repeat)) is not None
     ]
     if left_out := len(first) + len(second) - 2 * len(leads):
         log.warning("warning: %d run(s) diverged or have no partner, and are left out", left_out)
-    splits = grouped(leads, lambda lead: lead["split"]).values()
+    splits = grouped(leads, lambda lead: lead[0]).values()
     if len(splits) > 1:
-        values = [np.mean([lead["lead"] for lead in split]) for split in splits]
+        values = [np.mean([lead for _, lead in split]) for split in splits]
     else:
-        values = [lead["lead"] for lead in leads]
+        values = [lead for _, lead in leads]
     if len(values) < 2:
         raise InputError(f"an interval needs two seeds that both have, not {len(values)}; run more")
     mean = float(np.mean(values))

@@ -1,4 +1,4 @@
-"""Reading a run folder back."""
+"""`Results`, with which users read a run folder."""
 
 import dataclasses
 import functools
@@ -13,38 +13,47 @@ import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 
-from adn_jax.config.making import Config, parse_value
-from adn_jax.config.objects import OWN_OBJECT, Json, describe, holds_object, same, without_marks
+from adn_jax import compat
+from adn_jax.config.config_dicts import Config, parse_value
+from adn_jax.config.header import can_compare_objects
+from adn_jax.config.objects import OWN_OBJECT, Json, describe, holds_object, same, without_hashes
 from adn_jax.config.study import for_variant, stored_value
 from adn_jax.errors import InputError
 from adn_jax.models import Variables
+from adn_jax.results.comparison import Choice, Difference, best_condition, paired_difference
+from adn_jax.results.conditions import SPLIT_KEY, by_condition, show
+from adn_jax.results.entry import Entry, final_test, final_validation
+from adn_jax.results.reopen import Reopener
+from adn_jax.results.stored_models import model_from_json
 from adn_jax.store.arrays import Arrays, nested_variables
-from adn_jax.store.comparison import (
-    Choice,
-    Difference,
-    best_condition,
-    final_test,
-    final_validation,
-    paired_difference,
-)
-from adn_jax.store.conditions import SPLIT_KEY, by_condition, show
-from adn_jax.store.content import FORMAT, Content, Entry, read_content
-from adn_jax.store.reopen import Reopener
-from adn_jax.store.run_arrays import read_run, read_weights
-from adn_jax.store.stored_models import model_from_json
+from adn_jax.store.content import Content, read_content, read_run, read_weights
 from adn_jax.tasks import Tasks
 
 if TYPE_CHECKING:
     import pandas
 
-# Curves are stored as long as the longest task took, and padded to the cap if this much or less.
+# A stored curve is as long as the longest task took. Up to this size it is padded to the cap.
 _MOST_PADDED_VALUES = 2**20
-_IF_DAMAGED = "restore it, or delete it and run again"
 
 
 @dataclasses.dataclass(frozen=True)
 class Results:
-    """The content of results.json, and the way to each run's arrays, model and tasks."""
+    """The runs of a folder, with their arrays, models and tasks. `run` and `load_run` return one.
+
+    Attributes:
+        path: the run folder.
+        config: the config as JSON.
+        environment: the versions and devices of the latest command that wrote to the folder.
+        runs: an entry for each finished run.
+
+    >>> import adn_jax as adn
+    >>> small = {"task.num_samples": 200, "model.hidden": 32, "train.target_accuracy": None}
+    >>> config = adn.preset("demo", small | {"variants": "mlp", "train.max_epochs": 2})
+    >>> results = adn.run(config, quiet=True)
+    >>> (run,) = results.select("mlp", seed=0)
+    >>> results.arrays(run)["curves/loss"].shape
+    (4, 2)
+    """
 
     path: Path
     config: dict[str, Any]
@@ -52,18 +61,20 @@ class Results:
     runs: list[Entry]
     file_digests: list[str] = dataclasses.field(default_factory=list)
     header: Content = dataclasses.field(default_factory=dict, repr=False, compare=False)
-    # The config that `run` was given, with the user's objects; and what keeps `path` alive.
+    # The config that `run` was given has the user's objects, which the folder lacks.
     given_config: Config | None = dataclasses.field(default=None, repr=False, compare=False)
+    # A temporary folder lasts as long as this object does.
     keeper: object = dataclasses.field(default=None, repr=False, compare=False)
 
     @classmethod
     def from_json(cls, content: Content, path: Path) -> "Results":
+        content = compat.upgraded(content)
         return cls(
             path,
             content["config"],
             content.get("environment", {}),
             content["runs"],
-            content.get("file_digests", []),
+            content["file_digests"],
             {key: value for key, value in content.items() if key != "runs"},
         )
 
@@ -74,7 +85,14 @@ class Results:
         overrides: Mapping[str, Any] | None = None,
         condition: str | None = None,
     ) -> list[Entry]:
-        """The runs that match all that is given. An object that you named is given by its name."""
+        """Returns the runs that match all that is given.
+
+        Args:
+            variant: a model's name, such as `u_u`.
+            seed: one seed.
+            overrides: values by dotted key, swept or not. Give a named object by its name.
+            condition: the name that you gave a condition of a listed sweep.
+        """
         labels = {key: self._label(key, value) for key, value in (overrides or {}).items()}
 
         def matches(run: Entry, key: str) -> bool:
@@ -90,7 +108,7 @@ class Results:
         ]
 
     def setting(self, run: Entry, key: str) -> Json:
-        """The value of a config key for one run."""
+        """Returns the value of the config key `key` that `run` trained with."""
         if key in run["overrides"]:
             return describe(for_variant(key, run["overrides"][key], run["variant"]))
         return stored_value(self.config, key, run["variant"])
@@ -101,16 +119,17 @@ class Results:
         overrides: Mapping[str, Any] | None = None,
         condition: str | None = None,
     ) -> Choice:
-        """Among the runs that `select` gives, the condition with the best final validation score.
+        """Returns the condition with the best final validation score.
 
-        That is the mean over all tasks after the last one, so it sees forgetting, and no test row.
+        That score is the mean over all tasks after the last one, so it sees forgetting, and no
+        test row. The arguments narrow the candidates, as in `select`.
         """
         label, score, runs = best_condition(self.select(variant, None, overrides, condition))
         first = runs[0]
         swept = {key: value for key, value in first["overrides"].items() if key != SPLIT_KEY}
         if self.given_config is not None:  # It has the objects themselves.
-            options = self._reopener.condition(first).swept
-            swept = {key: options[key].value if key in options else v for key, v in swept.items()}
+            values = self._reopener.condition(first).swept
+            swept = {key: values.get(key, label) for key, label in swept.items()}
         changes = {"name": first.get("condition", label), "variants": first["variant"], **swept}
         return Choice(label, first["variant"], swept, score, runs, changes)
 
@@ -121,10 +140,13 @@ class Results:
         metric: str | Callable[[Entry], float | None] = final_test,
         level: float = 0.95,
     ) -> Difference:
-        """The first condition's lead over the second, paired by seed, with its interval.
+        """Returns the first condition's lead over the second, paired by seed, with its interval.
 
-        A condition is its label in the table, a `Choice`, or its runs. The metric is by default
-        the final test score; or a key of a run's entry, such as `forgetting`; or a function.
+        Args:
+            first, second: each a label of the table, a `Choice`, or the runs of one condition.
+            metric: a key of a run's entry, such as `forgetting`, or a function of the entry.
+                By default it is the final test score.
+            level: the confidence of the interval.
         """
 
         def measure(run: Entry) -> float | None:
@@ -136,15 +158,15 @@ class Results:
         return paired_difference(self._condition(first), self._condition(second), measure, level)
 
     def to_dataframe(self) -> "pandas.DataFrame":
-        """A row per run: its condition, a column per swept key, its final scores and its entry."""
-        import pandas  # Slow to import.
+        """Returns a row for each run, with its condition, swept values, scores and entry."""
+        import pandas  # It is slow to import.
 
         keys = sorted({key for run in self.runs for key in run["overrides"]})
         labels = {id(run): name for name, runs in by_condition(self.runs).items() for run in runs}
         rows = []
         for run in self.runs:
             row = {"condition": labels[id(run)], "variant": run["variant"], "seed": run["seed"]}
-            for key in keys:  # As text where it is no number, so that one can group by it.
+            for key in keys:  # A value that is no number becomes text, which pandas can group by.
                 value = self.setting(run, key)
                 row[key] = value if isinstance(value, int | float) else show(value)
             row |= {"final_test": final_test(run), "final_validation": final_validation(run)}
@@ -152,8 +174,8 @@ class Results:
         return pandas.DataFrame(rows)
 
     def arrays(self, run: Entry) -> Arrays:
-        """A run's `curves/...`, and its recordings: `task/...` and `epoch/...`."""
-        arrays = read_run(self.path, run, ("curves/", "task/", "epoch/"), _IF_DAMAGED)
+        """Returns a run's `curves/...`, and its readings `task/...` and `epoch/...`."""
+        arrays = read_run(self.path, run, "curves/", "task/", "epoch/")
         cap = self.setting(run, "train.max_epochs")
         for name, curve in arrays.items():
             if name.startswith("curves/") and len(curve) * cap <= _MOST_PADDED_VALUES:
@@ -162,13 +184,13 @@ class Results:
         return arrays
 
     def variables(self, run: Entry) -> Variables:
-        """A run's final weights and masks."""
-        flat = self._weights(run, "variables/")
+        """Returns a run's final weights and masks."""
+        flat = read_weights(self.path, run, "variables/")
         return nested_variables({name: jnp.asarray(array) for name, array in flat.items()})
 
     def model(self, run: Entry) -> tuple[nn.Module, Variables]:
-        """A run's trained model, for `model.apply(variables, x, context)`."""
-        stored = json.loads(str(self._weights(run, "model")["model"]))
+        """Returns a run's model and variables, for `model.apply(variables, x, context)`."""
+        stored = json.loads(str(read_weights(self.path, run, "model")["model"]))
         if stored is None:
             raise InputError(
                 f"'{run['variant']}' is your own module, whose code is not stored; "
@@ -177,9 +199,12 @@ class Results:
         return model_from_json(stored), self.variables(run)
 
     def tasks(self, run: Entry, config: Config | None = None, files: object = None) -> Tasks:
-        """The data and cues that a run trained on.
+        """Returns the data and cues that a run trained on.
 
-        A loaded folder needs its `config` if `task.source` was your own, and `files` if they moved.
+        Args:
+            run: an entry of `runs`.
+            config: the run's config, which a loaded folder needs if `task.source` was your own.
+            files: the data's new place, if it has moved.
         """
         return self.reopener(config, files).tasks(run)
 
@@ -195,8 +220,7 @@ class Results:
 
     @property
     def _content(self) -> Content:
-        known = {"config": self.config, "file_digests": self.file_digests, "runs": self.runs}
-        return {"format": FORMAT} | self.header | known
+        return self.header | {"runs": self.runs}
 
     def _condition(self, given: str | Choice | Sequence[Entry]) -> Sequence[Entry]:
         if isinstance(given, Choice):
@@ -221,22 +245,26 @@ class Results:
         if not holds_object(label):
             return label
         if self.given_config is not None:
-            for grid in self._reopener.study.grids:
-                for option in grid.options.get(key, ()):
-                    if same(option.value, value):
-                        return option.label
-        if "objects" in self.header:
-            return self.header["objects"]["aliases"].get(json.dumps(label), label)
-        # Format 1 made its labels in another way, so only the object's name can be compared.
-        alike = {json.dumps(old) for old in used if without_marks(old) == without_marks(label)}
+            for condition in self._reopener.study.conditions:
+                if key in condition.swept and same(condition.swept[key], value):
+                    return condition.overrides[key]
+        label = self.header["objects"]["aliases"].get(json.dumps(label), label)
+        if label in used or can_compare_objects(self.header):
+            return label
+        # Another version hashes objects in another way, so only their names can be compared.
+        alike = {json.dumps(old) for old in used if without_hashes(old) == without_hashes(label)}
         if len(alike) > 1:
             raise InputError(f"several objects of {key} have that name; filter results.runs itself")
         return json.loads(alike.pop()) if alike else label
 
-    def _weights(self, run: Entry, prefix: str) -> Arrays:
-        return read_weights(self.path, run, prefix, _IF_DAMAGED)
-
 
 def load_run(folder: str | os.PathLike[str]) -> Results:
-    """Opens a run folder, also one that workers are still writing to."""
+    """Opens a run folder, also one that workers are still writing to.
+
+    Args:
+        folder: the `out` of `run`.
+
+    >>> load_run("runs/demo").best().variant  # doctest: +SKIP
+    'u_u'
+    """
     return Results.from_json(read_content(Path(folder)), Path(folder))

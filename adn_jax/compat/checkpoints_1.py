@@ -1,7 +1,4 @@
-"""From format 1 to format 2.
-
-Format 1 kept the runs of a wave together in one Orbax checkpoint, and one environment for all runs.
-"""
+"""Converts the checkpoints of format 1, which kept a whole wave in one Orbax folder."""
 
 import hashlib
 import json
@@ -32,22 +29,10 @@ _RENAMED = {
 log = logging.getLogger("adn_jax")
 
 
-def migrated_results(content: dict[str, Any]) -> dict[str, Any]:
-    environment = content.get("environment", {})
-    runs = [run | {"environment": environment} for run in content["runs"]]
-    return content | {"format": 2, "begun_in_format": 1, "runs": runs}
-
-
-def old_checkpoints(folder: Path) -> list[Path]:
-    """Newest first."""
-    found = (path for path in Checkpoints(folder).path.glob("*") if path.name.isdigit())
-    return sorted(found, reverse=True)
-
-
-def migrate_checkpoints(folder: Path) -> None:
-    """The old ones go only once the new ones are written, so a kill in between loses nothing."""
+def convert(folder: Path) -> None:
+    """Removes the old checkpoints only once the new ones are written, so a kill loses nothing."""
     checkpoints = Checkpoints(folder)
-    old = old_checkpoints(folder)
+    old = sorted((path for path in checkpoints.path.glob("*") if path.name.isdigit()), reverse=True)
     converted = checkpoints.names()
     for path in old:
         contents = _intact_contents(path)
@@ -59,7 +44,7 @@ def migrate_checkpoints(folder: Path) -> None:
                     checkpoints.save(name, _converted(name, arrays))
             converted.update(contents["runs"])
     for path in old:
-        # Renamed first, so that a kill cannot leave half of it looking damaged.
+        # It is renamed first, so that a kill cannot leave half of it looking damaged.
         path.rename(path.with_name(f"{path.name}.old{PARTIAL}"))
     for path in checkpoints.path.glob(f"[0-9]*{PARTIAL}"):
         shutil.rmtree(path, ignore_errors=True)
@@ -81,8 +66,8 @@ def _intact_contents(path: Path) -> dict[str, Any] | None:
 
 
 def _runs_of(path: Path, contents: dict[str, Any]) -> Iterator[tuple[str, Arrays]]:
-    """Each name has one flat array, which holds the runs one after another."""
-    import orbax.checkpoint as ocp  # Slow to import, and nothing else needs it.
+    """Yields each run's arrays. The file has one flat array for each name, with all the runs."""
+    import orbax.checkpoint as ocp  # It is slow to import, and nothing else needs it.
 
     me = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})

@@ -1,4 +1,4 @@
-"""Runs grouped by condition, and what tables call each condition."""
+"""Groups runs by condition, and names each condition for tables."""
 
 import json
 import re
@@ -7,16 +7,17 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import TypeVar
 
 from adn_jax.config.objects import OWN_OBJECT, Json
-from adn_jax.store.content import Entry
+from adn_jax.results.entry import Entry
 
 SPLIT_KEY = "task.split_seed"
 Key = TypeVar("Key", bound=Hashable)
+Item = TypeVar("Item")
 
 
-def grouped(runs: Iterable[Entry], key: Callable[[Entry], Key]) -> dict[Key, list[Entry]]:
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
     groups = defaultdict(list)
-    for run in runs:
-        groups[key(run)].append(run)
+    for item in items:
+        groups[key(item)].append(item)
     return dict(groups)
 
 
@@ -25,7 +26,7 @@ def done(runs: Iterable[Entry]) -> list[Entry]:
 
 
 def show(value: Json) -> str:
-    """A config value as the command line takes it, and a user's object by its name."""
+    """Writes a config value as the command line takes it, and a user's object by its name."""
     if isinstance(value, list | tuple):
         return ",".join(map(show, value))
     if isinstance(value, dict):
@@ -42,9 +43,9 @@ def _varying(runs: Sequence[Entry]) -> set[str]:
 
 
 def by_condition(runs: Sequence[Entry], ignoring: Collection[str] = ()) -> dict[str, list[Entry]]:
-    """By label: the variant and the swept values, or the user's name and what varies under it.
+    """Groups runs by the label of their condition. Seeds and splits are repeats of one condition.
 
-    Seeds and splits are repeats of one condition.
+    A label is the variant with its swept values, or the user's name with what varies under it.
     """
     named = grouped(runs, lambda run: run.get("condition"))
     varying = {name: _varying(members) for name, members in named.items() if name is not None}

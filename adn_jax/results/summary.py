@@ -1,18 +1,21 @@
-"""From a finished run's curves and recordings to its entry in the results."""
+"""Makes a finished run's entry from its curves and readings."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from adn_jax import probes
-from adn_jax.config.settings import Settings
+from adn_jax import kernels, probes
+from adn_jax.config.builder import Settings
+from adn_jax.config.header import versions
+from adn_jax.config.sweeps import Run
 from adn_jax.models import Variables
 from adn_jax.probes.operations import forward_operations, live_sizes, training_operations
+from adn_jax.results.entry import Entry
 from adn_jax.store.arrays import Arrays
-from adn_jax.store.content import Entry
 from adn_jax.store.files import plain
 from adn_jax.tasks import Tasks
+from adn_jax.training.setup import Setup
 
 
 class Outcome(NamedTuple):
@@ -25,42 +28,35 @@ class Outcome(NamedTuple):
     first_task: int
 
 
-class Traits(NamedTuple):
-    """What the runs of one compiled program have in common, as far as results tell of it."""
-
-    engine: str
-    pooled: bool
-    score: str
-    identity_given: bool
-
-
-def keys_of_results(pooled: bool) -> list[str]:
-    """The keys that are read only as a run starts or finishes."""
-    keys = ["record.weights", "train.init_from"]
-    return [*keys, "train.learned_accuracy"] if pooled else keys
-
-
-def summarise(
-    settings: Settings, seed: int, traits: Traits, model: object, tasks: Tasks, outcome: Outcome
-) -> Entry:
-    split = settings.peek("task.split_seed")
-    entry = {
+def summarise(run: Run, setup: Setup, model: object, tasks: Tasks, outcome: Outcome) -> Entry:
+    """Returns the run's entry. `setup` may be that of any run with the same program."""
+    settings, score, engine = run.condition.settings, setup.loss.score_name, setup.engine.name
+    split = settings["task.split_seed"]
+    entry: dict[str, Any] = {
         "status": "diverged" if outcome.diverged else "done",
-        "engine": traits.engine,
-        "split": seed if split is None else split,
-        "identity_given": traits.identity_given,
+        "engine": engine,
+        "split": run.seed if split is None else split,
+        "identity_given": setup.knows_task and not setup.infers_task,
         "live_parameters": sum(live_sizes(outcome.variables).values()),
-        "score": traits.score,
+        "score": score,
     }
     if tasks.classes:
         entry["classes"] = tasks.classes
-    if not traits.pooled:
-        return plain(entry | _continual(settings, outcome))
-    return plain(entry | _multi_task(settings, traits, model, tasks, outcome))
+    if setup.protocol.all_at_once:
+        entry |= _multi_task(settings, score, model, tasks, outcome)
+    else:
+        entry |= _continual(settings, outcome)
+    # The number of workers is left out, since it has no part in a result.
+    entry["environment"] = {
+        "versions": versions(),
+        "device": jax.local_devices()[0].device_kind,
+        "kernels": kernels.has_kernels(engine),
+    }
+    return plain(run.identity | entry)
 
 
 def _after_each_task(outcome: Outcome, name: str) -> np.ndarray:
-    """A per-task recording. Skipped tasks end as the run began; after a divergence it is NaN."""
+    """Returns a reading after each task. Skipped tasks end as the run began, diverged ones NaN."""
     first, *later = outcome.arrays[f"task/{name}"]
     recorded = np.reshape([first] * outcome.first_task + later, (-1, *first.shape))
     full = np.full((len(outcome.epochs), *recorded.shape[1:]), np.nan, np.float32)
@@ -78,12 +74,12 @@ def _metrics(accuracy: jax.Array, untrained: jax.Array) -> dict[str, jax.Array |
     }
 
 
-def _continual(settings: Settings, outcome: Outcome) -> Entry:
+def _continual(settings: Settings, outcome: Outcome) -> dict[str, Any]:
     arrays, epochs = outcome.arrays, outcome.epochs
     accuracy = _after_each_task(outcome, "accuracy")
     untrained = arrays["task/accuracy"][0]
     last = arrays["curves/validation_accuracy"][np.arange(len(epochs)), epochs - 1]
-    target = settings.peek("train.target_accuracy")
+    target = settings["train.target_accuracy"]
     if target is None:
         generalised = [None] * len(epochs)
     else:
@@ -105,20 +101,20 @@ def _continual(settings: Settings, outcome: Outcome) -> Entry:
 
 
 def _multi_task(
-    settings: Settings, traits: Traits, model: object, tasks: Tasks, outcome: Outcome
-) -> Entry:
+    settings: Settings, score: str, model: object, tasks: Tasks, outcome: Outcome
+) -> dict[str, Any]:
     (accuracy,) = _after_each_task(outcome, "accuracy")
     (epochs,) = outcome.epochs.tolist()
     arrays, diverged = outcome.arrays, outcome.diverged
     curve = np.nan_to_num(arrays["curves/validation_accuracy"][0], nan=-np.inf)
-    restarts = settings.peek("train.restarts")
+    restarts = settings["train.restarts"]
     best_epoch = arrays["task/best_epoch"][-1] if restarts > 1 else curve.argmax() + 1
     train = np.nan if diverged else arrays["task/train_accuracy"][-1]
     validation = np.nan if diverged else curve[best_epoch - 1]
 
     # A few validation rows can be right by luck, so every split must agree.
-    needed = np.float32(settings.peek("train.learned_accuracy"))
-    learned = all(score >= needed for score in (train, validation, accuracy.mean()))
+    needed = np.float32(settings["train.learned_accuracy"])
+    learned = all(value >= needed for value in (train, validation, accuracy.mean()))
     spent = epochs
     if learned:
         reached = (curve >= needed) & (arrays["curves/train_accuracy"][0] >= needed)
@@ -129,7 +125,7 @@ def _multi_task(
         rows = restarts * int(tasks.train.counts.sum())
         return None if diverged else training_operations(forward, rows, spent)
 
-    constant = [_constant_score(traits.score, tasks, task) for task in range(tasks.num_tasks)]
+    constant = [_constant_score(score, tasks, task) for task in range(tasks.num_tasks)]
     entry = {
         "test_accuracy": None if tasks.is_whole else accuracy.mean(),
         "task_accuracy": [None] * len(accuracy) if tasks.is_whole else accuracy,
@@ -148,7 +144,7 @@ def _multi_task(
 
 
 def _constant_score(score: str, tasks: Tasks, task: int) -> float | None:
-    """What the best constant answer scores on all rows of a task, where that is known."""
+    """Returns what the best constant answer scores on all rows of a task, where that is known."""
     if score != "accuracy":
         return 0.0 if score == "R²" else None
     splits = (tasks.train, tasks.validation, tasks.test)

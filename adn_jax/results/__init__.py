@@ -1,0 +1,1 @@
+"""What finished runs tell: their entries, comparisons, reopened models and warm starts."""

@@ -1,0 +1,76 @@
+"""A run's entry in the results, and what is read from one entry."""
+
+from typing import Any, Literal, Required, TypedDict
+
+import numpy as np
+
+Scores = list[Any]  # A value that does not exist, as after a divergence, is None.
+
+
+class Entry(TypedDict, total=False):
+    """One run's results, as results.json holds them. docs/usage.md defines each key.
+
+    Whatever a strategy reports is added under its own names.
+    """
+
+    variant: Required[str]
+    seed: Required[int]
+    overrides: Required[dict[str, Any]]
+    status: Required[Literal["done", "diverged"]]
+    engine: str
+    split: int
+    identity_given: bool
+    live_parameters: int
+    score: str
+    environment: dict[str, Any]
+
+    # These are there where they apply.
+    condition: str
+    name: str
+    classes: list[str]
+    unread: list[str]
+    init_from: dict[str, str]
+
+    # Under the continual protocol these have a value for each task, and otherwise one value.
+    epochs: Any
+    validation_accuracy: Any
+
+    # The continual protocol has these.
+    accuracy: list[Scores]
+    validation_matrix: list[Scores]
+    task_inference: list[Scores]
+    untrained_accuracy: Scores
+    average_accuracy: Scores
+    generalised: list[bool | None]
+    forgetting: float | None
+    backward_transfer: float | None
+    forward_transfer: float | None
+
+    # The multi-task protocol has these.
+    train_accuracy: float | None
+    test_accuracy: float | None
+    task_accuracy: Scores
+    constant_accuracy: Scores
+    best_epoch: int | None
+    best_start: int | None
+    learned: bool
+    operations: int | None
+    operations_picked_only: int | None
+
+
+def is_whole(run: Entry) -> bool:
+    """Whether a run trained on all rows, and so has a training score alone."""
+    return run.get("train_accuracy") is not None and run["test_accuracy"] is None
+
+
+def final_test(run: Entry) -> float | None:
+    """Returns the final mean over all tasks; None if the run diverged, or had no test rows."""
+    return run["average_accuracy"][-1] if "average_accuracy" in run else run["test_accuracy"]
+
+
+def final_validation(run: Entry) -> float | None:
+    """Returns the same on the validation rows, or on the training rows of a whole table."""
+    if "average_accuracy" not in run:
+        return run["train_accuracy" if is_whole(run) else "validation_accuracy"]
+    last = run.get("validation_matrix", [[None]])[-1]
+    return None if None in last else float(np.mean(last))
