@@ -3,23 +3,28 @@
 from pathlib import Path
 from typing import Any
 
-from adn_jax.compat import checkpoints_1, rules_1
+from adn_jax.compat import checkpoints_1, rules_1, rules_2
 from adn_jax.store.content import FORMAT, RESULTS, Content, read_results
 from adn_jax.store.files import write_json
 
 _BEGUN_IN = "begun_in_format"
-_RULES = {1: rules_1.RULES}
+_RULES = {1: rules_2.RULES | rules_1.RULES, 2: rules_2.RULES}
 
 
 def upgraded(content: Content) -> Content:
     """Returns the content of results.json in today's format."""
     if content["format"] == FORMAT:
         return content
-    # Format 1 had one environment for all runs, and no digests of objects.
+    begun_in = content.get(_BEGUN_IN, content["format"])
+    if content["format"] == 1:
+        content = _with_keys_of_format_2(content)
+    return content | {"format": FORMAT, _BEGUN_IN: begun_in}
+
+
+def _with_keys_of_format_2(content: Content) -> Content:
+    """Format 1 had one environment for all runs, and no digests of objects."""
     environment = content.get("environment", {})
     return content | {
-        "format": FORMAT,
-        _BEGUN_IN: 1,
         "file_digests": content.get("file_digests", []),
         "objects": {"seed": 0, "aliases": {}, "versions": None, "digests": {}},
         "runs": [run | {"environment": environment} for run in content["runs"]],

@@ -14,7 +14,7 @@ from adn_jax.errors import InputError
 from adn_jax.store.arrays import DAMAGE, Arrays, read_arrays
 from adn_jax.store.files import PARTIAL
 
-FORMAT = 2
+FORMAT = 3
 RESULTS = "results.json"
 FINISHED = "finished"  # It has a file for each wave, until a worker moves its entries into RESULTS.
 MISSING = "missing_runs"  # RESULTS has this key while the latest sweep is unfinished.
