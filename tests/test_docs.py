@@ -4,7 +4,9 @@ import doctest
 import importlib.util
 import re
 
+import jax
 import numpy as np
+import optax
 import pytest
 
 import adn_jax as adn
@@ -12,6 +14,7 @@ from adn_jax.config.presets import PRESETS
 from adn_jax.config.schema import SETTINGS
 from adn_jax.tasks.readers.boolean_files import read_function
 from tests.helpers import ROOT
+from tests.models.own_nets import FLAT, KEY
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -85,6 +88,32 @@ def test_the_extension_examples_run_as_one_script():
     plain, replayed, own = np.reshape(final, (3, 2)).mean(axis=1)
     assert replayed > plain != own
     assert names["silent"].shape == (4, 3)
+    for history in (names["image_history"], names["token_history"]):
+        assert history.accuracy[1, 0] == history.accuracy[0, 0] and history.accuracy[1].min() > 0.8
+    assert names["found"]["overlap"][0][0, 1] == 0 and names["found"]["dwm"][0].shape == (2, 6)
+    assert [sorted(picks) for (picks,) in names["wiring"].inputs[0]] == [[0, 1], [1, 3]]
+
+
+@pytest.mark.slow
+def test_continual_backprop_redraws_the_least_useful_unit_and_forgets_its_moments():
+    imports, *others = blocks("extending.md", "python")
+    names = script(imports, *(block for block in others if "def continual_backprop" in block))
+    strategy = names["continual_backprop"](rate=0.25, maturity=0)
+    learner = adn.learner(adn.models.MLP(2, (4,)), optax.adam(0.01), strategy)
+    first = {"kernel": np.zeros((9, 4), "f4"), "bias": np.float32([1, 2, 0.5, 1])}
+    head = {"kernel": np.float32([[1, 0], [0.1, 0], [1, 0], [0, 1]]), "bias": np.zeros(2, "f4")}
+
+    @jax.jit
+    def step():
+        state = learner.init(KEY, FLAT, {"params": {"linear_0": first, "head": head}})
+        return learner.step(state, FLAT, FLAT.batch(FLAT.train, 0))[0]
+
+    state = jax.device_get(step())
+    redrawn, moments = [False, True, False, False], optax.tree.get(state.opt_state, "nu")
+    assert (np.abs(state.params["linear_0"]["kernel"]).max(axis=0) > 0.1).tolist() == redrawn
+    for rows in (state.params["head"]["kernel"], moments["head"]["kernel"]):
+        assert (~rows.any(axis=1)).tolist() == redrawn
+    assert (~moments["linear_0"]["kernel"].any(axis=0)).tolist() == redrawn
 
 
 @pytest.mark.slow

@@ -1,5 +1,7 @@
 """Gates units by their dendrites' response to a context."""
 
+import functools
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -7,6 +9,7 @@ import jax.numpy as jnp
 from adn_jax.errors import InputError
 from adn_jax.layers.masks import masked_weights
 from adn_jax.layers.precision import full_precision
+from adn_jax.layers.watching import marked
 
 
 def segment_responses(segments: jax.Array, context: jax.Array) -> jax.Array:
@@ -63,6 +66,14 @@ def gate_of(responses: jax.Array, gating: str = "absolute_max") -> jax.Array:
     return jax.nn.sigmoid(GATINGS[gating](responses))
 
 
+def _gated(gating: str, y: jax.Array, context: jax.Array, segments: jax.Array) -> jax.Array:
+    gate = gate_of(segment_responses(segments, context), gating)
+    if not 1 < gate.ndim < y.ndim:
+        return y * gate
+    # An example's gate holds for all of its tokens or positions.
+    return y * jnp.expand_dims(gate, range(gate.ndim - 1, y.ndim - 1))
+
+
 class DendriticGate(nn.Module):
     """Multiplies each unit by the sigmoid of its strongest segment's response to the context.
 
@@ -91,10 +102,20 @@ class DendriticGate(nn.Module):
     masks: str = "fixed"
 
     @nn.compact
-    def __call__(self, y: jax.Array, context: jax.Array) -> jax.Array:
+    def __call__(self, y: jax.Array, context: jax.Array | None) -> jax.Array:
+        name = "/".join(self.path) or "a dendritic gate"
+        if context is None:
+            raise InputError(f"{name} needs a context; give the tasks contexts, and pass them on")
+        rows = zip(y.shape[:-1], context.shape[:-1], strict=False)
+        if context.ndim <= y.ndim and any(1 not in pair and pair[0] != pair[1] for pair in rows):
+            raise InputError(
+                f"{name} got values of shape {y.shape} and contexts of shape {context.shape}; "
+                "give one context, or one for each example"
+            )
         shape = (context.shape[-1], self.segments, y.shape[-1])
         collection = "frozen" if self.frozen else "params"
         segments = masked_weights(
             self, "segments", shape, self.sparsity, self.context_density, collection, self.masks
         )
-        return y * gate_of(segment_responses(segments, context), self.gating)
+        gated = functools.partial(_gated, self.gating)
+        return marked(self, "gate", gated, y, context, segments, gating=self.gating)

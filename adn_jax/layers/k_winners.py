@@ -1,5 +1,6 @@
 """κ-winner-take-all (κWTA), which lets only the most active units of a layer fire."""
 
+import functools
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -7,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from adn_jax.errors import InputError
+from adn_jax.layers.watching import marked
 
 DUTY_CYCLE_ROWS = 1000  # A duty cycle is a moving mean over about this many rows.
 
@@ -49,6 +51,10 @@ def k_winners(y: jax.Array, k: int, boosts: jax.Array | None = None) -> jax.Arra
     >>> jax.jit(k_winners, static_argnums=1)(jnp.array([3.0, 1, 2]), 2).tolist()
     [3.0, 0.0, 2.0]
     """
+    return marked(None, "winners", functools.partial(_largest, k), y, boosts, k=k, boost=0.0)
+
+
+def _largest(k: int, y: jax.Array, boosts: jax.Array | None) -> jax.Array:
     # Winners are chosen by index, since a threshold would let every tied unit through.
     _, winners = jax.lax.top_k(jax.lax.stop_gradient(y if boosts is None else y * boosts), k)
     return spread(jnp.take_along_axis(y, winners, axis=-1), winners, y.shape[-1])
@@ -89,12 +95,17 @@ class KWinners(nn.Module):
     def __call__(self, y: jax.Array) -> jax.Array:
         units = y.shape[-1]
         k = num_winners(self.kappa, units)
+
+        def choose(boosts: jax.Array | None) -> jax.Array:
+            largest = functools.partial(_largest, k)
+            return marked(self, "winners", largest, y, boosts, k=k, boost=self.boost)
+
         if not self.boost:
-            return k_winners(y, k)
+            return choose(None)
         duty_cycle = self.variable("boosting", "duty_cycle", jnp.zeros, units, jnp.float32)
         period = self.variable("boosting", "period", jnp.zeros, (), jnp.float32)
         so_far = DutyCycles(duty_cycle.value, period.value)
-        winners = k_winners(y, k, so_far.boosts(self.boost))
+        winners = choose(so_far.boosts(self.boost))
         if self.has_rng("noise") and self.is_mutable_collection("boosting"):
             fired = (winners > 0).reshape(-1, units)
             duty_cycle.value, period.value = so_far.after(fired.mean(axis=0), len(fired))

@@ -5,6 +5,7 @@ import jax
 
 from adn_jax.layers.masks import masked_weights, uniform
 from adn_jax.layers.precision import full_precision
+from adn_jax.layers.watching import marked
 
 
 class SparseLinear(nn.Module):
@@ -29,6 +30,8 @@ class SparseLinear(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
+        # The sparse engine asks for these inputs where a trunk computes them.
+        x = marked(self, "inputs", lambda same: same, x)
         fan_in = x.shape[-1]
         shape = (fan_in, self.features)
         kernel = masked_weights(

@@ -9,8 +9,8 @@ import jax
 
 from adn_jax.errors import InputError
 from adn_jax.layers import DendriticGate, KWinners, SparseLinear
-from adn_jax.models.exposure import expose
-from adn_jax.models.interface import Variables
+from adn_jax.layers.watching import expose
+from adn_jax.models.parts import call_part, require_linen
 
 
 def per_layer(kappa: float | Sequence[float], layers: int) -> tuple[float, ...]:
@@ -43,6 +43,11 @@ class ADN(nn.Module):
         gating: how segments make a gate; see `layers.DendriticGate`.
         boost: how strongly idle units are favoured; see `layers.KWinners`.
         masks: `"fixed"`, or `"initial"` to let masked weights start at zero and then train.
+        trunk: a Linen module that comes first, and whose outputs are flattened for each example.
+            It gets the context and a training flag if it names them. Its variables lie under
+            the name `trunk`.
+        frozen_trunk: keeps the trunk's weights in the collection `frozen`, and runs it as in
+            testing.
 
     >>> model, x, context = ADN(2, (50,), kappa=0.1), jax.numpy.ones((1, 8)), jax.numpy.ones(20)
     >>> sorted(jax.eval_shape(model.init, jax.random.key(0), x, context)["params"])
@@ -61,13 +66,22 @@ class ADN(nn.Module):
     gating: str = "absolute_max"
     boost: float = 0.0
     masks: str = "fixed"
+    trunk: nn.Module | None = None
+    frozen_trunk: bool = False
 
     @nn.nowrap
     def kappas(self) -> tuple[float, ...]:
         return per_layer(self.kappa, len(self.hidden))
 
     @nn.compact
-    def __call__(self, x: jax.Array, context: jax.Array | None = None) -> jax.Array:
+    def __call__(
+        self, x: jax.Array, context: jax.Array | None = None, train: bool = False
+    ) -> jax.Array:
+        if self.trunk is not None:
+            require_linen("trunk", self.trunk)
+            x = call_part(self.trunk, x, context, train, self.frozen_trunk).reshape(len(x), -1)
+        elif self.frozen_trunk:
+            raise InputError("`frozen_trunk` is set, but there is no `trunk`; give one")
         linear = functools.partial(SparseLinear, sparsity=self.weight_sparsity, masks=self.masks)
         density = 1.0
         for layer, (width, kappa) in enumerate(zip(self.hidden, self.kappas(), strict=True)):
@@ -91,14 +105,3 @@ class ADN(nn.Module):
                 x = nn.relu(x)
             x = expose(self, x)
         return linear(self.outputs, input_density=density, name="head")(x)
-
-
-def dendrite_weights(variables: Variables) -> list[jax.Array]:
-    """The segments `[context, segment, unit]` of each `DendriticGate`, by its numbered name."""
-    found = {}
-    for collection in ("params", "frozen"):
-        for path, weights in jax.tree.leaves_with_path(variables.get(collection)):
-            if path[-1:] == (jax.tree_util.DictKey("segments"),) and weights.ndim == 3:
-                found[jax.tree_util.keystr(path)] = weights
-    # Shorter names first, so that layer 10 comes after layer 9.
-    return [found[name] for name in sorted(found, key=lambda name: (len(name), name))]

@@ -11,9 +11,19 @@ import jax
 
 from adn_jax.errors import InputError, explained
 from adn_jax.layers.precision import full_precision
+from adn_jax.models.adn import ADN
 from adn_jax.models.from_functions import from_functions
 from adn_jax.models.from_linen import from_linen
 from adn_jax.models.interface import Model, Variables
+from adn_jax.models.mlp import MLP
+from adn_jax.models.modular import Modular
+from adn_jax.models.tracing import exposing_dendrites
+
+
+def is_stock(model: object) -> bool:
+    """Tells whether a model is one of ours, with none of the user's code inside it."""
+    parts = getattr(model, "trunk", None), getattr(model, "module", None)
+    return type(model) in (ADN, MLP, Modular) and all(part is None for part in parts)
 
 
 def is_nnx_module(value: object) -> bool:
@@ -92,6 +102,8 @@ def forward(
     >>> forward(doubling, {"params": 2.0}, 3.0)
     (6.0, [])
     """
+    adapted = as_model(model)
     with full_precision():
-        output = as_model(model).apply(variables, x, context, key)
+        variables = exposing_dendrites(adapted, variables, x, context)
+        output = adapted.apply(variables, x, context, key)
     return output.logits, output.hidden

@@ -7,8 +7,17 @@ from typing import Any
 import chex
 import jax
 
-from adn_jax.models.exposure import watching
-from adn_jax.models.interface import TRAINING_FLAGS, Model, Output, Variables, call, flags
+from adn_jax.layers.watching import watching
+from adn_jax.models.interface import (
+    TRAINING_FLAGS,
+    Model,
+    Output,
+    Variables,
+    call,
+    flags,
+    own_collections,
+    request_in,
+)
 
 _KEY_NAMES = ("key", "rng")
 
@@ -32,10 +41,9 @@ def from_functions(user_init: Callable[..., Any], user_apply: Callable[..., Any]
         if takes_flag and not training:  # Without a flag, a key of None means testing.
             key = jax.random.key(0)
         offered = flags(training) | dict.fromkeys(_KEY_NAMES, key)
-        collections = {name: tree for name, tree in variables.items() if name != "keep"}
         whole = _has_collections(jax.eval_shape(drawn, jax.random.key(0), x, context))
-        weights = collections if whole else variables["params"]
-        with watching(variables) as hidden:
+        weights = own_collections(variables) if whole else variables["params"]
+        with watching(request_in(variables)) as hidden:
             result = call(user_apply, [weights, x], context, offered)
         if not (whole and isinstance(result, tuple)):
             return Output(result, hidden, {})

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from flax import nnx
 
 from adn_jax.errors import InputError
-from adn_jax.models.exposure import watching
-from adn_jax.models.interface import Model, Output, Variables, call, flags
+from adn_jax.layers.watching import watching
+from adn_jax.models.interface import Model, Output, Variables, call, flags, request_in
 
 MakeModule = Callable[..., nnx.Module]
 
@@ -37,6 +37,20 @@ def _made(make: MakeModule, key: chex.PRNGKey) -> nnx.Module:
     if not isinstance(module, nnx.Module):
         raise InputError(f"a function of rngs must return an NNX module, not {module!r:.40}")
     return module
+
+
+def _call_module(
+    module: Any, x: jax.Array, context: jax.Array | None, training: bool, rngs: nnx.Rngs
+) -> jax.Array:
+    """Flax's own layers get no context, which they would take for one of their options."""
+    if isinstance(module, nnx.Sequential):
+        # Streams that are passed in would override a layer's own, so only a lack asks for them.
+        parts = [part for _, part in nnx.iter_modules(module)]
+        lacks_streams = any(getattr(part, "rngs", rngs) is None for part in parts)
+        return module(x, rngs=rngs) if lacks_streams else module(x)
+    if type(module).__call__.__module__.startswith("flax.nnx.nn."):
+        return module(x)
+    return call(module.__call__, [x], context, flags(training) | {"rngs": rngs})
 
 
 def from_nnx(source: nnx.Module | MakeModule) -> Model:
@@ -74,12 +88,8 @@ def from_nnx(source: nnx.Module | MakeModule) -> Model:
             module.train()
         else:
             module.eval()
-        offered = flags(training) | {"rngs": nnx.Rngs(key)}
-        with watching(variables) as hidden:
-            if isinstance(module, nnx.Sequential):  # It would hand the context to its first layer.
-                logits = module(x)
-            else:
-                logits = call(module.__call__, [x], context, offered)
+        with watching(request_in(variables)) as hidden:
+            logits = _call_module(module, x, context, training, nnx.Rngs(key))
         after = _variables_of(module)
         return Output(logits, hidden, {"state": after["state"]} if "state" in after else {})
 

@@ -2,14 +2,19 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import chex
 import jax
 
+from adn_jax.layers.watching import Request
+
 # These are nested dicts of arrays. Their depth varies, so the values cannot be typed.
 Params = dict[str, Any]
 Variables = dict[str, Any]
+Tree = TypeVar("Tree")
+# A `Request` travels to the model under this key of its variables.
+_REQUEST = "request"
 
 # A parameter with one of these names gets this value in training, and the opposite in testing.
 TRAINING_FLAGS = {
@@ -39,6 +44,38 @@ class Model(NamedTuple):
     init: Callable[[chex.PRNGKey, jax.Array, jax.Array | None], Variables]
     apply: Callable[[Variables, jax.Array, jax.Array | None, chex.PRNGKey | None], Output]
     source: object
+
+
+def _joined(path: jax.tree_util.KeyPath) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator="/")
+
+
+def by_path(tree: object) -> dict[str, Any]:
+    """Returns a pytree's arrays by their paths, which are joined with slashes."""
+    return {_joined(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def with_arrays(tree: Tree, arrays: Mapping[str, Any]) -> Tree:
+    """Returns the pytree with its arrays replaced wherever `arrays` has their path."""
+    return jax.tree.map_with_path(lambda path, leaf: arrays.get(_joined(path), leaf), tree)
+
+
+def request_in(variables: Variables) -> Request:
+    return variables.get(_REQUEST, Request())
+
+
+def own_collections(variables: Variables) -> Variables:
+    """Returns the variables without any request that travels with them."""
+    return {name: tree for name, tree in variables.items() if name != _REQUEST}
+
+
+def requesting(variables: Variables, request: Request) -> Variables:
+    """Returns variables under which a model serves `request`, and any earlier one too."""
+    earlier = request_in(variables)
+    keep = dict(earlier.keep)
+    for layer, mask in request.keep.items():
+        keep[layer] = keep[layer] * mask if layer in keep else mask
+    return {**variables, _REQUEST: Request(keep, earlier.expose | request.expose, request.marks)}
 
 
 def flags(training: bool) -> dict[str, bool]:

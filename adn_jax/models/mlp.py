@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax
 
 from adn_jax.layers import SparseLinear
-from adn_jax.models.exposure import expose
+from adn_jax.layers.watching import expose
 
 
 class MLP(nn.Module):

@@ -4,17 +4,21 @@ Inside, arrays keep the examples on their last axis: the other axes are too shor
 """
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import chex
+import flax.core
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from adn_jax.errors import InputError
 from adn_jax.layers import select_one, select_top
 from adn_jax.layers.masks import uniform
 from adn_jax.layers.precision import full_precision
-from adn_jax.models.exposure import expose
+from adn_jax.layers.watching import EXPOSED, expose
+from adn_jax.models.parts import call_part, require_linen
 
 Indices = tuple["int | Indices", ...]
 
@@ -60,6 +64,23 @@ class Modules(nn.Module):
         readout_bias = weights("readout_bias", (count,), hidden)
         h = nn.relu(jnp.einsum("mih,mie->mhe", kernel, x) + bias[..., None])
         return jnp.einsum("mh,mhe->me", readout, h) + readout_bias[:, None]
+
+
+def _run_copies(module: nn.Module, training: bool, frozen: bool, x: jax.Array) -> jax.Array:
+    """Runs a user's module with separate variables on each of `x[count, input, example]`."""
+
+    def run(module: nn.Module, rows: jax.Array) -> jax.Array:
+        y = call_part(module, rows, None, training, frozen)
+        if y.shape not in ((len(rows),), (len(rows), 1)):
+            raise InputError(
+                f"`module` must return one number for each row of its inputs {rows.shape}, "
+                f"not an array of shape {y.shape}"
+            )
+        return y.reshape(-1)
+
+    stacked = flax.core.DenyList(EXPOSED)
+    copies = nn.vmap(run, variable_axes={stacked: 0}, split_rngs={True: True})
+    return copies(module, x.swapaxes(1, 2))
 
 
 class Selection(nn.Module):
@@ -121,6 +142,9 @@ class Modular(nn.Module):
         outputs_from_all_layers: lets the outputs pick from every layer, and not only the last.
         routing: a fixed wiring, in place of a learned one.
         frozen_modules: keeps the modules in the collection `frozen`, so only the wiring trains.
+        module: a Linen module to use in place of our small MLP. It maps `[row, module_inputs]` to
+            one number for each row. Each copy has its own variables, stacked on a first axis.
+        is_boolean: whether the net's tasks are Boolean, so that it may be read as a circuit.
 
     >>> model = Modular(outputs=1, num_tasks=2, layers=(3,))
     >>> variables = jax.eval_shape(model.init, jax.random.key(0), jnp.ones((1, 6)), 0)
@@ -139,17 +163,40 @@ class Modular(nn.Module):
     outputs_from_all_layers: bool = False
     routing: Routing | None = None
     frozen_modules: bool = False
+    module: nn.Module | None = None
+    is_boolean: bool = True
 
-    @nn.compact
-    @full_precision()
-    def __call__(self, x: jax.Array, task: jax.Array) -> jax.Array:
+    @nn.nowrap
+    def _one_hots(self, task: jax.Array | None, rows: int) -> jax.Array:
+        """Returns the tasks as one-hots `[task, example]`."""
+        fix = 'give the tasks one-hot contexts, as with_cues(tasks, contexts="one_hot") does'
+        if task is None:
+            raise InputError(f"a modular net must be told each row's task; {fix}")
         task = jnp.asarray(task)
         if jnp.issubdtype(task.dtype, jnp.integer):
             task = jax.nn.one_hot(task, self.num_tasks)
-        task = jnp.broadcast_to(task, (len(x), self.num_tasks)).T
+        if task.shape[-1:] not in ((), (1,), (self.num_tasks,)):
+            raise InputError(
+                f"a modular net for {self.num_tasks} tasks got contexts of size "
+                f"{task.shape[-1]}; {fix}"
+            )
+        return jnp.broadcast_to(task, (rows, self.num_tasks)).T
+
+    @nn.nowrap
+    def _modules(self, count: int, name: str, train: bool) -> Callable[[jax.Array], jax.Array]:
+        if self.module is None:
+            return Modules(count, self.module_hidden, self.frozen_modules, name=name)
+        require_linen("module", self.module)
+        copy = self.module.copy(name=name)
+        return functools.partial(_run_copies, copy, train, self.frozen_modules)
+
+    @nn.compact
+    @full_precision()
+    def __call__(self, x: jax.Array, task: jax.Array, train: bool = False) -> jax.Array:
+        task = self._one_hots(task, len(x))
         select = Selection(self.temperature, self.gumbel_noise, name="selection")
-        modules = functools.partial(Modules, hidden=self.module_hidden, frozen=self.frozen_modules)
-        pool = modules(self.pool, name="pool") if self.pool else None
+        size = self.pool or 0
+        pool = self._modules(size, "pool", train) if size else None
         routing = self.routing
         values = x.T
         produced = []
@@ -157,12 +204,12 @@ class Modular(nn.Module):
             fixed = routing.inputs[layer] if routing else None
             inputs = select(f"inputs_{layer}", task, values, (width,), self.module_inputs, fixed)
             if pool is None:
-                values = modules(width, name=f"layer_{layer}")(inputs)
+                values = self._modules(width, f"layer_{layer}", train)(inputs)
             else:
                 # Every module of the pool runs on every slot's inputs, as further examples.
                 inputs = inputs.swapaxes(0, 1).reshape(self.module_inputs, -1)
-                results = pool(jnp.broadcast_to(inputs, (pool.count, *inputs.shape)))
-                results = results.reshape(pool.count, width, -1).swapaxes(0, 1)
+                results = pool(jnp.broadcast_to(inputs, (size, *inputs.shape)))
+                results = results.reshape(size, width, -1).swapaxes(0, 1)
                 fixed = routing.modules[layer] if routing else None
                 values = select(f"modules_{layer}", task, results, (width,), None, fixed)
             values = expose(self, values.T).T

@@ -1,4 +1,4 @@
-"""Pure functions of arrays that measure a network. All but `routing` work under jit and vmap."""
+"""Pure functions of arrays that measure a network. Most work under jit and vmap."""
 
 from adn_jax.probes.dendrites import (
     activation_movement,
@@ -24,6 +24,7 @@ from adn_jax.probes.routing import (
     shared_modules,
 )
 from adn_jax.probes.subnets import active_subnet, fires, functional_subnet, overlap
+from adn_jax.probes.wiring import read_wiring
 
 __all__ = [
     "Circuit",
@@ -44,6 +45,7 @@ __all__ = [
     "graph_circuit",
     "overlap",
     "read_circuit",
+    "read_wiring",
     "segment_gates",
     "shared_modules",
     "weight_movement",

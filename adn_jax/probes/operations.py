@@ -2,21 +2,27 @@
 
 import math
 
-import jax
 import numpy as np
 
 from adn_jax.models import Modular, Variables
+from adn_jax.models.interface import by_path
 
 
 def live_sizes(variables: Variables) -> dict[str, int]:
     """Counts the entries that are not masked in each weight array, frozen ones included."""
-    masks = dict(jax.tree.leaves_with_path(variables.get("masks")))
+    masks = by_path(variables.get("masks"))
     sizes = {}
     for collection in ("params", "frozen"):
-        for path, leaf in jax.tree.leaves_with_path(variables.get(collection)):
+        for path, leaf in by_path(variables.get(collection)).items():
             live = np.count_nonzero(masks[path]) if path in masks else math.prod(leaf.shape)
-            sizes[jax.tree_util.keystr(path, simple=True, separator="/")] = int(live)
+            sizes[path] = int(live)
     return sizes
+
+
+def _product_operations(variables: Variables, under: str = "") -> int:
+    """Counts two operations for each live weight whose path starts with `under`, but no bias."""
+    sizes = {path: size for path, size in live_sizes(variables).items() if path.startswith(under)}
+    return 2 * sum(size for path, size in sizes.items() if path.split("/")[-1] != "bias")
 
 
 def forward_operations(
@@ -28,9 +34,11 @@ def forward_operations(
     A slot is charged for the `whole_pool`, or else only for the module that it picks.
     """
     if not isinstance(model, Modular):
-        sizes = live_sizes(variables)
-        return 2 * sum(size for path, size in sizes.items() if path.split("/")[-1] != "bias")
+        return _product_operations(variables)
     module = 2 * model.module_hidden * (model.module_inputs + 1)
+    if model.module is not None:
+        bank, copies = ("pool/", model.pool) if model.pool else ("layer_0/", model.layers[0])
+        module = _product_operations(variables, bank) // copies
     candidates = sum(model.layers) if model.outputs_from_all_layers else model.layers[-1]
     if model.routing is not None:
         return module * sum(model.layers)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,11 +12,15 @@ from adn_jax.errors import InputError
 from adn_jax.models import Modular, Variables, forward
 from adn_jax.probes.logic import Logic
 from adn_jax.probes.synthesis import Node, synthesise
+from adn_jax.probes.wiring import read_wiring
+from adn_jax.tasks import Tasks
 from adn_jax.tasks.graphs import FunctionGraph, all_inputs
 from adn_jax.tasks.wiring import depths
 
 # A place is a layer and a position in it. The inputs are layer -1.
 Place = tuple[int, int]
+# A circuit is read from all rows of the truth table.
+MOST_INPUTS = 20
 # Each key lists a gate's outputs at the inputs 00, 01, 10 and 11.
 _GATE_NAMES = {
     "0000": "constant",
@@ -139,40 +143,77 @@ def _fit_gate(inputs: Sequence[np.ndarray], bits: np.ndarray) -> tuple[str, floa
     return _GATE_NAMES.get(name, name), float(np.mean(table[cell] == bits))
 
 
+def _boolean_inputs(model: Modular, variables: Variables, inputs: int | Tasks) -> int:
+    """Returns the number of inputs, and refuses a net that cannot be read as a circuit."""
+    is_boolean = model.is_boolean
+    if isinstance(inputs, Tasks):
+        is_boolean &= _has_boolean_rows(inputs)
+        inputs = int(inputs.x.shape[1])
+    if not is_boolean:
+        raise InputError(
+            "a circuit is read from a net that maps bits 0 and 1 to bits, which this one was not "
+            "trained to do; read_wiring gives the selections of any modular net"
+        )
+    if inputs > MOST_INPUTS:
+        raise InputError(f"a circuit may have {MOST_INPUTS} inputs, not {inputs}; use read_wiring")
+    if model.routing is None:
+        own = variables["params"]["selection"]["inputs_0"].shape[-1]
+        if inputs != own:
+            raise InputError(f"`inputs` is {inputs}, but the net has {own}; give {own}")
+    return inputs
+
+
+def _has_boolean_rows(tasks: Tasks) -> bool:
+    """Tells whether the tasks' inputs are 0 or 1 and their labels are classes or bits."""
+    return tasks.train.labels.dtype.kind != "f" and bool(np.isin(tasks.x, (0, 1)).all())
+
+
 def read_circuit(
     model: Modular,
     variables: Variables,
     task: int,
-    inputs: int,
+    inputs: int | Tasks,
     input_names: Sequence[str] | None = None,
     output_names: Sequence[str] | None = None,
 ) -> Circuit:
-    """What a net with `inputs` Boolean inputs computes for one task."""
+    """Reads what a modular net computes for one task, on every row of Boolean inputs.
+
+    Weights do not tell what they were trained on. A net is refused if its `is_boolean` is false,
+    or if `inputs` are tasks that are not Boolean.
+
+    Args:
+        model: a `Modular`.
+        variables: its variables.
+        task: the number of the task.
+        inputs: the `Tasks` that the net was trained on, or just their number of inputs.
+        input_names: the names of the inputs. The default is x0, x1 and so on.
+        output_names: the names of the outputs. The default is y0, y1 and so on.
+
+    >>> selection = {"inputs_0": jnp.ones((1, 1, 2)), "outputs": jnp.ones((1, 1))}
+    >>> module = {"kernel": jnp.ones((1, 2, 1)), "bias": -jnp.ones((1, 1))}  # relu(a + b - 1)
+    >>> module |= {"readout": jnp.ones((1, 1)), "readout_bias": jnp.zeros(1)}
+    >>> variables = {"params": {"selection": selection, "layer_0": module}}
+    >>> print(read_circuit(Modular(1, 1, (1,), module_hidden=1), variables, task=0, inputs=2))
+    y0 = x0 & x1
+    """
+    wiring: Any = read_wiring(model, variables, task)
+    inputs = _boolean_inputs(model, variables, inputs)
     names = _names(input_names, "x", inputs), _names(output_names, "y", model.outputs)
     x = jnp.asarray(all_inputs(inputs), jnp.float32)
     values = [np.asarray(layer) for layer in forward(model, variables, x, jnp.asarray(task))[1]]
-
-    def picks(kind: str, layer: int | None, count: int) -> np.ndarray:
-        if model.routing is not None:
-            fixed = getattr(model.routing, kind)
-            return np.array((fixed if layer is None else fixed[layer])[task])
-        logits = variables["params"]["selection"][kind if layer is None else f"{kind}_{layer}"]
-        return np.argsort(-np.asarray(logits[task]), axis=-1, kind="stable")[..., :count]
-
     places = [(layer, i) for layer, width in enumerate(model.layers) for i in range(width)]
     candidates = places if model.outputs_from_all_layers else places[-model.layers[-1] :]
-    outputs = tuple(candidates[pick] for pick in picks("outputs", None, model.outputs))
+    outputs = tuple(candidates[pick] for pick in wiring.outputs)
     circuit = Circuit(inputs, {}, outputs)
 
     def visit(place: Place) -> np.ndarray:
         layer, index = place
         if layer >= 0 and place not in circuit.units:
-            picked = picks("inputs", layer, model.module_inputs)[index]
-            sources = tuple((layer - 1, int(source)) for source in picked)
+            sources = tuple((layer - 1, int(source)) for source in wiring.inputs[layer][index])
             bits = _cut(values[layer][:, index])
             module = f"{layer}.{index}"
             if model.pool:
-                module = f"pool {picks('modules', layer, 1)[index].item()}"
+                module = f"pool {wiring.modules[layer][index]}"
             gate = _fit_gate([visit(source) for source in sources], bits)
             circuit.units[place] = Unit(sources, module, *gate, bits)
         return circuit.bits(place)

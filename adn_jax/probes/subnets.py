@@ -5,9 +5,11 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 
+from adn_jax.errors import InputError
 from adn_jax.layers import num_winners
+from adn_jax.layers.watching import Request
 from adn_jax.models import Variables, forward
-from adn_jax.models.exposure import keeping
+from adn_jax.models.interface import requesting
 
 
 def active_subnet(mean_activation: jax.Array, fraction: float = 0.01) -> jax.Array:
@@ -70,4 +72,11 @@ def functional_subnet(
     >>> float(functional_subnet(model, {"params": 1.0}, [[True, False]], jnp.array([[3.0, 4]])))
     3.0
     """
-    return forward(model, keeping(variables, list(map(jnp.asarray, subnets))), x, context)[0]
+    request = Request(keep=dict(enumerate(map(jnp.asarray, subnets))))
+    logits, hidden = forward(model, requesting(variables, request), x, context)
+    if len(hidden) != len(subnets):
+        raise InputError(
+            f"`subnets` has {len(subnets)} masks, but the model exposes {len(hidden)} layers; "
+            "give one mask for each"
+        )
+    return logits

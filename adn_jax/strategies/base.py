@@ -1,6 +1,6 @@
-"""What a continual-learning strategy is."""
+"""The hooks that make up a continual-learning strategy, and what they are shown."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import chex
@@ -8,62 +8,106 @@ import jax
 
 from adn_jax.losses import Loss
 from adn_jax.models.interface import Params
+from adn_jax.models.tracing import TracedLayer
 from adn_jax.tasks import Batch, Tasks
 
-Memory = Any  # A strategy's state: a pytree of its own choosing.
+Memory = Any  # A strategy's state is a pytree of its own choosing.
 
 
 class Lesson(NamedTuple):
-    """What a strategy's hooks see of the task being trained."""
+    """What a strategy's hooks see of the task in training.
+
+    Attributes:
+        tasks: all the run's tasks.
+        task: the number of the task in training.
+        key: a random key, which differs by seed and task, and in the hooks of a step by step.
+        batch_size: the rows in a batch.
+        loss: the `Loss`.
+        logits: `logits(params, batch)` runs the model as in testing.
+        win_rates: `win_rates(params)` gives how often each unit of each exposed layer fires on
+            the task's training rows.
+        masks: the model's collection `masks`.
+        batch: the step's batch. Only the hooks of a step have this and the two below.
+        batch_logits: its logits from before the step. No gradient flows through them.
+        batch_activations: the same for each exposed layer. `replace_batch` has neither.
+        layers: `layers()` lists the model's layers, each as a `models.TracedLayer`.
+
+    >>> def only_after_the_first_task(state, params, lesson):
+    ...     return (lesson.task > 0) * lesson.logits(params, lesson.batch).var()
+    >>> strategy = Strategy(penalty=only_after_the_first_task)
+    """
 
     tasks: Tasks
     task: jax.Array
-    key: chex.PRNGKey  # Differs by seed and task, and in the hooks of a step by step.
+    key: chex.PRNGKey
     batch_size: int
     loss: Loss
-    logits: Callable[[Params, Batch], jax.Array]  # As in testing: no dropout, no new statistics.
-    win_rates: Callable[[Params], list[jax.Array]]  # Per layer, on the task's training rows.
-    masks: Params  # The model's `masks` collection.
-    # Only in `penalty`, `gradient` and `end_step`:
+    logits: Callable[[Params, Batch], jax.Array]
+    win_rates: Callable[[Params], list[jax.Array]]
+    masks: Params
     batch: Batch | None = None
-    batch_logits: jax.Array | None = None  # From before the step; no gradient flows through them.
+    batch_logits: jax.Array | None = None
+    batch_activations: list[jax.Array] | None = None
+    layers: Callable[[], tuple[TracedLayer, ...]] = tuple
 
 
 class Strategy(NamedTuple):
-    """Pure hooks into training, all optional. The state keeps its shapes throughout.
+    """Pure hooks into training, all optional, around a state that keeps its shapes.
+
+    Args:
+        init: `(params, lesson)` returns the first state.
+        start_task: `(state, params, lesson)` returns the state and params, before each task.
+        gate: `(state, params, task)` returns the params that the model runs with, in training
+            and in testing.
+        penalty: `(state, params, lesson)` returns a scalar that is added to each step's loss.
+        trainable: `(state, params, lesson)` returns Booleans that broadcast to the params. The
+            others keep their exact values during the next epoch.
+        after_step: `(state, data_grads, updates)` returns the state. It gets the gradient without
+            the penalty's, and the change of the params.
+        end_epoch: `(state, params, lesson, generalised, share_spent)` returns the state, the
+            params, and whether the task must go on although it has generalised.
+        end_task: `(state, params, lesson)` returns the state and params, after each task.
+        report: `(state)` returns named numbers, which the results list for each task.
+        gradient: `(state, params, lesson, grads)` returns the gradient that the optimiser gets.
+        end_step: `(state, params, lesson)` returns the state and params, after each step.
+        replace_batch: `(state, params, lesson)` returns the batch that the step trains on in
+            place of `lesson.batch`. It may have another number of rows.
+        reset_optimizer: `(state, params, lesson)` returns Booleans that broadcast to the params,
+            after `end_step`. The optimiser's state for those weights starts afresh.
+        active_units: `(state, task)` returns a mask for some exposed layers, by their number.
+            The other units are zeroed, in training and in testing.
+        freeze_statistics: `(state, task)` returns whether a model with state, such as batch
+            statistics, runs as in testing while this task trains, and so keeps that state.
 
     >>> import optax
     >>> decay = Strategy(penalty=lambda state, params, lesson: optax.tree.norm(params) ** 2)
     """
 
-    # params, lesson -> state
     init: Callable[[Params, Lesson], Memory] = lambda params, lesson: ()
-    # state, params, lesson -> state, params
     start_task: Callable[[Memory, Params, Lesson], tuple[Memory, Params]] | None = None
-    # state, params, task -> the params that the model runs with, in training and testing
     gate: Callable[[Memory, Params, jax.Array], Params] | None = None
-    # state, params, lesson -> a scalar added to the loss
     penalty: Callable[[Memory, Params, Lesson], chex.Numeric] | None = None
-    # state, params, lesson -> Booleans like params, for one epoch; the rest keep their values
     trainable: Callable[[Memory, Params, Lesson], Params] | None = None
-    # state, gradient of the data loss alone, change of the params -> state
     after_step: Callable[[Memory, Params, Params], Memory] | None = None
-    # state, params, lesson, whether the task has generalised, share of its epochs spent
-    # -> state, params, whether the task must go on
     end_epoch: (
         Callable[[Memory, Params, Lesson, jax.Array, jax.Array], tuple[Memory, Params, jax.Array]]
         | None
     ) = None
-    # state, params, lesson -> state, params
     end_task: Callable[[Memory, Params, Lesson], tuple[Memory, Params]] | None = None
-    # state -> named numbers, which the results list per task
     report: Callable[[Memory], dict[str, jax.Array]] | None = None
-    # state, params, lesson, gradient with the penalty's -> the gradient that the optimiser gets
     gradient: Callable[[Memory, Params, Lesson, Params], Params] | None = None
-    # state, params after the step, lesson -> state, params
     end_step: Callable[[Memory, Params, Lesson], tuple[Memory, Params]] | None = None
+    replace_batch: Callable[[Memory, Params, Lesson], Batch] | None = None
+    reset_optimizer: Callable[[Memory, Params, Lesson], Params] | None = None
+    active_units: Callable[[Memory, jax.Array], Mapping[int, jax.Array]] | None = None
+    freeze_statistics: Callable[[Memory, jax.Array], chex.Numeric] | None = None
 
     @property
     def has_hooks(self) -> bool:
         """Whether the strategy has any hook besides `init`, and so takes part in training."""
         return any(getattr(self, name) is not None for name in self._fields if name != "init")
+
+    @property
+    def gates_by_task(self) -> bool:
+        """Whether the strategy makes the model's outputs depend on the task."""
+        return self.gate is not None or self.active_units is not None

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from adn_jax.strategies.base import Lesson, Memory, Params, Strategy
+from adn_jax.tasks import Batch
 
 Memories = Sequence[Memory]
 
@@ -49,9 +50,22 @@ def combine(*strategies: Strategy) -> Strategy:
         terms = [hook(state, params, lesson) for _, hook, state in hooks("penalty", states)]
         return jnp.asarray(sum(terms))
 
-    def trainable(states: Memories, params: Params, lesson: Lesson) -> Params:
-        masks = [hook(state, params, lesson) for _, hook, state in hooks("trainable", states)]
-        return jax.tree.map(lambda *free: functools.reduce(jnp.logical_and, free), *masks)
+    def joined(name: str, join: Callable[..., Any], states: Memories, *arguments: Any) -> Any:
+        """Joins the Booleans that the members' hooks return, one by one."""
+        masks = [hook(state, *arguments) for _, hook, state in hooks(name, states)]
+        return jax.tree.map(lambda *own: functools.reduce(join, own), *masks)
+
+    def active_units(states: Memories, task: jax.Array) -> dict[int, jax.Array]:
+        active = {}
+        for _, hook, state in hooks("active_units", states):
+            for layer, mask in hook(state, task).items():
+                active[layer] = active[layer] * mask if layer in active else mask
+        return active
+
+    def replace_batch(states: Memories, params: Params, lesson: Lesson) -> Batch | None:
+        for _, hook, state in hooks("replace_batch", states):
+            lesson = lesson._replace(batch=hook(state, params, lesson))
+        return lesson.batch
 
     def gradient(states: Memories, params: Params, lesson: Lesson, grads: Params) -> Params:
         for _, hook, state in hooks("gradient", states):
@@ -84,13 +98,17 @@ def combine(*strategies: Strategy) -> Strategy:
         "start_task": functools.partial(in_turn, "start_task"),
         "gate": gate,
         "penalty": penalty,
-        "trainable": trainable,
+        "trainable": functools.partial(joined, "trainable", jnp.logical_and),
         "gradient": gradient,
         "after_step": after_step,
         "end_step": functools.partial(in_turn, "end_step"),
         "end_epoch": end_epoch,
         "end_task": functools.partial(in_turn, "end_task"),
         "report": report,
+        "replace_batch": replace_batch,
+        "reset_optimizer": functools.partial(joined, "reset_optimizer", jnp.logical_or),
+        "active_units": active_units,
+        "freeze_statistics": functools.partial(joined, "freeze_statistics", jnp.logical_or),
     }
     # A hook that no member has stays None, which is how engines know what they can skip.
     used = [name for name in combined if any(getattr(member, name) for member in strategies)]

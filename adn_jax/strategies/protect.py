@@ -1,4 +1,8 @@
-"""Gives each task a few neurons of an ADN for good, and silences the others in its context."""
+"""Gives each task a few neurons for good, and silences the others in its context.
+
+An earlier task is safe because every neuron that trains later is silent in its context, and
+because all else that the net has is frozen after the first task.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,6 +12,8 @@ import jax.numpy as jnp
 
 from adn_jax.errors import InputError
 from adn_jax.models.adn import per_layer
+from adn_jax.models.interface import by_path, with_arrays
+from adn_jax.models.tracing import TracedLayer
 from adn_jax.strategies.base import Lesson, Params, Strategy
 from adn_jax.strategies.steering import SATURATED, Steering, used_entries
 
@@ -16,75 +22,121 @@ LAST_CALL = 0.5
 
 
 class Protection(NamedTuple):
-    """Lists are by hidden layer, of one flag per neuron."""
+    """The state of `protect`. Each list has one mask `[unit]` for each dendrite layer.
 
-    taken: list[jax.Array]  # By an earlier task: weights in and out are frozen.
-    steered: list[jax.Array]  # In this task: the dendrites are held where they were set.
-    shortfall: jax.Array  # By how many neurons the tightest layer missed this task's quota.
+    Attributes:
+        taken: the neurons of earlier tasks, whose weights in and out are frozen.
+        steered: the neurons whose dendrites have been set in this task, and are held there.
+        shortfall: by how many neurons the tightest layer missed this task's quota.
+        shrunk: whether this task has been cut down to its quota.
+        bounds: the largest magnitude in each array of initial weights.
+    """
+
+    taken: list[jax.Array]
+    steered: list[jax.Array]
+    shortfall: jax.Array
     shrunk: jax.Array
-    bounds: Params  # Of the initial weights.
+    bounds: Params
 
 
-def _depth(params: Params) -> int:
-    return sum(module.startswith("dendrites_") for module in params)
+def _dendrite_layers(lesson: Lesson) -> list[TracedLayer]:
+    return [layer for layer in lesson.layers() if layer.segments]
 
 
-def _steering(params: Params, lesson: Lesson, layer: int) -> tuple[Steering, jax.Array]:
-    module = f"dendrites_{layer}"
+def _check_layers(layers: list[TracedLayer]) -> None:
+    if not layers:
+        raise InputError(
+            "protect keeps tasks apart through dendrites, and this model has none; "
+            "use an ADN with `segments` above 0, or a model with a DendriteLayer"
+        )
+    for layer in layers:
+        reason = layer.doubt or layer.obstacle
+        if layer.gating != "absolute_max":
+            reason = f"has `gating={layer.gating}`, and only absolute_max lets one segment silence"
+        if reason is None and layer.activations is None:
+            reason = "must feed at most one κWTA, whose result passes through expose"
+        if reason:
+            raise InputError(f"protect cannot keep tasks apart in this net: {layer.name} {reason}")
+
+
+def _steering(params: Params, lesson: Lesson, layer: TracedLayer) -> tuple[Steering, jax.Array]:
+    assert layer.segments is not None
     contexts = jnp.asarray(lesson.tasks.contexts)
-    segments = params[module]["segments"]
-    live = lesson.masks.get(module, {}).get("segments")
+    segments = by_path(params)[layer.segments]
+    live = by_path(lesson.masks).get(layer.segments)
     return Steering.of(contexts, lesson.task, segments.shape, live), segments
 
 
-def _with_segments(params: Params, layer: int, segments: jax.Array) -> Params:
-    return {**params, f"dendrites_{layer}": {"segments": segments}}
+def _with_segments(params: Params, layer: TracedLayer, segments: jax.Array) -> Params:
+    assert layer.segments is not None
+    return with_arrays(params, {layer.segments: segments})
 
 
-def _free_weights(state: Protection, lesson: Lesson) -> Params:
-    """The feed-forward weights on which no earlier task depends."""
-    free = {
-        f"linear_{layer}": {"kernel": ~taken, "bias": ~taken}
-        for layer, taken in enumerate(state.taken)
-    }
-    return free | {"head": {"kernel": ~state.taken[-1][:, None], "bias": lesson.task == 0}}
+def _free_weights(state: Protection, params: Params, lesson: Lesson) -> dict[str, jax.Array]:
+    """Marks the weights into and out of the neurons that no earlier task has taken."""
+    layers = list(zip(_dendrite_layers(lesson), state.taken, strict=True))
+    free = {path: ~taken for layer, taken in layers for path in (layer.kernel, layer.bias) if path}
+    arrays = by_path(params)
+    for layer, taken in layers:
+        for path in layer.readers:
+            if path in arrays and path not in free and path not in layer.ungated:
+                # A reader of flattened tokens has one row for each unit of each token.
+                free[path] = jnp.tile(~taken, arrays[path].shape[-2] // layer.units)[:, None]
+    return free
 
 
 def _redrawn(state: Protection, params: Params, lesson: Lesson) -> Params:
-    """Neurons that were left over start afresh: decay may have worn them down to nothing."""
-    params, key = dict(params), lesson.key
-    for module, arrays in _free_weights(state, lesson).items():
-        params[module] = dict(params[module])
-        for name, free in arrays.items():
-            old = params[module][name]
-            key, draw = jax.random.split(key)
-            new = state.bounds[module][name] * jax.random.uniform(draw, old.shape, old.dtype, -1, 1)
-            redraw = free & lesson.masks.get(module, {}).get(name, True) & (lesson.task > 0)
-            params[module][name] = jnp.where(redraw, new, old)
-    return params
+    """Draws the free neurons' weights again, since decay may have worn them down to nothing."""
+    arrays, bounds, masks = by_path(params), by_path(state.bounds), by_path(lesson.masks)
+    key = lesson.key
+    for path, free in _free_weights(state, params, lesson).items():
+        old = arrays[path]
+        key, draw = jax.random.split(key)
+        new = bounds[path] * jax.random.uniform(draw, old.shape, old.dtype, -1, 1)
+        arrays[path] = jnp.where(free & masks.get(path, True) & (lesson.task > 0), new, old)
+    return with_arrays(params, arrays)
 
 
-def protect(kappa: float | Sequence[float], neurons: int | None = None) -> Strategy:
-    """Once a task generalises, it keeps its `neurons` most frequent winners in each layer.
+def protect(
+    kappa: float | Sequence[float] | None = None,
+    neurons: int | None = None,
+    freeze_statistics: bool = True,
+) -> Strategy:
+    """Lets each task keep its most frequent winners, and freezes them, so that none is forgotten.
 
-    By default that is twice the winners of one example, or an equal share of the layer if less.
-    It silences neurons through the absolute-max rule, so the ADN must have that gating.
+    It works on any net whose dendrite layers have absolute-max gating, and refuses one in which
+    a silenced neuron could still matter. Whatever else the net has trains on the first task only.
+
+    The method is this project's own. Its closest relative is CLNP (Golkar et al., arXiv
+    1903.04476), which prunes neurons in the same way but does not use dendrites.
+
+    Args:
+        kappa: the share of winners, for all dendrite layers or for each. The default is the net's.
+        neurons: how many neurons a task keeps in each layer. The default is twice the winners of
+            one example, or an equal part of the layer for every task if that is less.
+        freeze_statistics: after the first task, a model with batch statistics or boosting runs as
+            in testing. Without this they go on changing, and earlier tasks can suffer.
+
+    >>> import optax, adn_jax as adn
+    >>> learner = adn.learner(adn.models.ADN(1), optax.adam(1e-3), protect(neurons=40))
     """
 
-    def quota(params: Params, layer: int, lesson: Lesson) -> int:
-        width = params[f"linear_{layer}"]["bias"].size
-        winners = round(per_layer(kappa, _depth(params))[layer] * width)
-        share = max(width // lesson.tasks.num_tasks, 1)
-        return min(neurons or min(2 * winners, share), width)
+    def quotas(lesson: Lesson) -> list[int]:
+        layers = _dendrite_layers(lesson)
+        winners = [layer.winners or layer.units for layer in layers]
+        if kappa is not None:
+            kappas = zip(per_layer(kappa, len(layers)), layers, strict=True)
+            winners = [max(round(share * layer.units), 1) for share, layer in kappas]
+        found = []
+        for layer, count in zip(layers, winners, strict=True):
+            equal_part = max(layer.units // lesson.tasks.num_tasks, 1)
+            found.append(min(neurons or min(2 * count, equal_part), layer.units))
+        return found
 
     def init(params: Params, lesson: Lesson) -> Protection:
-        if not _depth(params) or lesson.tasks.contexts is None:
-            raise InputError(
-                "protect needs an ADN with dendrites that train; "
-                "choose such variants, as with --variant u_u"
-            )
-        widths = [params[f"linear_{layer}"]["bias"].size for layer in range(_depth(params))]
-        none = [jnp.zeros(width, bool) for width in widths]
+        layers = _dendrite_layers(lesson)
+        _check_layers(layers)
+        none = [jnp.zeros(layer.units, bool) for layer in layers]
         bounds = jax.tree.map(lambda weights: jnp.abs(weights).max(), params)
         return Protection(none, none, jnp.zeros((), jnp.int32), jnp.zeros((), bool), bounds)
 
@@ -92,32 +144,39 @@ def protect(kappa: float | Sequence[float], neurons: int | None = None) -> Strat
         params = _redrawn(state, params, lesson)
         steered = []
         shortfall = jnp.zeros((), jnp.int32)
-        for layer, taken in enumerate(state.taken):
+        layers = zip(_dendrite_layers(lesson), state.taken, quotas(lesson), strict=True)
+        for layer, taken, quota in layers:
             steering, segments = _steering(params, lesson, layer)
             segments = steering.silence(segments, taken)
             segments = steering.wake(segments, ~taken & (lesson.task > 0))
             params = _with_segments(params, layer, segments)
             steered.append((jnp.abs(steering.strongest(segments)) >= SATURATED) & (lesson.task > 0))
             available = jnp.sum(~taken & ~steering.silent(segments))
-            shortfall = jnp.maximum(shortfall, quota(params, layer, lesson) - available)
+            shortfall = jnp.maximum(shortfall, quota - available)
         return Protection(state.taken, steered, shortfall, jnp.array(False), state.bounds), params
 
     def trainable(state: Protection, params: Params, lesson: Lesson) -> Params:
         used = used_entries(jnp.asarray(lesson.tasks.contexts), lesson.task)
-        return _free_weights(state, lesson) | {
-            f"dendrites_{layer}": {"segments": ~used[:, None, None] & ~steered}
-            for layer, steered in enumerate(state.steered)
-        }
+        free = _free_weights(state, params, lesson)
+        for layer, steered in zip(_dendrite_layers(lesson), state.steered, strict=True):
+            assert layer.segments is not None
+            free[layer.segments] = ~used[:, None, None] & ~steered
+        is_first = lesson.task == 0
+        return with_arrays(jax.tree.map(lambda _: is_first, params), free)
 
     def shrink(state: Protection, params: Params, lesson: Lesson) -> tuple[Protection, Params]:
-        steered = []
-        for layer, rates in enumerate(lesson.win_rates(params)):
-            rates = jnp.where(state.taken[layer], 0, rates)
-            best = jax.lax.top_k(rates, quota(params, layer, lesson))[1]
+        win_rates, steered = lesson.win_rates(params), []
+        layers = zip(_dendrite_layers(lesson), quotas(lesson), strict=True)
+        for index, (layer, quota) in enumerate(layers):
+            assert layer.activations is not None
+            # A learner that takes positions for units gives a rate for each position.
+            rates = win_rates[layer.activations].reshape(-1, layer.units).max(axis=0)
+            rates = jnp.where(state.taken[index], 0, rates)
+            best = jax.lax.top_k(rates, quota)[1]
             kept = jnp.zeros(len(rates), bool).at[best].set(True) & (rates > 0)
             steering, segments = _steering(params, lesson, layer)
             params = _with_segments(params, layer, steering.silence(segments, ~kept))
-            steered.append(state.steered[layer] | ~kept)
+            steered.append(state.steered[index] | ~kept)
         return state._replace(steered=steered, shrunk=jnp.array(True)), params
 
     def end_epoch(
@@ -134,9 +193,9 @@ def protect(kappa: float | Sequence[float], neurons: int | None = None) -> Strat
         return state, params, due
 
     def end_task(state: Protection, params: Params, lesson: Lesson) -> tuple[Protection, Params]:
-        # Not only the kept ones: a neuron that could not be silenced might win here one day.
+        # Every neuron that is awake is taken, since one that could not be silenced might yet win.
         taken = []
-        for layer, before in enumerate(state.taken):
+        for layer, before in zip(_dendrite_layers(lesson), state.taken, strict=True):
             steering, segments = _steering(params, lesson, layer)
             taken.append(before | ~steering.silent(segments))
         return state._replace(taken=taken), params
@@ -148,5 +207,11 @@ def protect(kappa: float | Sequence[float], neurons: int | None = None) -> Strat
         }
 
     return Strategy(
-        init, start_task, trainable=trainable, end_epoch=end_epoch, end_task=end_task, report=report
+        init,
+        start_task,
+        trainable=trainable,
+        end_epoch=end_epoch,
+        end_task=end_task,
+        report=report,
+        freeze_statistics=(lambda state, task: task > 0) if freeze_statistics else None,
     )

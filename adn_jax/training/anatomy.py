@@ -1,18 +1,25 @@
-"""What a trained network's tasks use and share: the dendrite paper's probes, put together."""
+"""Puts the dendrite paper's probes together, to show which neurons each task uses."""
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import jax
 import jax.numpy as jnp
 
 from adn_jax import probes
-from adn_jax.models.adn import dendrite_weights
-from adn_jax.models.exposure import keeping
+from adn_jax.errors import InputError
+from adn_jax.layers.watching import Request
+from adn_jax.models.interface import requesting
 from adn_jax.training import evaluation
 from adn_jax.training.engines.dense import DENSE
-from adn_jax.training.recording import Probe, Snapshot, means_and_win_rates
+from adn_jax.training.recording import (
+    Probe,
+    Snapshot,
+    dendrite_layers,
+    dendrite_weights,
+    means_and_win_rates,
+)
 
 SUBNET_SHARE = 0.01
 FUNCTIONAL_SHARES = (0.01, 0.02, 0.05, 0.1, 1.0)
@@ -23,16 +30,17 @@ def subnet_size(units: int, share: float = SUBNET_SHARE) -> int:
 
 
 def _subnets(mean: jax.Array, share: float) -> jax.Array:
-    """A layer's active subnets `[task, unit]`, of at least one neuron."""
+    """Returns a layer's active subnets `[task, unit]`, each of at least one neuron."""
     return probes.active_subnet(mean, max(share, 1 / mean.shape[-1]))
 
 
-def _subnet_accuracy(snapshot: Snapshot, masks: Sequence[jax.Array]) -> jax.Array:
-    """Each task's test accuracy with only its own neurons of `masks`, `[task, unit]` per layer."""
+def _subnet_accuracy(snapshot: Snapshot, masks: Mapping[int, jax.Array]) -> jax.Array:
+    """Computes each task's test accuracy with only its own neurons of the layers in `masks`."""
     setup = dataclasses.replace(snapshot.setup, engine=DENSE)
 
     def accuracy(task: jax.Array) -> jax.Array:
-        variables = keeping(snapshot.variables, [mask[task] for mask in masks])
+        keep = {layer: mask[task] for layer, mask in masks.items()}
+        variables = requesting(snapshot.variables, Request(keep))
         masked = snapshot.state.replace(variables=variables)
         return evaluation.score(setup, masked, snapshot.tasks.test, task)
 
@@ -40,20 +48,35 @@ def _subnet_accuracy(snapshot: Snapshot, masks: Sequence[jax.Array]) -> jax.Arra
 
 
 def _read(share: float, snapshot: Snapshot) -> dict[str, jax.Array | list[jax.Array]]:
+    # Pairing gates with activations by position would be wrong, so this never does.
+    setup = dataclasses.replace(snapshot.setup, flat_units=False)
+    snapshot = dataclasses.replace(snapshot, setup=setup)
     means, rates = means_and_win_rates(snapshot)
+    layers = []
+    for layer, place in dendrite_layers(snapshot):
+        if layer.activations is None:
+            raise InputError(
+                f"it is not clear which activations belong to {layer.name}; it must be called "
+                "once and feed at most one κWTA, whose result passes through expose"
+            )
+        layers.append((layer.activations, layer.gating, place))
     functional_accuracy: jax.Array | list[jax.Array] = []
     if means:
-        masks = [jnp.stack([_subnets(mean, kept) for kept in FUNCTIONAL_SHARES]) for mean in means]
+        masks = {
+            number: jnp.stack([_subnets(means[number], kept) for kept in FUNCTIONAL_SHARES])
+            for number in [number for number, *_ in layers] or range(len(means))
+        }
         functional_accuracy = jax.lax.map(functools.partial(_subnet_accuracy, snapshot), masks)
     gates_before, gates_after, dwm, dam = [], [], [], []
     task = jnp.arange(snapshot.tasks.num_tasks)[:, None]
-    layers = zip(means, dendrite_weights(snapshot.variables), snapshot.reference, strict=False)
-    for mean, now, before in layers:
+    weights = dendrite_weights(snapshot.variables)
+    for number, gating, place in layers:
+        mean, now, before = means[number], weights[place], snapshot.reference[place]
         contexts = jnp.asarray(snapshot.tasks.contexts)
         _, neurons = jax.lax.top_k(mean, subnet_size(mean.shape[1], share))
-        segment = probes.chosen_segments(now, contexts, snapshot.gating)[task, neurons]
-        gates_before.append(probes.gates(before, contexts, snapshot.gating).T[neurons])
-        gates_after.append(probes.gates(now, contexts, snapshot.gating).T[neurons])
+        segment = probes.chosen_segments(now, contexts, gating)[task, neurons]
+        gates_before.append(probes.gates(before, contexts, gating).T[neurons])
+        gates_after.append(probes.gates(now, contexts, gating).T[neurons])
         dwm.append(probes.weight_movement(now, before)[segment, neurons])
         dam.append(probes.activation_movement(now, before, contexts)[task, segment, neurons])
     return {
@@ -70,10 +93,18 @@ def _read(share: float, snapshot: Snapshot) -> dict[str, jax.Array | list[jax.Ar
 
 @functools.cache
 def anatomy(share: float = SUBNET_SHARE) -> Probe:
-    """A probe of each task's active subnet: the top `share` of a layer by mean activation.
+    """Makes a probe of each task's active subnet, its most active neurons in each layer.
 
-    Lists are by layer, and empty where the model exposes no activations or has no dendrites:
-    `overlap` `[task, task]`, `gates_before` and `gates_after` `[task, neuron, context]`, and
-    `dwm` and `dam` `[task, neuron]`, for the segment that the task's context chooses.
+    `overlap` `[task, task]` and `neurons_that_fire` `[task]` are lists by exposed layer.
+    `gates_before` and `gates_after` `[task, neuron, context]`, and `dwm` and `dam`
+    `[task, neuron]`, are lists by dendrite layer, for the segment that the task's context chooses.
+    `functional_accuracy` `[share, task]` is the test accuracy when the dendrite layers, or all
+    exposed layers if there are none, keep only each of the `functional_shares`.
+
+    Args:
+        share: the share of a layer's neurons that makes an active subnet.
+
+    >>> anatomy(share=0.05).when
+    'task'
     """
     return Probe(functools.partial(_read, share), reference=dendrite_weights)

@@ -5,19 +5,11 @@ import jax
 import jax.numpy as jnp
 
 from adn_jax.arithmetic import divide_up
-from adn_jax.models.interface import Variables
 from adn_jax.randomness import Purpose
 from adn_jax.tasks import Batch
 from adn_jax.training.lessons import trainable_params
 from adn_jax.training.setup import Setup, Steps
-from adn_jax.training.state import State
-
-_FIXED_COLLECTIONS = ("params", "masks", "frozen")
-
-
-def model_state(variables: Variables) -> Variables:
-    """Returns the collections that a model may change by itself, such as batch statistics."""
-    return {name: tree for name, tree in variables.items() if name not in _FIXED_COLLECTIONS}
+from adn_jax.training.state import State, model_state
 
 
 def shuffled(key: chex.PRNGKey, valid: jax.Array, batch_size: int) -> jax.Array:

@@ -4,6 +4,7 @@ Each `use_` function returns all that its part computes, so its program also ide
 """
 
 import functools
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -14,9 +15,10 @@ import optax
 
 from adn_jax.errors import InputError, explained
 from adn_jax.models.interface import Params, Variables
-from adn_jax.strategies import Strategy
+from adn_jax.strategies import Lesson, Strategy
 from adn_jax.tasks import Batch, Tasks
 from adn_jax.training.lessons import lesson_of
+from adn_jax.training.optimizers import reset_where
 from adn_jax.training.setup import Setup
 from adn_jax.training.state import State
 
@@ -143,12 +145,16 @@ def use_schedule(setup: Setup, state: State) -> chex.ArrayTree:
 # For each hook, this lists its parameters after the strategy's state, and what it returns.
 _HOOKS = {
     "gate": (("params", "task"), ("params",)),
+    "active_units": (("task",), ("masks by layer",)),
+    "freeze_statistics": (("task",), ("a scalar",)),
+    "replace_batch": (("params", "batch_lesson"), ("a Batch",)),
     "start_task": (("params", "lesson"), ("state", "params")),
     "trainable": (("params", "lesson"), ("Booleans",)),
     "penalty": (("params", "step_lesson"), ("a scalar",)),
     "gradient": (("params", "step_lesson", "grads"), ("grads",)),
     "after_step": (("data_grads", "updates"), ("state",)),
     "end_step": (("params", "step_lesson"), ("state", "params")),
+    "reset_optimizer": (("params", "step_lesson"), ("Booleans",)),
     "end_epoch": (("params", "lesson", "generalised", "share_spent"), ("state", "params", "go_on")),
     "end_task": (("params", "lesson"), ("state", "params")),
     "report": ((), ("a dict",)),
@@ -158,11 +164,10 @@ _HOOKS = {
 def use_strategy(setup: Setup, state: State) -> chex.ArrayTree:
     lesson = lesson_of(setup, state)
     batch = _example_batch(setup, state)
-    logits = jnp.zeros((setup.batch_size, setup.tasks.outputs))
     arguments = dict.fromkeys(("params", "grads", "data_grads", "updates"), state.params) | {
         "task": state.task,
         "lesson": lesson,
-        "step_lesson": lesson._replace(batch=batch, batch_logits=logits),
+        "batch_lesson": lesson._replace(batch=batch),
         "generalised": state.task_done,
         "share_spent": state.epoch / setup.max_epochs,
     }
@@ -170,7 +175,9 @@ def use_strategy(setup: Setup, state: State) -> chex.ArrayTree:
     for name, (parameters, returns) in _HOOKS.items():
         if (hook := getattr(setup.strategy, name)) is None:
             continue
-        signature = f"{name}({', '.join(('state', *parameters))})".replace("step_lesson", "lesson")
+        if "step_lesson" in parameters and "step_lesson" not in arguments:
+            arguments["step_lesson"] = _step_lesson(setup, state, lesson, batch)
+        signature = re.sub(r"\w+_lesson", "lesson", f"{name}({', '.join(('state', *parameters))})")
         fix = f"it is called as {signature} and returns {', '.join(returns)}"
         with explained(f"the strategy's {name}", fix):
             result = hook(state.strategy_state, *(arguments[key] for key in parameters))
@@ -178,15 +185,25 @@ def use_strategy(setup: Setup, state: State) -> chex.ArrayTree:
             if not isinstance(parts, tuple | list) or len(parts) != len(returns):
                 raise InputError(f"the strategy's {name} must return {', '.join(returns)}")
             for kind, part in zip(returns, parts, strict=True):
-                _check_answer(kind, part, state, f"the strategy's {name} must return {kind}")
+                _check_answer(kind, part, setup, state, f"the strategy's {name} must return {kind}")
+            if name == "replace_batch":
+                batch = result
+            if name == "reset_optimizer":
+                reset_where(setup.optimizer, state.opt_state, state.params, result)
         results.append(result)
     return results
+
+
+def _step_lesson(setup: Setup, state: State, lesson: Lesson, batch: Batch) -> Lesson:
+    logits = jnp.zeros((len(batch.x), setup.tasks.outputs))
+    activations = setup.forward(state, batch.x, batch.task).hidden
+    return lesson._replace(batch=batch, batch_logits=logits, batch_activations=activations)
 
 
 USES_BESIDE_THE_MODEL = (use_loss, use_optimizer, use_schedule, use_strategy)
 
 
-def _check_answer(kind: str, answer: Any, state: State, what: str) -> None:
+def _check_answer(kind: str, answer: Any, setup: Setup, state: State, what: str) -> None:
     match kind:
         case "state":
             _require_like(answer, state.strategy_state, what)
@@ -195,6 +212,21 @@ def _check_answer(kind: str, answer: Any, state: State, what: str) -> None:
         case "Booleans":
             masked = jax.tree.map(lambda free, leaf: jnp.where(free, leaf, 0), answer, state.params)
             _require_like(masked, state.params, what)
+        case "a Batch":
+            if not isinstance(answer, Batch):
+                raise InputError(f"{what}, as lesson.batch._replace(x=...) does")
+            check_batch(setup.tasks, answer)
+            if jnp.shape(answer.task) not in ((), (len(answer.x),)):
+                raise InputError(f"{what} with one task, or one for each row")
+            setup.forward(state, answer.x, answer.task)
+        case "masks by layer":
+            if not isinstance(answer, Mapping):
+                raise InputError(f"{what}, as a dict, not {_shapes(answer)}")
+            if answer:
+                x = _example_batch(setup, state).x
+                layers = range(len(setup.forward(state, x, state.task).hidden))
+                if any(layer not in layers for layer in answer):
+                    raise InputError(f"{what}, but only {len(layers)} layer(s) are exposed")
         case "a dict":
             if not isinstance(answer, Mapping):
                 raise InputError(f"{what} of named numbers, not {_shapes(answer)}")

@@ -133,9 +133,18 @@ def mean_activity(
     """Averages `measure(activations)` over a task's rows, for each exposed layer."""
     predict = setup.engine.predictor(setup, state, task)
 
+    def of_examples(layer: jax.Array, examples: int) -> Tree:
+        if setup.flat_units or layer.shape[:-1] in ((), (examples,)):
+            return measure(layer.reshape(len(layer), -1))
+        # Tokens and positions count as further rows, over which each example is averaged.
+        by_row = measure(layer.reshape(-1, layer.shape[-1]))
+        return jax.tree.map(
+            lambda rows: rows.reshape(examples, -1, *rows.shape[1:]).mean(1), by_row
+        )
+
     def total(batch: Batch) -> list[Tree]:
         _, hidden = predict(batch.x)
-        measured = [measure(layer.reshape(len(layer), -1)) for layer in hidden]
+        measured = [of_examples(layer, len(batch.x)) for layer in hidden]
         return jax.tree.map(lambda rows: batch.valid.astype(jnp.float32) @ rows, measured)
 
     return split_mean(setup.tasks, split, task, total)

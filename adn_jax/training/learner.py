@@ -15,14 +15,16 @@ from adn_jax.array_types import Array
 from adn_jax.errors import InputError, explained
 from adn_jax.losses import LossLike, complete_loss
 from adn_jax.models import Variables
-from adn_jax.models.calling import as_model
+from adn_jax.models.calling import as_model, is_stock
 from adn_jax.models.convolutions import with_bfloat16_convolutions
+from adn_jax.models.tracing import remembered
 from adn_jax.strategies import Strategy
 from adn_jax.tasks import Batch, Split, Tasks
 from adn_jax.training import checks, evaluation, loop
 from adn_jax.training.anatomy import anatomy
-from adn_jax.training.engines import Training, choose_engine
-from adn_jax.training.input_shapes import input_shape
+from adn_jax.training.engines import Training, choose_engine, engine_for_tasks
+from adn_jax.training.engines.dense import DENSE
+from adn_jax.training.input_shapes import with_input_form
 from adn_jax.training.optimizers import adam_rates
 from adn_jax.training.protocols import PROTOCOLS
 from adn_jax.training.recording import PROBES, Probe, Snapshot
@@ -84,6 +86,8 @@ class Learner:
         fixed: tuple[Hashable, ...] = (),
     ) -> Result:
         checks.check_tasks(tasks)
+        if function in (loop.init, loop.train):
+            self.setup(tasks)  # Tokens can be checked only before they are traced.
         with jax.enable_x64(False):
             return self._jitted(function, fixed, tasks, *traced)
 
@@ -163,6 +167,8 @@ def _scores(setup: Setup, state: State, split: str) -> jax.Array:
 
 
 def _losses(setup: Setup, state: State, split: str) -> jax.Array:
+    if not is_stock(setup.model.source):  # A user's model has a gradient here on any engine.
+        setup = dataclasses.replace(setup, engine=DENSE)
     return evaluation.losses(setup, state, _split(setup.tasks, split))
 
 
@@ -180,6 +186,14 @@ def _probe(setup: Setup, state: State, untrained: Variables | None, probe: Probe
     if not readings:
         raise InputError("the probe found nothing to read: it needs dendrites or exposed layers")
     return readings
+
+
+def _variable_shapes(setup: Setup) -> Variables:
+    cues = setup.tasks.contexts, setup.tasks.task_vectors
+    sizes = tuple(None if cue is None else cue.shape[1] for cue in cues)
+    draw = functools.partial(loop.initial_variables, setup)
+    key = jax.ShapeDtypeStruct((2,), jnp.uint32)
+    return remembered(setup.model, (setup.input_shape, sizes), lambda: jax.eval_shape(draw, key))
 
 
 def _count(name: str, value: object) -> int:
@@ -210,6 +224,7 @@ def learner(
     first_task: int = 0,
     restarts: int = 1,
     stop_at_zero_loss: bool = False,
+    flat_units: bool = False,
 ) -> Learner:
     """Makes the pure functions that train `model`. Rates, strengths and the target may be traced.
 
@@ -236,6 +251,8 @@ def learner(
             that score best on the training and validation rows together are kept.
         stop_at_zero_loss: an epoch whose training loss is exactly zero ends a task too. Under hinge
             loss such an epoch has no gradient, so only weight decay could still change the net.
+        flat_units: probes take each position or token of a layer for a unit of its own, see only
+            what the model exposes itself, and number its gates by their names.
 
     >>> import adn_jax as adn
     >>> tasks = adn.tasks.parity(0, num_tasks=2, num_bits=8, num_samples=200)
@@ -310,7 +327,10 @@ def learner(
             seen_classes=evaluation.classes_seen(tasks) if hide_unseen_classes else None,
             restarts=restarts,
             stop_at_zero_loss=stop_at_zero_loss,
+            flat_units=flat_units,
         )
-        return dataclasses.replace(flat, input_shape=input_shape(flat))
+        shaped = with_input_form(flat)
+        checked = engine_for_tasks(engine, shaped, lambda: _variable_shapes(shaped))
+        return dataclasses.replace(shaped, engine=checked)
 
     return Learner(chosen.name, precision, setup, engine_note)

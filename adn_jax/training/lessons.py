@@ -32,6 +32,7 @@ def lesson_of(setup: Setup, state: State) -> Lesson:
         logits=logits,
         win_rates=win_rates,
         masks=state.variables.get("masks", {}),
+        layers=lambda: setup.network(state.variables).layers,
     )
 
 

@@ -12,11 +12,11 @@ from adn_jax.models.interface import Variables
 from adn_jax.randomness import Purpose, key_data, key_for
 from adn_jax.tasks import Batch
 from adn_jax.training import checks, evaluation, restarts
-from adn_jax.training.batches import epoch_steps, model_state
+from adn_jax.training.batches import epoch_steps
 from adn_jax.training.engines.dense import steps_key, train_step
 from adn_jax.training.lessons import apply_hook, lesson_of, trainable_params
 from adn_jax.training.setup import Setup, Totals
-from adn_jax.training.state import EpochInfo, History, State, StepInfo
+from adn_jax.training.state import EpochInfo, History, State, StepInfo, model_state
 
 
 def initial_variables(setup: Setup, run_key: jax.Array) -> Variables:

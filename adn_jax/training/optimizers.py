@@ -9,6 +9,9 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from adn_jax.errors import InputError
+from adn_jax.models.interface import Params, by_path, with_arrays
+
 EPSILON = 1e-8
 RateOfParam = Callable[[jax.tree_util.KeyPath], chex.Numeric]
 
@@ -62,6 +65,32 @@ def descend(rate_of: RateOfParam) -> optax.GradientTransformation:
         return -jnp.asarray(rate_of(path)) * update
 
     return optax.stateless(lambda updates, _: jax.tree.map_with_path(scale, updates))
+
+
+def reset_where(
+    optimizer: optax.GradientTransformation,
+    opt_state: optax.OptState,
+    params: Params,
+    chosen: Params,
+) -> optax.OptState:
+    """Gives the `chosen` weights a fresh optimiser state. Step counts are left as they are.
+
+    An array of the state belongs to the param whose path its own path ends with.
+    """
+    weights, fresh = by_path(params), by_path(optimizer.init(params))
+    masks = by_path(jax.tree.map(lambda mask, _: mask, chosen, params))
+    changed = {}
+    for path, old in by_path(opt_state).items():
+        owners = [own for own in weights if not own or f"/{path}".endswith(f"/{own}")]
+        owner = max(owners, key=len, default=None)
+        if owner is not None and jnp.shape(old) == jnp.shape(weights[owner]):
+            changed[path] = jnp.where(masks[owner], fresh[path], old)
+        elif owner is not None and jnp.size(old) > 1:
+            raise InputError(
+                f"the optimiser's {path} does not have one entry for each weight, so "
+                "reset_optimizer cannot reset single weights; use another optimiser, such as Adam"
+            )
+    return with_arrays(opt_state, changed)
 
 
 def adam_state(opt_state: optax.OptState) -> Any:

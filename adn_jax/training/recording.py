@@ -9,8 +9,10 @@ import jax
 import jax.numpy as jnp
 
 from adn_jax import probes
-from adn_jax.models import Variables
-from adn_jax.models.adn import dendrite_weights
+from adn_jax.errors import InputError
+from adn_jax.models import TracedLayer, Variables
+from adn_jax.models.interface import by_path
+from adn_jax.models.tracing import dendrite_paths
 from adn_jax.tasks import Tasks
 from adn_jax.training import evaluation
 from adn_jax.training.setup import Setup
@@ -46,9 +48,9 @@ class Snapshot:
         return self.setup.tasks
 
     @property
-    def gating(self) -> str:
-        """The rule of the model's dendrites."""
-        return getattr(self.setup.model.source, "gating", "absolute_max")
+    def layers(self) -> tuple[TracedLayer, ...]:
+        """The model's layers, in the order of their calls."""
+        return self.setup.network(self.variables).layers
 
     def per_task(self, measure: Callable[[jax.Array], Tree]) -> Tree:
         """Stacks `measure(task)` for every task."""
@@ -60,7 +62,34 @@ class Snapshot:
         def of_task(task: jax.Array) -> list[Tree]:
             return evaluation.mean_activity(self.setup, self.state, self.tasks.test, task, measure)
 
-        return self.per_task(of_task)
+        means = self.per_task(of_task)
+        if self.setup.flat_units and dendrite_paths(self.variables):
+            added = self.setup.network(self.variables).unexposed.values()
+            return [mean for number, mean in enumerate(means) if number not in added]
+        return means
+
+
+def dendrite_weights(variables: Variables) -> list[jax.Array]:
+    """Returns all dendrite weights, in the order of `dendrite_paths`."""
+    weights = by_path(variables.get("params")) | by_path(variables.get("frozen"))
+    return [weights[path] for path in dendrite_paths(variables)]
+
+
+def dendrite_layers(snapshot: Snapshot) -> list[tuple[TracedLayer, int]]:
+    """Returns each dendrite layer with its place in `dendrite_weights`, or refuses if in doubt."""
+    paths = dendrite_paths(snapshot.variables)
+    if snapshot.setup.flat_units:
+        gating = getattr(snapshot.setup.model.source, "gating", "absolute_max")
+        return [
+            (TracedLayer(path, 0, activations=place, segments=path, gating=gating), place)
+            for place, path in enumerate(paths)
+        ]
+    # A layer that is called twice is listed once.
+    layers = {layer.segments: layer for layer in snapshot.layers if layer.segments}
+    for layer in layers.values():
+        if layer.doubt:
+            raise InputError(f"the dendrites cannot be probed, since {layer.name} {layer.doubt}")
+    return [(layer, paths.index(path)) for path, layer in layers.items()]
 
 
 class Probe(NamedTuple):
@@ -121,8 +150,10 @@ def _activations(snapshot: Snapshot) -> Readings:
 
 def _gates(snapshot: Snapshot) -> Readings:
     readings: Readings = {}
-    for layer, segments in enumerate(dendrite_weights(snapshot.variables)):
-        contexts, gating = jnp.asarray(snapshot.tasks.contexts), snapshot.gating
+    weights = dendrite_weights(snapshot.variables)
+    for layer, (traced, place) in enumerate(dendrite_layers(snapshot)):
+        segments, gating = weights[place], traced.gating
+        contexts = jnp.asarray(snapshot.tasks.contexts)
         readings[f"gates_{layer}"] = probes.gates(segments, contexts, gating)
         readings[f"segment_gates_{layer}"] = probes.segment_gates(segments, contexts)
         readings[f"chosen_segments_{layer}"] = probes.chosen_segments(segments, contexts, gating)
@@ -131,7 +162,9 @@ def _gates(snapshot: Snapshot) -> Readings:
 
 def _movement(snapshot: Snapshot) -> Readings:
     dwm, dam = [], []
-    for now, before in zip(dendrite_weights(snapshot.variables), snapshot.reference, strict=True):
+    weights = dendrite_weights(snapshot.variables)
+    for _, place in dendrite_layers(snapshot):
+        now, before = weights[place], snapshot.reference[place]
         dwm.append(probes.weight_movement(now, before))
         dam.append(probes.activation_movement(now, before, jnp.asarray(snapshot.tasks.contexts)))
     return _by_layer("dwm", dwm) | _by_layer("dam", dam)

@@ -12,9 +12,8 @@ import jax.numpy as jnp
 from adn_jax.models import Variables
 from adn_jax.randomness import Purpose, key_data, key_for
 from adn_jax.training import evaluation
-from adn_jax.training.batches import model_state
 from adn_jax.training.setup import Setup, Totals
-from adn_jax.training.state import Starts, State
+from adn_jax.training.state import Starts, State, model_state
 
 # Scores are compared to this many decimals, since equal scores can be rounded differently.
 SCORE_DECIMALS = 5

@@ -9,13 +9,16 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from adn_jax.layers.watching import Request
 from adn_jax.losses import Loss, among_classes, valid_mean, valid_sum
-from adn_jax.models.interface import Model, Output, Params
+from adn_jax.models.calling import is_stock
+from adn_jax.models.interface import Model, Output, Params, Variables, requesting
+from adn_jax.models.tracing import Network, dendrite_paths, trace_network
 from adn_jax.strategies import Strategy
 from adn_jax.tasks import Batch, Tasks
 from adn_jax.training.protocols import Protocol
 from adn_jax.training.schedules import Schedule
-from adn_jax.training.state import State
+from adn_jax.training.state import State, model_state
 
 Carry = TypeVar("Carry")
 # A predictor maps rows to one task's logits and each exposed layer's activations.
@@ -93,6 +96,9 @@ class Setup:
     seen_classes: jax.Array | None
     restarts: int = 1
     stop_at_zero_loss: bool = False
+    takes_integers: bool = False
+    # Probes then take each position of a layer for a unit, and number the gates by their names.
+    flat_units: bool = False
 
     def during(self, task: jax.Array) -> "Setup":
         """Returns the setup with the loss and score that hold while `task` trains."""
@@ -109,14 +115,41 @@ class Setup:
     @property
     def knows_task(self) -> bool:
         """Whether the outputs depend on which task a row is taken for."""
-        return self.tasks.has_cues or self.strategy.gate is not None
+        return self.tasks.has_cues or self.strategy.gates_by_task
 
     @property
     def infers_task(self) -> bool:
         return self.knows_task and self.tasks.means is not None
 
     def model_inputs(self, x: jax.Array, task: jax.Array) -> tuple[jax.Array, jax.Array | None]:
-        return self.tasks.model_inputs(x.reshape(len(x), *self.input_shape), task)
+        x, context = self.tasks.model_inputs(x.reshape(len(x), *self.input_shape), task)
+        return x.astype(jnp.int32) if self.takes_integers else x, context
+
+    def network(self, variables: Variables, training: bool = False) -> Network:
+        """Describes the model's layers. It is traced once, and then remembered."""
+        tasks = self.tasks
+        *shape, width = self.input_shape
+        width += 0 if tasks.task_vectors is None else tasks.task_vectors.shape[1]
+        dtype = jnp.int32 if self.takes_integers else tasks.x.dtype
+        x, context = jax.ShapeDtypeStruct((2, *shape, width), dtype), None
+        if tasks.contexts is not None:
+            context = jax.ShapeDtypeStruct(tasks.contexts.shape[1:], tasks.contexts.dtype)
+        return trace_network(self.model, variables, x, context, training)
+
+    def freezes_statistics(self, state: State) -> jax.Array | None:
+        """Tells whether the model's own state is frozen now, or returns None if it never is."""
+        hook = self.strategy.freeze_statistics
+        if hook is None or not model_state(state.variables):
+            return None
+        return jnp.asarray(hook(state.strategy_state, state.task))
+
+    def _request(self, state: State, task: jax.Array) -> Request:
+        """Asks for the strategy's masks, and for the dendrite layers that are not yet exposed."""
+        hook, variables = self.strategy.active_units, state.variables
+        keep = hook(state.strategy_state, task) if hook else {}
+        if is_stock(self.model.source) or not dendrite_paths(variables):
+            return Request(keep)
+        return Request(keep, frozenset(self.network(variables).unexposed))
 
     def forward(
         self, state: State, x: jax.Array, task: jax.Array, key: chex.PRNGKey | None = None
@@ -124,7 +157,22 @@ class Setup:
         """Applies the model under the cues of `task`. With a `key`, it runs as in training."""
         if gate := self.strategy.gate:
             state = state.with_params(gate(state.strategy_state, state.params, task))
-        output = self.model.apply(state.variables, *self.model_inputs(x, task), key)
+        variables = requesting(state.variables, self._request(state, task))
+        inputs = self.model_inputs(x, task)
+        is_frozen = None if key is None else self.freezes_statistics(state)
+        if is_frozen is None:
+            output = self.model.apply(variables, *inputs, key)
+        else:
+            before = model_state(variables)
+
+            def as_in_testing() -> Output:
+                return self.model.apply(variables, *inputs, None)._replace(changed=before)
+
+            def as_in_training() -> Output:
+                output = self.model.apply(variables, *inputs, key)
+                return output._replace(changed=before | output.changed)
+
+            output = jax.lax.cond(is_frozen, as_in_testing, as_in_training)
         return output._replace(logits=self.tasks.own_head(output.logits, task))
 
     def row_scores(self, logits: jax.Array, labels: jax.Array) -> jax.Array:

@@ -7,9 +7,15 @@ import flax.struct
 import jax
 import optax
 
-from adn_jax.models.interface import Params, Variables
+from adn_jax.models.interface import Params, Variables, own_collections
 from adn_jax.randomness import Purpose, key_for
 from adn_jax.strategies.base import Memory
+
+
+def model_state(variables: Variables) -> Variables:
+    """Returns the collections that a model may change by itself, such as batch statistics."""
+    own = own_collections(variables)
+    return {name: tree for name, tree in own.items() if name not in ("params", "masks", "frozen")}
 
 
 class Starts(flax.struct.PyTreeNode):

@@ -1,3 +1,11 @@
 """Speed and memory. Every measurement is a process of its own, so keep the machine idle."""
 
-EXPERIMENTS = ("comparison", "variations", "scaling", "sweeps", "hosts", "accelerators.tables")
+EXPERIMENTS = (
+    "comparison",
+    "variations",
+    "scaling",
+    "sweeps",
+    "trunk",
+    "hosts",
+    "accelerators.tables",
+)

@@ -2,16 +2,19 @@
 
 import json
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 import adn_jax as adn
 from adn_jax.models import Modular, forward
 from adn_jax.probes import routing
+from adn_jax.probes.operations import forward_operations
 from adn_jax.tasks.graphs import STUDY_GRAPHS, function_graph
-from tests.helpers import assert_close, parts, train
+from tests.helpers import ON_CPU, assert_close, parts, train
 
 KEY = jax.random.key(0)
 
@@ -146,3 +149,62 @@ def test_a_modular_net_trains_task_after_task(tmp_path):
     (run,) = train(boolean({"train.protocol": "continual", "train.max_epochs": 200}), tmp_path).runs
     assert run["epochs"] == [200, 200]
     assert np.mean(np.diagonal(run["accuracy"])) > np.mean(run["untrained_accuracy"]) + 0.1
+
+
+class Product(nn.Module):
+    @nn.compact
+    def __call__(self, pairs):
+        return nn.Dense(1)(pairs.prod(axis=1, keepdims=True))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("pool", "frozen"), [(None, False), (2, True)])
+def test_an_own_module_runs_along_the_wiring_that_is_read(pool, frozen):
+    model = Modular(2, 2, (3, 2), pool, module=Product(), frozen_modules=frozen)
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(5, 4)).astype("f4")
+    shapes = jax.eval_shape(model.init, KEY, x, 1)
+    variables = jax.tree.map(lambda leaf: rng.normal(size=leaf.shape).astype("f4"), shapes)
+    wiring, values = adn.probes.read_wiring(model, variables, task=1), x
+    for layer, picks in enumerate(wiring.inputs):
+        own = variables["frozen" if frozen else "params"]["pool" if pool else f"layer_{layer}"]
+        modules = list(wiring.modules[layer] if pool else range(len(picks)))
+        kernel, bias = (own["Dense_0"][name].ravel()[modules] for name in ("kernel", "bias"))
+        values = values[:, np.array(picks)].prod(axis=2) * kernel + bias
+    fixed = model.clone(routing=adn.probes.read_wiring(model, variables))
+    for net in (model, fixed):
+        assert_close(jax.jit(net.apply)(variables, x, 1), values[:, wiring.outputs], 1e-5)
+    assert forward_operations(fixed, variables, 4) == 2 * 5
+    learner = adn.learner(model, optax.adam(0.1), protocol="multi_task")
+    assert learner.engine == "dense" and (not ON_CPU or "our own modules" in learner.engine_note)
+
+
+_X = np.random.default_rng(0).normal(size=(40, 3))
+REGRESSION = adn.tasks.labelled_tasks([(_X, _X[:, 0])] * 2, 0.6, 0, regression=True)
+SMALL = Modular(1, 2, (2,))
+SELECTIONS = {"params": {"selection": {"inputs_0": np.ones((2, 2, 3)), "outputs": np.ones((2, 2))}}}
+
+
+def start(model, contexts):
+    tasks = adn.tasks.with_cues(REGRESSION, 0, contexts, None)
+    jax.eval_shape(adn.learner(model, optax.adam(0.1)).init, KEY, tasks)
+
+
+@pytest.mark.parametrize(
+    ("call", "named"),
+    [
+        (lambda: start(SMALL, None), 'contexts="one_hot"'),
+        (lambda: start(SMALL, "u"), "for 2 tasks got contexts of size 400"),
+        (lambda: start(SMALL.clone(module=nn.Dense(3)), "one_hot"), "one number for each row"),
+        (lambda: start(SMALL.clone(module=Product), "one_hot"), "instance of a Linen module"),
+        (lambda: routing.read_circuit(SMALL, SELECTIONS, 0, REGRESSION), "read_wiring gives"),
+        (lambda: routing.read_circuit(SMALL.clone(is_boolean=False), SELECTIONS, 0, 3), "bits"),
+        (lambda: routing.read_circuit(SMALL, SELECTIONS, 0, 4), "the net has 3"),
+        (lambda: routing.read_circuit(SMALL, SELECTIONS, 2, 3), "from 0 to 1"),
+        (lambda: routing.read_circuit(Product(), SELECTIONS, 0, 3), "this is a Product"),
+    ],
+)
+def test_what_a_modular_net_cannot_do_gets_one_line(call, named):
+    with pytest.raises(adn.InputError) as refusal:
+        call()
+    assert named in str(refusal.value) and "\n" not in str(refusal.value)

@@ -82,7 +82,7 @@ def test_it_learns_under_vmap_and_warns_when_neurons_run_out(tmp_path, capsys):
 
 
 def test_a_model_that_it_cannot_steer_is_refused(tmp_path):
-    with pytest.raises(adn.InputError, match="--variant u_u"):
+    with pytest.raises(adn.InputError, match="this model has none"):
         adn.dry_run(tiny(PROTECT | {"variants": "mlp"}), tmp_path)
     with pytest.raises(adn.InputError, match="absolute_max"):
         adn.dry_run(tiny(PROTECT | {"model.gating": "max"}), tmp_path)

@@ -3,6 +3,7 @@
 import functools
 from pathlib import Path
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +11,7 @@ import optax
 import pytest
 from flax.traverse_util import flatten_dict
 
+import adn_jax as adn
 from adn_jax import kernels
 from adn_jax.kernels import build
 from adn_jax.layers.precision import full_precision
@@ -27,6 +29,7 @@ from tests.helpers import (
     states,
     tiny,
 )
+from tests.models.own_nets import DENDRITES, IMAGES, KEY, Convolutions
 
 # Few rows per step, so that most of a matrix's rows are idle at any time.
 LONG = {
@@ -253,3 +256,34 @@ def test_a_truncated_library_is_built_again(monkeypatch, tmp_path, kept):
     (path,) = tmp_path.glob("*.so")
     path.write_bytes(whole[:kept])
     assert build._library("sparse") == whole and len(whole) > kept
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("trunk", "optimizer"),
+    [
+        (
+            {"trunk": Convolutions(), "boost": 1.0},
+            optax.chain(optax.clip_by_global_norm(0.5), optax.adamw(0.01, weight_decay=0.5)),
+        ),
+        ({"trunk": Convolutions(), "frozen_trunk": True}, optax.adam(0.01)),
+        # Its outputs start at exactly zero, and must still get a gradient.
+        ({"trunk": nn.Dense(6, kernel_init=nn.initializers.zeros)}, optax.adam(0.01)),
+    ],
+)
+def test_a_trunk_follows_the_dense_engine(trunk, optimizer):
+    model = adn.models.ADN(2, (24,), 0.25, **DENDRITES, **trunk)
+    dense, sparse = (adn.learner(model, optimizer, engine=name) for name in ("dense", "sparse"))
+    start = dense.init(KEY, IMAGES)
+    (theirs, their_info), (ours, our_info) = (own.epoch(start, IMAGES) for own in (dense, sparse))
+    # Batch norm cancels the bias before it, so Adam moves that bias by rounding errors alone.
+    for path, old in flatten_dict(start.params).items():
+        if path != ("trunk", "Conv_0", "bias"):
+            assert_trained_alike(*(flatten_dict(own.params)[path] for own in (ours, theirs)), old)
+    assert_trained_alike(ours.opt_state, theirs.opt_state)
+    assert_close(our_info, their_info, 1e-4)
+    others = [own.variables | {"params": {}} for own in (ours, theirs, start)]
+    assert_close(*jax.tree.map(lambda leaf: np.asarray(leaf, float), others[:2]), 0.01)
+    if "frozen_trunk" in trunk:
+        assert_identical(others[0], others[2])
+        assert_close(*(own.probe(ours, IMAGES, "activations") for own in (dense, sparse)), 1e-5)

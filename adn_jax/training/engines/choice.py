@@ -1,27 +1,46 @@
-"""Which engine a learner gets, and why."""
+"""Chooses a learner's engine, and says why it is not a faster one."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
+import flax.linen as nn
 import jax
+import jax.numpy as jnp
 
 from adn_jax.errors import InputError
 from adn_jax.losses import LossLike
-from adn_jax.models import ADN, MLP, Modular
+from adn_jax.models import ADN, MLP, Modular, Variables
+from adn_jax.models.calling import as_model, is_stock
+from adn_jax.models.tracing import PlainLayer, remembered, trace_network
 from adn_jax.strategies import Strategy
 from adn_jax.training.engines.dense import DENSE
 from adn_jax.training.engines.fused import fused_engine
 from adn_jax.training.engines.sparse import sparse_engine
+from adn_jax.training.engines.sparse.network import plain_tail
 from adn_jax.training.optimizers import Rates
-from adn_jax.training.setup import Engine
+from adn_jax.training.setup import Engine, Setup
 
 ENGINES = ("auto", "dense", "sparse", "fused")
-_HOOKS_OF_A_STEP = ("gate", "penalty", "gradient", "after_step", "end_step")
+_HOOKS_OF_A_STEP = (
+    "gate",
+    "penalty",
+    "gradient",
+    "after_step",
+    "end_step",
+    "replace_batch",
+    "reset_optimizer",
+    "active_units",
+)
 # Skipping a ReLU's zeros pays only from about this batch size and width.
 RELU_BATCH = 1024
 RELU_WIDTH = 1024
 # A GPU gains where one step's winners cannot fill more than this share of a layer.
 GPU_SHARE_IN_USE = 0.5
+# A user's model is tried on rows and contexts of this size, before its tasks are known.
+_TRIAL_SIZE = 512
+_PLAIN_LAYERS = (
+    "a net that ends in DendriteLayers, or their parts, and a linear head, with nothing between"
+)
 
 
 class Training(NamedTuple):
@@ -44,14 +63,39 @@ class _Fast(NamedTuple):
     pays: Callable[[Training, str], bool]
 
 
+def _traced_tail(model: nn.Module) -> tuple[PlainLayer, ...]:
+    adapted = as_model(model)
+
+    def trace() -> tuple[PlainLayer, ...]:
+        x = jax.ShapeDtypeStruct((2, _TRIAL_SIZE), jnp.float32)
+        context = jax.ShapeDtypeStruct((_TRIAL_SIZE,), jnp.float32)
+        try:
+            variables = jax.eval_shape(
+                lambda *own: adapted.init(jax.random.key(0), *own), x, context
+            )
+            return trace_network(adapted, variables, x, context, training=True).tail
+        except Exception:  # The model needs rows of its own shape or type.
+            return ()
+
+    return remembered(adapted, "tail", trace)
+
+
+def _kappas(model: object) -> tuple[float, ...]:
+    """Returns the share of winners in each κWTA layer that the sparse engine would compute."""
+    if not isinstance(model, nn.Module):
+        return ()
+    layers = [plain.layer for plain in _traced_tail(model)]
+    return tuple(layer.winners / layer.units for layer in layers if layer.winners)
+
+
 def _sparse_needs(training: Training) -> dict[str, bool]:
     rates = training.rates
     is_adamw = rates is not None and not (rates.is_coupled and rates.has_decay)
     return {
-        "an ADN or MLP": type(training.model) in (ADN, MLP),
+        "an ADN, an MLP or a net of our layers": not isinstance(training.model, Modular),
         "the continual protocol": not training.all_at_once,
         "AdamW, or Adam without decay, and no Optax schedule (ours work)": is_adamw,
-        # Otherwise what an idle row is owed would grow without bound.
+        # Otherwise an idle row's skipped updates would grow without bound.
         "betas with β1² < β2": rates is None or rates.b1**2 < rates.b2,
         "an optimiser that is reset for each task": training.reset_optimizer,
         "float32 precision": training.precision == "float32",
@@ -63,18 +107,16 @@ def _sparse_needs(training: Training) -> dict[str, bool]:
 
 def _sparse_pays(training: Training, platform: str) -> bool:
     model, batch_size = training.model, training.batch_size
-    if not isinstance(model, ADN | MLP):
+    if isinstance(model, Modular):
         return False
-    if isinstance(model, MLP) or model.activation == "relu":
+    if type(model) is MLP or (type(model) is ADN and model.activation == "relu"):
         is_wide = any(width >= RELU_WIDTH for width in model.hidden)
         is_large = is_wide and (batch_size is None or batch_size >= RELU_BATCH)
         return platform == "cpu" and is_large
+    kappas = model.kappas() if type(model) is ADN else _kappas(model)
     if platform == "gpu":
-        return (
-            batch_size is not None
-            and batch_size * max(model.kappas(), default=1) <= GPU_SHARE_IN_USE
-        )
-    return platform == "cpu"
+        return batch_size is not None and batch_size * max(kappas, default=1) <= GPU_SHARE_IN_USE
+    return platform == "cpu" and (type(model) is ADN or bool(kappas))
 
 
 def _fused_needs(training: Training) -> dict[str, bool]:
@@ -82,6 +124,7 @@ def _fused_needs(training: Training) -> dict[str, bool]:
     if type(model) is not Modular:
         return {"a modular net": False}
     return {
+        "our own modules": model.module is None,
         "the multi-task protocol": training.all_at_once,
         "modules that have two inputs, and train": model.module_inputs == 2
         and not model.frozen_modules,
@@ -107,13 +150,20 @@ _FAST = {
 def choose_engine(
     wanted: str, training: Training, platform: str | None = None
 ) -> tuple[Engine, str | None]:
-    """The engine; and if `auto` had to pass over a faster one, what that one needs."""
+    """Returns the engine and, if `auto` could not take a faster one, what that one needs."""
     if wanted not in ENGINES:
         raise InputError(f"`engine` must be one of {', '.join(ENGINES)}, not '{wanted}'")
     name = wanted
     if wanted == "auto":
         platform = platform or jax.default_backend()
         name = next((own for own, fast in _FAST.items() if fast.pays(training, platform)), "dense")
+        model = training.model
+        is_own = type(model) not in (ADN, MLP, Modular)
+        if name == "dense" and is_own and platform != "tpu" and not _kappas(model):
+            return DENSE, (
+                f"the faster sparse engine needs {_PLAIN_LAYERS}; "
+                'if this is one that takes only images or tokens, ask for the engine "sparse"'
+            )
     if name == "dense":
         return DENSE, None
     unmet = [need for need, met in _FAST[name].needs(training).items() if not met]
@@ -123,3 +173,14 @@ def choose_engine(
         return DENSE, f"the faster {name} engine needs {', and '.join(unmet)}"
     assert training.rates is not None
     return _FAST[name].make(training.rates), None
+
+
+def engine_for_tasks(wanted: str, setup: Setup, variables: Callable[[], Variables]) -> Engine:
+    """Checks the sparse engine against a user's model as it runs on the real tasks."""
+    if setup.engine.name != "sparse" or is_stock(setup.model.source):
+        return setup.engine
+    if plain_tail(setup, variables())[:-1]:
+        return setup.engine
+    if wanted == "auto":
+        return DENSE
+    raise InputError(f"the engine sparse needs {_PLAIN_LAYERS}; change that, or use `engine=auto`")

@@ -11,6 +11,7 @@ from adn_jax.models.interface import Output, Params
 from adn_jax.randomness import Purpose
 from adn_jax.tasks import Batch
 from adn_jax.training.lessons import apply_hook, lesson_of
+from adn_jax.training.optimizers import reset_where
 from adn_jax.training.setup import Engine, Predictor, Setup, Steps, Totals
 from adn_jax.training.state import State
 
@@ -41,16 +42,26 @@ def train_step(
 ) -> tuple[State, Totals]:
     """Takes one optimiser step. `epoch_share` is the share of the epoch's steps that are done."""
     strategy, memory, params = setup.strategy, state.strategy_state, state.params
+    lesson = lesson_of(setup, state)._replace(
+        key=jax.random.fold_in(key, _STRATEGY_STREAM), batch=batch
+    )
+    drawn = batch
+    if strategy.replace_batch:
+        batch = strategy.replace_batch(memory, params, lesson)
 
     def data_loss(params: Params) -> tuple[jax.Array, tuple[Totals, Output]]:
         output = setup.forward(state.with_params(params), batch.x, batch.task, key)
         loss, totals = setup.batch_loss(output.logits, batch)
-        return loss, (totals, output._replace(hidden=[]))
+        return loss, (totals, output)
 
     (loss, (totals, output)), data_grads = jax.value_and_grad(data_loss, has_aux=True)(params)
-    lesson = lesson_of(setup, state)._replace(
-        key=jax.random.fold_in(key, _STRATEGY_STREAM), batch=batch, batch_logits=output.logits
+    lesson = lesson._replace(
+        batch=batch, batch_logits=output.logits, batch_activations=output.hidden
     )
+    if strategy.replace_batch:
+        # The curves divide by the rows that were drawn, so the totals are scaled to those.
+        scale = drawn.valid.sum() / jnp.maximum(batch.valid.sum(), 1)
+        totals = Totals(scale * totals.loss, scale * totals.score)
 
     def penalty(params: Params) -> jax.Array:
         return jnp.asarray(strategy.penalty(memory, params, lesson) if strategy.penalty else 0.0)
@@ -79,7 +90,12 @@ def train_step(
     variables = {**state.variables, **output.changed}
     variables["params"] = optax.apply_updates(params, updates)
     state = state.replace(variables=variables, opt_state=opt_state, strategy_state=memory)
-    return apply_hook(strategy.end_step, state, lesson), totals
+    state = apply_hook(strategy.end_step, state, lesson)
+    if strategy.reset_optimizer:
+        chosen = strategy.reset_optimizer(state.strategy_state, state.params, lesson)
+        opt_state = reset_where(setup.optimizer, opt_state, state.params, chosen)
+        state = state.replace(opt_state=opt_state)
+    return state, totals
 
 
 def _train_steps(setup: Setup, state: State, steps: Steps) -> tuple[State, Totals]:

@@ -1,4 +1,8 @@
-"""An ADN or MLP as the sparse engine holds it during an epoch, and the way there and back."""
+"""Converts a model's variables to and from the form that the sparse engine holds in an epoch.
+
+The engine computes the plain layers at the model's end itself. Whatever comes before them is the
+trunk, which Flax runs and ordinary AdamW trains.
+"""
 
 from typing import Any, NamedTuple
 
@@ -8,107 +12,119 @@ import jax.numpy as jnp
 import optax
 
 from adn_jax.layers.k_winners import DutyCycles
-from adn_jax.models import ADN, MLP
-from adn_jax.models.interface import Params
+from adn_jax.models.calling import is_stock
+from adn_jax.models.interface import Params, Variables, by_path, with_arrays
+from adn_jax.models.tracing import PlainLayer
 from adn_jax.tasks import Tasks
 from adn_jax.training.engines.sparse.adam import Skipped, Weights
 from adn_jax.training.engines.sparse.tied import Cue, Tied, tie, untie
 from adn_jax.training.optimizers import adam_state, with_adam_state
+from adn_jax.training.setup import Setup
 from adn_jax.training.state import State
-
-Path = tuple[str, str]  # A module, and the name of one of its arrays.
 
 
 class Plan(NamedTuple):
-    """Where a layer's arrays are, and which constant inputs they meet."""
+    """Where a layer's arrays are, and which constant inputs they meet.
 
-    kernel: Path
-    inputs: int | None  # The kernel's rows that meet the data, if others meet a task vector.
-    offsets: dict[Path, Cue]  # Their responses add up to the layer's bias.
-    dendrites: dict[Path, Cue]  # One entry, or none.
-    activation: str = "none"  # Or `kwta` or `relu`.
-    gating: str = "absolute_max"
-    kappa: float = 1.0
-    boost: float = 0.0
-    boosting: str | None = None  # The module that has the layer's duty cycles.
+    Attributes:
+        plain: the layer, as tracing found it.
+        kernel: the path of its kernel.
+        inputs: how many of the kernel's rows meet the data, if the others meet a task vector.
+        offsets: the cues whose responses add up to the layer's bias, by the path of their weights.
+        dendrites: the context, by the path of the dendrites, if the layer has any.
+    """
+
+    plain: PlainLayer
+    kernel: str
+    inputs: int | None
+    offsets: dict[str, Cue]
+    dendrites: dict[str, Cue]
 
     @property
-    def cues(self) -> dict[Path, Cue]:
+    def cues(self) -> dict[str, Cue]:
         return self.offsets | self.dendrites
 
 
 class Layer(NamedTuple):
+    """What the engine holds of one layer during an epoch."""
+
     matrix: Weights
     skipped: Skipped
-    tied: dict[Path, Tied]
+    tied: dict[str, Tied]
     duty_cycles: DutyCycles | None
 
 
-def _with_activation(plan: Plan, model: ADN | MLP, layer: int) -> Plan:
-    if isinstance(model, MLP):
-        return plan._replace(activation="relu")
-    if model.activation != "kwta":
-        return plan._replace(activation="relu", gating=model.gating)
-    return plan._replace(
-        activation="kwta",
-        gating=model.gating,
-        kappa=model.kappas()[layer],
-        boost=model.boost,
-        boosting=f"winners_{layer}" if model.boost else None,
-    )
+def plain_tail(setup: Setup, variables: Variables) -> tuple[PlainLayer, ...]:
+    """Returns the model's last layers that are plain both in testing and in training."""
+    tail = setup.network(variables).tail
+    if is_stock(setup.model.source):
+        return tail
+    # Dropout, for one, is there only in training.
+    in_training = setup.network(variables, training=True).tail
+    return in_training if in_training == tail[len(tail) - len(in_training) :] else ()
 
 
-def plan_layers(model: ADN | MLP, state: State, tasks: Tasks, task: jax.Array) -> list[Plan]:
-    """The hidden layers, then the head."""
-    arrays = weight_arrays(state)
-    modules = [*(f"linear_{layer}" for layer in range(len(model.hidden))), "head"]
+def plan_layers(tail: tuple[PlainLayer, ...], tasks: Tasks, task: jax.Array) -> list[Plan]:
     plans = []
-    for layer, module in enumerate(modules):
-        offsets = {(module, "bias"): Cue.of(jnp.ones(1), None)}
+    for plain in tail:
+        kernel, bias, segments = plain.layer.kernel, plain.layer.bias, plain.layer.segments
+        assert kernel is not None and bias is not None
+        offsets = {bias: Cue.of(jnp.ones(1), None)}
         inputs = None
-        if layer == 0 and tasks.task_vectors is not None:
+        if not plans and plain.inputs is None and tasks.task_vectors is not None:
             inputs = tasks.x.shape[1]
             vector = jnp.asarray(tasks.task_vectors)[task]
-            offsets[module, "kernel"] = Cue.of(vector, tasks.active_vector, first_row=inputs)
+            offsets[kernel] = Cue.of(vector, tasks.active_vector, first_row=inputs)
         dendrites = {}
-        if (path := (f"dendrites_{layer}", "segments")) in arrays:
-            dendrites[path] = Cue.of(jnp.asarray(tasks.contexts)[task], tasks.active_context)
-        plan = Plan((module, "kernel"), inputs, offsets, dendrites)
-        plans.append(plan if module == "head" else _with_activation(plan, model, layer))
+        if segments is not None:
+            dendrites[segments] = Cue.of(jnp.asarray(tasks.contexts)[task], tasks.active_context)
+        plans.append(Plan(plain, kernel, inputs, offsets, dendrites))
     return plans
 
 
-def _flat(tree: Params) -> dict[Path, jax.Array]:
-    """By path, with each bias as the one row of weights on a constant 1."""
-    flat: dict[Any, Any] = flax.traverse_util.flatten_dict(tree)
-    return {path: leaf[None] if path[1] == "bias" else leaf for path, leaf in flat.items()}
+def _flat(tree: Params | None, plans: list[Plan]) -> dict[str, jax.Array]:
+    """Lists arrays by path, with each planned bias as one row of weights on a constant 1."""
+    biases = {plan.plain.layer.bias for plan in plans}
+    return {path: leaf[None] if path in biases else leaf for path, leaf in by_path(tree).items()}
 
 
-def weight_arrays(state: State) -> dict[Path, jax.Array]:
-    return _flat(state.params) | _flat(state.variables.get("frozen", {}))
+def weight_arrays(state: State, plans: list[Plan]) -> dict[str, jax.Array]:
+    return _flat(state.params, plans) | _flat(state.variables.get("frozen"), plans)
 
 
-def duty_cycles(state: State, plan: Plan) -> DutyCycles | None:
-    return DutyCycles(**state.variables["boosting"][plan.boosting]) if plan.boosting else None
+def trunk_paths(state: State, plans: list[Plan]) -> list[str]:
+    """Lists the params that belong to none of the planned layers."""
+    planned = {path for plan in plans for path in (plan.kernel, *plan.cues)}
+    return [path for path in by_path(state.params) if path not in planned]
 
 
-def with_duty_cycles(state: State, plan: Plan, new: DutyCycles | None) -> State:
+def duty_cycles(variables: Variables, plan: Plan) -> DutyCycles | None:
+    if not plan.plain.boost:
+        return None
+    flat: dict[Any, Any] = flax.traverse_util.flatten_dict(variables["boosting"])
+    return DutyCycles(*(flat[*plan.plain.winners_path, name] for name in DutyCycles._fields))
+
+
+def with_duty_cycles(variables: Variables, plan: Plan, new: DutyCycles | None) -> Variables:
     if new is None:
-        return state
-    boosting = {**state.variables["boosting"], plan.boosting: new._asdict()}
-    return state.replace(variables={**state.variables, "boosting": boosting})
+        return variables
+    module = "boosting", *plan.plain.winners_path
+    arrays = {"/".join((*module, name)): value for name, value in new._asdict().items()}
+    return with_arrays(variables, arrays)
 
 
-def with_moments(state: State, trainable: Params | None) -> dict[Path, Weights]:
-    """Every array of weights. `trainable` is a strategy's mask, or None."""
+def with_moments(state: State, plans: list[Plan], trainable: Params | None) -> dict[str, Weights]:
+    """Returns every array of weights with its moments. `trainable` is a strategy's mask."""
     adam = adam_state(state.opt_state)
-    m, v = _flat(adam.mu), _flat(adam.nu)
-    masks = _flat(state.variables.get("masks", {}))
+    m, v = _flat(adam.mu, plans), _flat(adam.nu, plans)
+    masks = _flat(state.variables.get("masks"), plans)
+    for path in trunk_paths(state, plans):  # In the trunk, Flax applies the masks.
+        masks.pop(path, None)
     if trainable is not None:
         whole = jax.tree.map(lambda t, p: jnp.broadcast_to(t, p.shape), trainable, state.params)
-        masks |= {path: free & masks.get(path, True) for path, free in _flat(whole).items()}
+        masks |= {path: free & masks.get(path, True) for path, free in _flat(whole, plans).items()}
     weights = {}
-    for path, value in weight_arrays(state).items():
+    for path, value in weight_arrays(state, plans).items():
         if path in m:
             free = masks[path] if path in masks else jnp.ones(value.shape, bool)
             weights[path] = Weights(value, m[path], v[path], free)
@@ -118,14 +134,15 @@ def with_moments(state: State, trainable: Params | None) -> dict[Path, Weights]:
     return weights
 
 
-def pack(state: State, weights: dict[Path, Weights], plan: Plan) -> Layer:
+def pack(state: State, weights: dict[str, Weights], plan: Plan) -> Layer:
     matrix = Weights(*(array[: plan.inputs] for array in weights[plan.kernel]))
     tied = {path: tie(weights[path], cue) for path, cue in plan.cues.items()}
-    return Layer(matrix, Skipped.nothing(len(matrix.value)), tied, duty_cycles(state, plan))
+    skipped = Skipped.nothing(len(matrix.value))
+    return Layer(matrix, skipped, tied, duty_cycles(state.variables, plan))
 
 
-def unpack(weights: dict[Path, Weights], plan: Plan, layer: Layer) -> dict[Path, Weights]:
-    """The layer's arrays, given a matrix that is skipped nothing."""
+def unpack(weights: dict[str, Weights], plan: Plan, layer: Layer) -> dict[str, Weights]:
+    """Returns the layer's arrays by path. Its matrix must have no skipped updates left."""
     untied = {path: untie(weights[path], cue, layer.tied[path]) for path, cue in plan.cues.items()}
     matrix = layer.matrix
     if plan.inputs is not None:
@@ -134,14 +151,15 @@ def unpack(weights: dict[Path, Weights], plan: Plan, layer: Layer) -> dict[Path,
     return untied | {plan.kernel: matrix}
 
 
-def restore(state: State, weights: dict[Path, Weights], count: jax.Array) -> State:
-    """Ordinary Flax variables and Optax state again."""
+def restore(state: State, weights: dict[str, Weights], count: jax.Array) -> State:
+    """Writes the weights and moments back as ordinary Flax variables and Optax state."""
 
     def tree(field: str) -> Params:
-        def leaf(path: Any, old: jax.Array) -> jax.Array:
-            return getattr(weights[path[0].key, path[1].key], field).reshape(old.shape)
-
-        return jax.tree.map_with_path(leaf, state.params)
+        arrays = {
+            path: getattr(weights[path], field).reshape(old.shape)
+            for path, old in by_path(state.params).items()
+        }
+        return with_arrays(state.params, arrays)
 
     moments = optax.ScaleByAdamState(count, tree("m"), tree("v"))
     opt_state = with_adam_state(state.opt_state, moments)

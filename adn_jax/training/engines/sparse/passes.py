@@ -4,25 +4,25 @@ import dataclasses
 import functools
 from collections.abc import Callable, Mapping
 from types import ModuleType
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from adn_jax import kernels
-from adn_jax.layers import num_winners
 from adn_jax.layers.dendrites import gate_of
 from adn_jax.layers.k_winners import DutyCycles
-from adn_jax.models import ADN, MLP
 from adn_jax.tasks import Batch
 from adn_jax.training.engines.sparse import native, network, portable
-from adn_jax.training.engines.sparse.network import Layer, Path, Plan
+from adn_jax.training.engines.sparse.network import Layer, Plan
 from adn_jax.training.engines.sparse.portable import Sparse
 from adn_jax.training.optimizers import Rates
 from adn_jax.training.setup import Setup, Totals
 from adn_jax.training.state import State
 
-Responses = Mapping[Path, jax.Array]
+Responses = Mapping[str, jax.Array]
+# This maps the gradient of a trunk's outputs to the gradients of its weights.
+PullBack = Callable[[jax.Array], dict[str, jax.Array]]
 
 
 def offset_and_gate(plan: Plan, responses: Responses) -> tuple[jax.Array, jax.Array]:
@@ -30,7 +30,7 @@ def offset_and_gate(plan: Plan, responses: Responses) -> tuple[jax.Array, jax.Ar
     if not plan.dendrites:
         return offset, jnp.ones_like(offset)
     (path,) = plan.dendrites
-    return offset, gate_of(responses[path], plan.gating)
+    return offset, gate_of(responses[path], plan.plain.layer.gating)
 
 
 class _Passed(NamedTuple):
@@ -41,7 +41,7 @@ class _Passed(NamedTuple):
     y: Sparse
     ungated: jax.Array
     gate: jax.Array
-    # The gradients of the offset and the gate -> those of the responses
+    # This maps the gradients of the offset and the gate to those of the responses.
     pull_back: Callable[[tuple[jax.Array, jax.Array]], tuple[Responses]]
 
 
@@ -50,9 +50,9 @@ class _Pulled(NamedTuple):
 
     layer: Layer
     x: Sparse
-    delta: Sparse  # Of the product.
+    delta: Sparse  # This is the gradient of the product.
     responses: Responses
-    squares: jax.Array  # The squared norm over all the layer's weights.
+    squares: jax.Array  # This is the squared norm of the gradient of all the layer's weights.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,15 +61,25 @@ class Passes:
 
     setup: Setup
     plans: list[Plan]
-    ops: ModuleType  # `native` or `portable`
+    ops: ModuleType  # This is `native` or `portable`.
+    has_frozen_statistics: jax.Array | None
 
     @classmethod
     def of(cls, setup: Setup, state: State, task: jax.Array) -> "Passes":
-        plans = network.plan_layers(cast(ADN | MLP, setup.model.source), state, setup.tasks, task)
-        return cls(setup, plans, native if kernels.has_kernels("sparse") else portable)
+        plans = network.plan_layers(network.plain_tail(setup, state.variables), setup.tasks, task)
+        is_frozen = setup.freezes_statistics(state)
+        return cls(setup, plans, native if kernels.has_kernels("sparse") else portable, is_frozen)
 
-    def inputs(self, x: jax.Array) -> Sparse:
-        if not (active := self.setup.tasks.active_features):
+    @property
+    def has_trunk(self) -> bool:
+        return self.plans[0].plain.inputs is not None
+
+    def inputs(self, x: jax.Array, needs_gradient: bool = False) -> Sparse:
+        """Returns the rows, or the trunk's outputs, as the first layer's inputs."""
+        if needs_gradient:
+            # With places for all entries, those that happen to be zero get a gradient too.
+            return Sparse(x, jnp.broadcast_to(jnp.arange(x.shape[1]), x.shape))
+        if self.has_trunk or not (active := self.setup.tasks.active_features):
             return Sparse(x)
         offset, gate = jnp.zeros_like(x[0]), jnp.ones_like(x[0])
         places = self.ops.winners(jnp.abs(x), offset, gate, active).places
@@ -84,13 +94,13 @@ class Passes:
         gate: jax.Array,
         duty_cycles: DutyCycles | None,
     ) -> tuple[Sparse, jax.Array]:
-        """A layer's outputs, and their values before the gate."""
-        if plan.activation != "kwta":
+        """Returns a layer's outputs, and their values before the gate."""
+        if plan.plain.activation != "kwta":
             ungated = self.ops.product(x, matrix) + offset
             y = ungated * gate
-            return Sparse(jax.nn.relu(y) if plan.activation == "relu" else y), ungated
-        rank = gate if duty_cycles is None else gate * duty_cycles.boosts(plan.boost)
-        k = num_winners(plan.kappa, len(gate))
+            return Sparse(jax.nn.relu(y) if plan.plain.activation == "relu" else y), ungated
+        rank = gate if duty_cycles is None else gate * duty_cycles.boosts(plan.plain.boost)
+        k = plan.plain.layer.winners
         ungated, places = self.ops.winners_of_product(x, matrix, offset, rank, k)
         return Sparse(ungated * gate[places], places), ungated
 
@@ -106,33 +116,42 @@ class Passes:
             fired = y._replace(values=(y.values > 0).astype(jnp.float32))
             examples = len(y.values)
             duty_cycles = duty_cycles.after(fired.unit_sums(len(gate)) / examples, examples)
+            if self.has_frozen_statistics is not None:
+                keep_old = functools.partial(jnp.where, self.has_frozen_statistics)
+                duty_cycles = jax.tree.map(keep_old, layer.duty_cycles, duty_cycles)
         layer = Layer(matrix, skipped.cleared(rows), layer.tied, duty_cycles)
         return _Passed(layer, x, y, ungated, gate, pull_back)
 
-    def _backward(self, tape: list[_Passed], back: jax.Array, gains: jax.Array) -> list[_Pulled]:
-        """From the gradient of the logits. The matrices' moments get theirs times `gains`."""
+    def _backward(
+        self, tape: list[_Passed], back: jax.Array, gains: jax.Array, pull_back: PullBack | None
+    ) -> tuple[list[_Pulled], dict[str, jax.Array]]:
+        """Returns the layers and the trunk's gradients, given the gradient of the logits.
+
+        The matrices' gradients go straight into their moments, times `gains`.
+        """
         pulled = []
         for passed in reversed(tape):
             layer, y, units = passed.layer, passed.y, len(passed.gate)
             delta = y._replace(values=back * y.at_places(passed.gate))
             gate_grad = y._replace(values=back * passed.ungated).unit_sums(units)
             (responses,) = passed.pull_back((delta.unit_sums(units), gate_grad))
-            wants_back = passed is not tape[0]
+            wants_back = passed is not tape[0] or pull_back is not None
             matrix, (back, squares) = self.ops.backward(
                 layer.matrix, passed.x, delta, gains, wants_back
             )
             squares += sum(tied.squares(responses[path]) for path, tied in layer.tied.items())
             layer = layer._replace(matrix=matrix)
             pulled.append(_Pulled(layer, passed.x, delta, responses, squares))
-        return pulled[::-1]
+        return pulled[::-1], pull_back(back) if pull_back else {}
 
     def _clipped_backward(
-        self, tape: list[_Passed], back: jax.Array, rates: Rates
-    ) -> list[_Pulled]:
-        """The norm is known only after a whole pass, so the moments wait for a second one."""
+        self, tape: list[_Passed], back: jax.Array, rates: Rates, pull_back: PullBack | None
+    ) -> tuple[list[_Pulled], dict[str, jax.Array]]:
+        """Takes one pass to measure the gradient's norm, and a second to update the moments."""
         assert rates.clip_norm is not None
-        measured = self._backward(tape, back, jnp.zeros(2))
-        norm = jnp.sqrt(sum(pulled.squares for pulled in measured))
+        measured, trunk_grads = self._backward(tape, back, jnp.zeros(2), pull_back)
+        squares = [pulled.squares for pulled in measured]
+        norm = jnp.sqrt(sum(squares + [jnp.sum(grad**2) for grad in trunk_grads.values()]))
         factor = jnp.where(norm < rates.clip_norm, 1, rates.clip_norm / norm)
         gains = rates.gains * jnp.stack([factor, factor**2])
         clipped = []
@@ -141,12 +160,19 @@ class Passes:
             responses = {path: factor * grad for path, grad in pulled.responses.items()}
             layer = pulled.layer._replace(matrix=matrix)
             clipped.append(pulled._replace(layer=layer, responses=responses))
-        return clipped
+        return clipped, {path: factor * grad for path, grad in trunk_grads.items()}
 
     def step(
-        self, layers: list[Layer], batch: Batch, rates: Rates, count: jax.Array
-    ) -> tuple[list[Layer], Totals]:
-        x = self.inputs(batch.x)
+        self,
+        layers: list[Layer],
+        features: jax.Array,
+        batch: Batch,
+        rates: Rates,
+        count: jax.Array,
+        pull_back: PullBack | None,
+    ) -> tuple[list[Layer], dict[str, jax.Array], Totals]:
+        """Trains the layers on `features`, and returns them with the trunk's gradients."""
+        x = self.inputs(features, needs_gradient=pull_back is not None)
         tape = []
         for plan, layer in zip(self.plans, layers, strict=True):
             tape.append(self._forward(plan, layer, x, rates))
@@ -157,13 +183,13 @@ class Passes:
 
         back, totals = jax.grad(loss, has_aux=True)(x.values)
         if rates.clip_norm is None:
-            gradients = self._backward(tape, back, rates.gains)
+            gradients, trunk_grads = self._backward(tape, back, rates.gains, pull_back)
         else:
-            gradients = self._clipped_backward(tape, back, rates)
-        return [_stepped(pulled, rates, count) for pulled in gradients], totals
+            gradients, trunk_grads = self._clipped_backward(tape, back, rates, pull_back)
+        return [_stepped(pulled, rates, count) for pulled in gradients], trunk_grads, totals
 
     def settled(self, layer: Layer) -> Layer:
-        """The layer with every row brought up to date."""
+        """Returns the layer with all skipped updates applied."""
         rows = jnp.ones(len(layer.matrix.value), bool)
         matrix = self.ops.catch_up(layer.matrix, layer.skipped.factors(), rows, len(rows))
         return layer._replace(matrix=matrix, skipped=layer.skipped.cleared(rows))
