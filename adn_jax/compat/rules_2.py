@@ -2,4 +2,18 @@
 
 from typing import Any
 
-RULES: dict[str, Any] = {}
+from adn_jax.models import ADN, MLP, Modular
+
+
+def _engine(wanted: str, model: object) -> str:
+    """Makes `auto` the dense engine for every model of a user's own class."""
+    return "dense" if wanted == "auto" and type(model) not in (ADN, MLP, Modular) else wanted
+
+
+RULES: dict[str, Any] = {
+    "rules.engine": _engine,
+    "rules.flat_units": True,
+    "rules.xdg_silences": "weights",
+    "rules.protect_counts_winners": False,
+    "rules.protect_freezes_statistics": False,
+}

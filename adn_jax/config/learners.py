@@ -36,6 +36,7 @@ def _learner(
         first_task=settings["train.first_task"] or 0,
         restarts=settings["train.restarts"],
         stop_at_zero_loss=settings["train.stop_at_zero_loss"],
+        flat_units=settings["rules.flat_units"],
     )
 
 
@@ -76,6 +77,7 @@ _LEARNER = Builder(
         "task.scenario",
         "task.unseen_classes",
         "rules.engine",
+        "rules.flat_units",
         "rules.strategies",
     ),
     traced=("train.target_accuracy",),

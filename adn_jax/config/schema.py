@@ -208,4 +208,8 @@ RULES = {
     "rules.keeps_own_temperature": True,
     "rules.room_for_tables": True,
     "rules.engine": keep_engine,
+    "rules.flat_units": False,
+    "rules.xdg_silences": "units",
+    "rules.protect_counts_winners": True,
+    "rules.protect_freezes_statistics": True,
 }

@@ -2,14 +2,22 @@
 
 from adn_jax import strategies
 from adn_jax.config.builder import Builder, Settings
-from adn_jax.errors import InputError
 from adn_jax.strategies import Strategy
 
 
 def _protect(settings: Settings) -> Strategy:
-    if settings["model.gating"] != "absolute_max":
-        raise InputError("protect can silence neurons only under model.gating=absolute_max; use it")
-    return strategies.protect(settings["model.kappa"], settings["train.protect_neurons"])
+    kappa = settings["model.kappa"] if _protect_needs_kappa(settings) else None
+    freezes = settings["rules.protect_freezes_statistics"]
+    return strategies.protect(kappa, settings["train.protect_neurons"], freezes)
+
+
+def _protect_needs_kappa(settings: Settings) -> bool:
+    """A net with κWTA has its own number of winners, which may not be that of `model.kappa`."""
+    return settings["model.activation"] == "relu" or not settings["rules.protect_counts_winners"]
+
+
+def _unused_by_protect(settings: Settings, *_: object) -> list[str]:
+    return ["model.activation"] + ([] if _protect_needs_kappa(settings) else ["model.kappa"])
 
 
 STRATEGIES: dict[str, Builder[Strategy]] = {
@@ -47,13 +55,21 @@ STRATEGIES: dict[str, Builder[Strategy]] = {
         traced=("train.lwf_strength", "train.lwf_temperature"),
     ),
     "xdg": Builder(
-        lambda s: strategies.xdg(s["train.xdg_fraction"]), traced=("train.xdg_fraction",)
+        lambda s: strategies.xdg(s["train.xdg_fraction"], s["rules.xdg_silences"]),
+        static=("rules.xdg_silences",),
+        traced=("train.xdg_fraction",),
     ),
     "joint": Builder(lambda s: strategies.joint()),
     "protect": Builder(
         _protect,
-        static=("model.kappa", "model.gating", "train.protect_neurons"),
-        ignores=lambda *_: ("model.gating",),
+        static=(
+            "model.kappa",
+            "model.activation",
+            "train.protect_neurons",
+            "rules.protect_counts_winners",
+            "rules.protect_freezes_statistics",
+        ),
+        ignores=_unused_by_protect,
     ),
 }
 

@@ -18,6 +18,7 @@ from adn_jax.config.schema import GROUPS, RULES, SETTINGS
 from adn_jax.config.sweeps import Condition, Run, conditions_of
 from adn_jax.config.tasks import boolean_functions, build_tasks, keys_used_by_tasks
 from adn_jax.errors import InputError
+from adn_jax.models import Modular
 from adn_jax.models.interface import Params
 from adn_jax.tasks import Tasks
 from adn_jax.training.learner import Learner
@@ -105,7 +106,10 @@ class Study:
         """Builds the model. The values of `traced` replace those of their keys."""
         functions = boolean_functions(condition.settings, self.cache)
         settings = {**condition.settings, **(traced or {})}
-        return self.variant(condition).model(settings, tasks, functions)
+        model = self.variant(condition).model(settings, tasks, functions)
+        if type(model) is Modular and tasks.train.labels.dtype.kind == "f":
+            return model.clone(is_boolean=False)  # `read_circuit` then refuses a regression net.
+        return model
 
     def learner(
         self, condition: Condition, tasks: Tasks, traced: Settings | None = None

@@ -15,7 +15,7 @@ from adn_jax.config.sweeps import Run
 from adn_jax.config.tasks import boolean_functions
 from adn_jax.errors import InputError
 from adn_jax.models import Modular, Variables
-from adn_jax.probes import routing
+from adn_jax.probes import read_wiring, routing
 from adn_jax.randomness import seed_key_data
 from adn_jax.report.circuits import circuit_diagrams
 from adn_jax.report.formats import Table
@@ -70,7 +70,10 @@ class Prober:
         if source := warm_start_of(study, Run(condition, run["seed"])):
             untrained = source.variables(untrained, tasks.num_tasks)
         state = state.replace(variables=trained)
-        return jax.device_get(learner.probe(state, tasks, anatomy(self.share), untrained))
+        readings = jax.device_get(learner.probe(state, tasks, anatomy(self.share), untrained))
+        if isinstance(model, Modular):
+            readings["wiring"] = read_wiring(model, variables)._asdict()
+        return readings
 
     def agreements(self, run: Entry, circuits: Sequence[routing.Circuit]) -> list[Agreement]:
         study = self.reopen.study

@@ -42,11 +42,17 @@ def draw_gates(ax: Axes, gates: ArrayLike) -> AxesImage:
 def anatomy_figure(readings: dict[str, Any]) -> Figure:
     """Plots each layer's overlaps and, for an ADN, its gates before and after training."""
     moments = ["before", "after"] if readings["gates_after"] else []
+    gated = (
+        "layer" if len(readings["gates_after"]) == len(readings["overlap"]) else "dendrite layer"
+    )
     figure, axes = panels(len(readings["overlap"]), 1 + len(moments), size=(3.7, 2.9))
     for layer, (row, overlap) in enumerate(zip(axes, readings["overlap"], strict=True)):
         heat_map(row[0], overlap, "overlap of active subnets")
         row[0].set(xlabel="task", ylabel="task", title=f"layer {layer}")
         for ax, moment in zip(row[1:], moments, strict=True):
+            if layer >= len(readings["gates_after"]):  # Not every exposed layer has dendrites.
+                ax.set_axis_off()
+                continue
             figure.colorbar(draw_gates(ax, readings[f"gates_{moment}"][layer]), label="gate")
-            ax.set_title(f"layer {layer}, {moment} training")
+            ax.set_title(f"{gated} {layer}, {moment} training")
     return figure
