@@ -74,6 +74,7 @@ def test_a_dry_run_groups_a_sweep_by_shape(adn_command, no_compilation, tmp_path
     assert "sparse engine" in plan and not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_a_config_file_runs_from_any_folder_and_flags_a_capped_task(tmp_path):
     (tmp_path / "mine.py").write_text(
         "import adn_jax as adn\ndef get_config():\n    return adn.preset('demo')\n"
@@ -90,6 +91,7 @@ def test_a_config_file_runs_from_any_folder_and_flags_a_capped_task(tmp_path):
     assert events.read_bytes().count(b"validation_accuracy/u_u-seed0") == 6
 
 
+@pytest.mark.slow
 def test_a_sweep_that_only_diverges_fails(adn_command, tmp_path):
     flags = tiny_flags({"train.learning_rate": 1e30})
     code, table, error = adn_command("run", *flags, "--devices=1", "--out", tmp_path)

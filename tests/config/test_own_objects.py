@@ -30,6 +30,7 @@ def compilations(config):
     return int(adn.dry_run(config)[0].split()[-2])
 
 
+@pytest.mark.slow
 def test_models_that_differ_in_a_function_each_train_as_they_do_alone():
     models = {"a": Net(nn.relu), "b": Net(nn.relu6)}
     both = train(tiny(SMOOTH | {"models": models, "variants": "a,b"}))
@@ -37,6 +38,7 @@ def test_models_that_differ_in_a_function_each_train_as_they_do_alone():
     assert losses(both)[0] != losses(both)[1] == losses(alone)[0]
 
 
+@pytest.mark.slow
 def test_only_equal_models_share_a_compilation():
     lambdas = {"a": Net(lambda x: x), "b": Net(lambda x: -x)}
     equal = {"a": Net(nn.relu), "b": Net(nn.relu)}
@@ -59,6 +61,7 @@ def test_three_optimisers_are_three_runs(make):
     assert adn.dry_run(tiny(MLP | {"sweep": sweep}))[0].startswith("3 run(s)")
 
 
+@pytest.mark.slow
 def test_named_objects_show_their_names_and_a_swept_object_is_found_again(tmp_path):
     def config(*rates):
         return tiny(MLP | {"sweep": {"train.optimizer": {f"sgd {r}": optax.sgd(r) for r in rates}}})
@@ -73,6 +76,7 @@ def test_named_objects_show_their_names_and_a_swept_object_is_found_again(tmp_pa
         adn.dry_run(renamed, tmp_path)
 
 
+@pytest.mark.slow
 def test_an_optimiser_may_take_the_loss_or_branch_on_the_rate():
     def on_plateau(rate):
         return optax.chain(optax.sgd(rate), optax.contrib.reduce_on_plateau(0.5, patience=1))
@@ -85,6 +89,7 @@ def test_an_optimiser_may_take_the_loss_or_branch_on_the_rate():
     assert compilations(config) == 3 and len(set(losses(train(config)))) == 4
 
 
+@pytest.mark.slow
 def test_a_gate_as_an_object_is_not_told_the_task():
     changes = MLP | {"task.scenario": "domain", "task.task_vector": "none"}
     named, own = (
@@ -150,6 +155,7 @@ def trained(tmp_path_factory):
     return folder / "run"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new", "named"),
     [
@@ -171,17 +177,20 @@ def test_an_edit_that_changes_the_computation_is_refused(trained, tmp_path, old,
     assert f"{named} computes something else" in str(refusal.value)
 
 
+@pytest.mark.slow
 def test_an_edit_that_changes_no_computation_is_not(trained, tmp_path):
     text = SCRIPT.replace("# A comment.", "").replace("helper(", "rectified(")
     edited = config_of(tmp_path / "script.py", text.replace("data", "half_spaces"))
     assert "1 already done" in adn.dry_run(edited, trained)[0]
 
 
+@pytest.mark.slow
 def test_the_script_that_ran_is_the_config_to_probe_with(trained, adn_command):
     code, table, error = adn_command("probe", trained, "--config", trained.parent / "script.py")
     assert (code, table.splitlines()[1].split()[0]) == (0, "net"), error
 
 
+@pytest.mark.slow
 def test_a_loaded_folder_needs_the_config_for_own_tasks(trained, tmp_path):
     results = adn.load_run(trained)
     with pytest.raises(adn.InputError, match="is your own code"):
@@ -190,6 +199,7 @@ def test_a_loaded_folder_needs_the_config_for_own_tasks(trained, tmp_path):
     assert_identical(tasks.x[:100], np.random.default_rng(0).normal(size=(100, 3)).astype("f4"))
 
 
+@pytest.mark.slow
 def test_under_another_jax_the_objects_go_unchecked_with_a_warning(trained, tmp_path, capsys):
     content = json.loads((trained / "results.json").read_text())
     content["objects"]["versions"]["jax"] = "0.0.1"

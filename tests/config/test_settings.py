@@ -60,6 +60,7 @@ def test_keys_that_some_run_reads_and_a_preset_s_own_bring_no_warning(capsys):
     assert warnings(capsys, "boolean_12", rates) == []
 
 
+@pytest.mark.slow
 def test_the_table_notes_a_swept_key_that_a_row_ignores():
     results = train(tiny({"variants": "mlp,u_u", "sweep": {"model.kappa": (0.125,)}}))
     header, mlp, adn_row = adn.report.summary_table(results.runs)
@@ -78,6 +79,7 @@ def test_a_guessed_task_vector_is_warned_of(capsys):
     assert warnings(capsys, "own_data", changes | {"task.task_vector": "none"}) == []
 
 
+@pytest.mark.slow
 def test_a_flag_wins_over_the_config_s_sweep(adn_command, tmp_path):
     (tmp_path / "mine.py").write_text(
         "from tests.helpers import tiny\n"
@@ -90,6 +92,7 @@ def test_a_flag_wins_over_the_config_s_sweep(adn_command, tmp_path):
     assert [results.setting(run, "train.learning_rate") for run in results.runs] == [0.02]
 
 
+@pytest.mark.slow
 def test_the_order_of_sweeps_and_a_value_that_ran_unswept_make_no_new_condition(tmp_path):
     rates, decays = {"train.learning_rate": (0.01, 0.02)}, {"train.weight_decay": (1e-6,)}
     unswept = train(tiny(), tmp_path)
@@ -107,11 +110,13 @@ def test_the_order_of_sweeps_and_a_value_that_ran_unswept_make_no_new_condition(
     assert results.variables(first)["params"]["head"]["bias"] == weights
 
 
+@pytest.mark.slow
 def test_a_dict_by_variant_falls_back_to_the_value_that_trained():
     results = train(tiny({"train.learning_rate": {"mlp": 3e-6}}))
     assert results.setting(results.runs[0], "train.learning_rate") == 5e-4
 
 
+@pytest.mark.slow
 def test_the_csv_s_values_are_numbers(tmp_path):
     train(tiny({"train.target_accuracy": 1}), tmp_path / "run")
     adn.report.write_report([tmp_path / "run"], tmp_path / "report")
@@ -121,6 +126,7 @@ def test_the_csv_s_values_are_numbers(tmp_path):
     assert np.isfinite([float(row["value"]) for row in rows]).all()
 
 
+@pytest.mark.slow
 def test_data_that_has_moved_is_probed_at_its_new_place(tmp_path, adn_command, refused):
     x, y = SMOOTH["task.source"][0]
     np.savez(tmp_path / "old.npz", x=x, y=y)
@@ -133,6 +139,7 @@ def test_data_that_has_moved_is_probed_at_its_new_place(tmp_path, adn_command, r
     assert "other contents" in refused("probe", tmp_path / "run", f"--config.task.files={moved}")
 
 
+@pytest.mark.slow
 def test_a_console_without_greek_letters_still_shows_a_config():
     environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
     process = start_command("show", *tiny_flags(), env=environment, encoding="cp1252")

@@ -84,6 +84,7 @@ LISTED = [
 ]
 
 
+@pytest.mark.slow
 def test_a_list_of_named_conditions_gives_those_rows_and_a_data_frame():
     results = train(tiny({"sweep": LISTED}))
     labels = ["slow", "tuned learning_rate=0.01", "tuned learning_rate=0.02"]

@@ -20,6 +20,7 @@ def source(tmp_path_factory):
     return train(tiny(ROOM | {"seeds": 2}), tmp_path_factory.mktemp("source"))
 
 
+@pytest.mark.slow
 def test_each_seed_trains_longer_from_its_own_weights_and_says_so(source):
     before = contents(source.path)
     changes = {"seeds": 2, "train.init_from": source.path, "record.probes": "movement"}
@@ -37,6 +38,7 @@ def test_each_seed_trains_longer_from_its_own_weights_and_says_so(source):
     assert_close(moved, np.abs(segments[1] - segments[0]).max(axis=0), 1e-6)
 
 
+@pytest.mark.slow
 def test_an_added_task_is_the_one_that_an_unbroken_run_would_train(source):
     three = ROOM | {"task.num_tasks": 3}
     added = train(tiny(three | {"train.init_from": source.path}))
@@ -47,6 +49,7 @@ def test_an_added_task_is_the_one_that_an_unbroken_run_would_train(source):
     assert adn.report.write_probes(added.path)[1][0] == "u_u"
 
 
+@pytest.mark.slow
 def test_a_strategy_takes_note_of_the_tasks_before_the_first():
     _, model, tasks = parts(tiny({"variants": "mlp"}))
     options = {"max_epochs": 1, "first_task": 1}
@@ -57,6 +60,7 @@ def test_a_strategy_takes_note_of_the_tasks_before_the_first():
     assert start.task == 1 and optax.tree.sum(start.strategy_state.importance) > 0
 
 
+@pytest.mark.slow
 def test_a_task_joins_a_frozen_pool_of_modules(tmp_path):
     small = {"variants": "shared", "seeds": 1, "train.max_epochs": 5}
     two = train(adn.preset("boolean_12", small), tmp_path)
@@ -69,6 +73,7 @@ def test_a_task_joins_a_frozen_pool_of_modules(tmp_path):
     assert_close(before, np.array(two.runs[0]["task_accuracy"]), 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "named"),
     [

@@ -34,6 +34,7 @@ def stop_at(config, out, step, number=signal.SIGTERM, **options):
         train(config, out, on_scalars=listener, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("strategy", "number"), [("si,replay", signal.SIGTERM), ("protect", signal.SIGINT)]
 )
@@ -48,6 +49,7 @@ def test_a_signal_in_the_second_task_saves_and_the_rerun_resumes(
     assert not (tmp_path / "broken" / "checkpoints").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", ["truncate", "flip"])
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(tmp_path, capsys, damage):
     config = tiny(EVERY_EPOCH)
@@ -62,6 +64,7 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(tmp_path, capsys, dam
     assert_identical(all_arrays(resumed), all_arrays(train(config, tmp_path / "unbroken")))
 
 
+@pytest.mark.slow
 def test_a_full_disk_during_a_save_keeps_the_last_checkpoint(tmp_path, monkeypatch, capsys):
     def fail(descriptor):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -78,6 +81,7 @@ def test_a_full_disk_during_a_save_keeps_the_last_checkpoint(tmp_path, monkeypat
     assert_identical(all_arrays(resumed), all_arrays(train(tiny(EVERY_EPOCH))))
 
 
+@pytest.mark.slow
 def test_a_sweep_resumes_on_another_number_of_devices(tmp_path):
     config = tiny(EVERY_EPOCH | {"seeds": 3})
     stop_at(config, tmp_path / "broken", 4, devices=3)
@@ -85,12 +89,14 @@ def test_a_sweep_resumes_on_another_number_of_devices(tmp_path):
     assert_close(all_arrays(resumed), all_arrays(train(config, tmp_path / "unbroken")), 1e-5)
 
 
+@pytest.mark.slow
 def test_a_signal_is_heeded_between_the_rare_readings_of_a_probe(tmp_path):
     config = tiny(EVERY_EPOCH | {"record.every": 500_000, "train.max_epochs": 10**6})
     stop_at(config, tmp_path, 2)
     assert (tmp_path / "checkpoints" / "u_u-seed0.npz").stat().st_size < 200_000
 
 
+@pytest.mark.slow
 def test_a_file_browser_leaves_a_checkpoint_usable(tmp_path, capsys):
     old = shutil.copytree(ROOT / "tests" / "data" / "format_1", tmp_path / "run")
     for folder in ("checkpoints", "checkpoints/000001", "checkpoints/000001/arrays"):
@@ -107,6 +113,7 @@ def saved_at(out):
         return 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["dense", "sparse"])
 def test_sigkill_at_random_moments_and_during_a_save(tmp_path, engine):
     changes = EVERY_EPOCH | {"train.engine": engine, "train.max_epochs": 60}

@@ -25,6 +25,8 @@ def contents(path):
     }
 
 
+@pytest.mark.slow
+@pytest.mark.accelerator
 def test_more_seeds_train_only_the_new_ones(tmp_path):
     first, seen = train(tiny(), tmp_path), []
     both = train(tiny({"seeds": 2}), tmp_path, on_scalars=lambda *call: seen.append(call))
@@ -37,6 +39,7 @@ def test_more_seeds_train_only_the_new_ones(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_another_config_a_second_writer_and_a_newer_format_are_refused(tmp_path, refused):
     train(tiny(), tmp_path)
     before, more = contents(tmp_path), ["run", *tiny_flags({"seeds": 2}), "--out", tmp_path]
@@ -51,6 +54,7 @@ def test_another_config_a_second_writer_and_a_newer_format_are_refused(tmp_path,
     assert "damaged" in refused(*more)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("code", [errno.ENOSPC, errno.EROFS])
 def test_a_failed_write_loses_nothing(tmp_path, adn_command, monkeypatch, code):
     def fail(descriptor):
@@ -63,6 +67,7 @@ def test_a_failed_write_loses_nothing(tmp_path, adn_command, monkeypatch, code):
     assert status == 1 and os.strerror(code) in error and contents(tmp_path) == before
 
 
+@pytest.mark.slow
 def test_a_run_whose_file_was_deleted_trains_again(tmp_path):
     before = train(tiny({"seeds": 2}), tmp_path)
     weights = before.variables(before.runs[0])
@@ -73,6 +78,7 @@ def test_a_run_whose_file_was_deleted_trains_again(tmp_path):
     assert_identical(after.variables(after.runs[0]), weights)
 
 
+@pytest.mark.slow
 def test_a_batch_job_s_log_does_not_make_a_folder_another_s(tmp_path):
     (tmp_path / "slurm-42.out").write_text("started")
     (tmp_path / "lost+found").mkdir()
@@ -80,6 +86,7 @@ def test_a_batch_job_s_log_does_not_make_a_folder_another_s(tmp_path):
     assert (tmp_path / "slurm-42.out").read_text() == "started"
 
 
+@pytest.mark.slow
 def test_a_high_cap_on_epochs_costs_nothing(tmp_path):
     config = tiny({"train.max_epochs": 10**7, "train.target_accuracy": 0.01})
     results = train(config, tmp_path)
@@ -87,6 +94,7 @@ def test_a_high_cap_on_epochs_costs_nothing(tmp_path):
     assert (tmp_path / "runs" / "u_u-seed0.npz").stat().st_size < 100_000
 
 
+@pytest.mark.slow
 def test_results_are_not_rewritten_for_each_wave(tmp_path, monkeypatch):
     written, write_json = [], folder.write_json
 
@@ -101,6 +109,7 @@ def test_results_are_not_rewritten_for_each_wave(tmp_path, monkeypatch):
     assert len(json.loads((tmp_path / "results.json").read_text())["runs"]) == 12
 
 
+@pytest.mark.slow
 def test_each_run_keeps_its_own_environment(tmp_path):
     old = shutil.copytree(FORMAT_1, tmp_path / "run")
     then = adn.load_run(old).environment
@@ -109,6 +118,7 @@ def test_each_run_keeps_its_own_environment(tmp_path):
     assert second["environment"]["versions"]["adn-jax"] != then["versions"]["adn-jax"]
 
 
+@pytest.mark.slow
 def test_a_clock_that_stands_still_is_no_error(monkeypatch):
     monkeypatch.setattr(time, "monotonic", lambda: 1.0)
     assert train(tiny()).runs[0]["epochs"] == [3, 3]
@@ -123,6 +133,7 @@ def test_a_format_1_folder_opens_whole():
     assert results.arrays(run)["curves/loss"].shape == (2, 3)
 
 
+@pytest.mark.slow
 def test_a_format_1_checkpoint_resumes(tmp_path, capsys):
     """The fixture has seed 0 finished, and seed 1 stopped in its second task."""
     old = shutil.copytree(FORMAT_1, tmp_path / "run")

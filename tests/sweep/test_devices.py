@@ -13,6 +13,7 @@ from adn_jax.sweep.workers import Workers
 from tests.helpers import SMOOTH, all_arrays, assert_close, assert_identical, tiny, train
 
 
+@pytest.mark.slow
 def test_a_seed_is_the_same_alone_and_among_workers():
     sweep, again = (train(tiny({"seeds": 4}), devices=3) for _ in range(2))
     assert [run["seed"] for run in sweep.runs] == [0, 1, 2, 3] and sweep.runs == again.runs
@@ -24,6 +25,7 @@ def test_a_seed_is_the_same_alone_and_among_workers():
     assert (within["masks"]["head"]["kernel"] != other["masks"]["head"]["kernel"]).any()
 
 
+@pytest.mark.slow
 def test_seeds_whose_tasks_have_other_numbers_of_rows_train_as_they_do_alone():
     def source(seed):
         return [(x[: 200 + 10 * seed], y[: 200 + 10 * seed]) for x, y in SMOOTH["task.source"]]
@@ -65,6 +67,7 @@ def test_waves_that_do_not_fit_in_memory_together_take_turns(monkeypatch, room_f
     assert len(counts) == 4 and max(counts) == most_at_once
 
 
+@pytest.mark.slow
 def test_a_run_in_a_wave_starts_its_next_task_without_waiting_for_the_others():
     changes = {"variants": "mlp", "seeds": 4, "train.target_accuracy": 0.9, "train.max_epochs": 30}
     heard = []
@@ -92,6 +95,7 @@ def test_readings_count_towards_memory():
         adn.dry_run(tiny(changes), memory_gb=recorded / 1e9)
 
 
+@pytest.mark.slow
 def test_a_chunk_reuses_its_buffers_and_never_calls_the_host():
     (group,), _ = group_runs(check_config(tiny({"train.engine": "dense"})))
     lowered = Program(group.functions, group.example, group.held, 2).lower(

@@ -52,6 +52,7 @@ def stored(folder):
     return sorted(path.stem for path in (folder / "runs").iterdir())
 
 
+@pytest.mark.slow
 def test_hosts_that_share_a_folder_each_train_their_own_runs(tmp_path, unbroken, monkeypatch):
     monkeypatch.delattr(delivery, "_pieces")  # No result needs to travel.
     seeds = [set(), set()]
@@ -66,6 +67,7 @@ def test_hosts_that_share_a_folder_each_train_their_own_runs(tmp_path, unbroken,
     assert {path.name for path in tmp_path.glob("[!.]*")} == {"results.json", "runs"}
 
 
+@pytest.mark.slow
 def test_an_error_stops_all_and_they_resume_with_their_numbers_swapped(
     tmp_path, unbroken, monkeypatch
 ):
@@ -107,6 +109,7 @@ def test_an_error_stops_all_and_they_resume_with_their_numbers_swapped(
     assert not Checkpoints(a).names() and not Checkpoints(b).names()
 
 
+@pytest.mark.slow
 def test_a_new_process_0_gets_every_result_without_training(tmp_path, unbroken):
     old = shutil.copytree(unbroken.path, tmp_path / "old")
     trained = []
@@ -119,6 +122,7 @@ def test_a_new_process_0_gets_every_result_without_training(tmp_path, unbroken):
     assert_same_results(adn.load_run(tmp_path / "0"), unbroken)
 
 
+@pytest.mark.slow
 def test_a_new_folder_follows_one_of_format_1_and_one_table_is_printed(tmp_path, unbroken, capsys):
     old = shutil.copytree(unbroken.path, tmp_path / "old")
     content = json.loads((old / "results.json").read_text())
@@ -268,6 +272,7 @@ def signal_in_training(folder, size, victim, number):
     return [(p.returncode, *output) for p, output in zip(processes, outputs, strict=True)]
 
 
+@pytest.mark.slow
 @cpu_only
 def test_a_job_outlives_a_kill_of_another_process_and_one_of_process_0(tmp_path, unbroken):
     *others, _ = signal_in_training(tmp_path, 3, victim=2, number=signal.SIGKILL)
@@ -286,6 +291,7 @@ def test_a_job_outlives_a_kill_of_another_process_and_one_of_process_0(tmp_path,
     assert_same_results(adn.load_run(tmp_path / "0"), unbroken)
 
 
+@pytest.mark.slow
 @cpu_only
 def test_sigterm_to_one_process_has_all_save_and_say_so(tmp_path, unbroken):
     line = "adn: stopped and saved; run the same command again to resume\n"
@@ -294,6 +300,7 @@ def test_sigterm_to_one_process_has_all_save_and_say_so(tmp_path, unbroken):
     assert [Checkpoints(tmp_path / own).names() for own in "01"] == [{"mlp-seed0"}, {"mlp-seed1"}]
 
 
+@pytest.mark.slow
 def test_a_host_that_never_comes_is_named(tmp_path):
     impatient = PAUSING_COMMAND.replace("hosts._LINGER_SECONDS = 6", "hosts.JOIN_SECONDS = 1")
     (process,) = start_job(tmp_path, 2, impatient, numbers=[0])
@@ -323,6 +330,7 @@ jax.distributed.initialize(
 }
 
 
+@pytest.mark.slow
 @cpu_only
 @pytest.mark.parametrize("join", JOINS)
 def test_scripts_with_unequal_cores_all_get_the_whole_results(tmp_path, unbroken, join):

@@ -18,6 +18,7 @@ from tests.sweep.joined import sweep, sweep_flags
 FLAGS = ["run", *sweep_flags(), "--devices=1", "--runs-per-device=1", "--quiet"]
 
 
+@pytest.mark.slow
 def test_a_sweep_is_read_while_it_runs_and_finished_by_other_shards(tmp_path, adn_command):
     out = tmp_path / "out"
     seen = []
