@@ -10,6 +10,7 @@ import optax
 from adn_jax.errors import InputError
 
 PerRow = Callable[[jax.Array, jax.Array], jax.Array]
+DONT_CARE = -1  # The label of a bit that may be either, under `masked_binary_cross_entropy`.
 
 
 class Loss(NamedTuple):
@@ -55,6 +56,11 @@ def _logistic(logits: jax.Array, labels: jax.Array) -> jax.Array:
     return jnp.mean(optax.sigmoid_binary_cross_entropy(logits, labels), axis=-1)
 
 
+def _masked_logistic(logits: jax.Array, labels: jax.Array) -> jax.Array:
+    losses = optax.sigmoid_binary_cross_entropy(logits, labels)
+    return jnp.mean(losses, axis=-1, where=labels != DONT_CARE)
+
+
 def _cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
     return jnp.asarray(optax.softmax_cross_entropy_with_integer_labels(logits, labels))
 
@@ -71,6 +77,10 @@ def _bits_correct(logits: jax.Array, labels: jax.Array) -> jax.Array:
     return jnp.mean((logits > 0) == (labels > 0), axis=-1)
 
 
+def _masked_bits_correct(logits: jax.Array, labels: jax.Array) -> jax.Array:
+    return jnp.mean((logits > 0) == (labels > 0), axis=-1, where=labels != DONT_CARE)
+
+
 def _class_correct(logits: jax.Array, labels: jax.Array) -> jax.Array:
     return (logits.argmax(axis=-1) == labels).astype(jnp.float32)
 
@@ -82,6 +92,9 @@ def _minus_squared_error(outputs: jax.Array, labels: jax.Array) -> jax.Array:
 LOSSES = {
     "hinge": Loss(_hinge, _bits_correct, _logistic, "accuracy"),
     "binary_cross_entropy": Loss(_logistic, _bits_correct, _logistic, "accuracy"),
+    "masked_binary_cross_entropy": Loss(
+        _masked_logistic, _masked_bits_correct, _masked_logistic, "accuracy"
+    ),
     "cross_entropy": Loss(_cross_entropy, _class_correct, _cross_entropy, "accuracy"),
     "squared_error": Loss(_squared_error, _minus_squared_error, _squared_error, "R²", True),
     "absolute_error": Loss(_absolute_error, _minus_squared_error, _absolute_error, "R²", True),
@@ -90,6 +103,7 @@ LOSSES = {
 LABELS = {
     "hinge": "bits",
     "binary_cross_entropy": "bits",
+    "masked_binary_cross_entropy": "bits with don't-cares",
     "cross_entropy": "classes",
     "squared_error": "values",
     "absolute_error": "values",
@@ -117,6 +131,8 @@ def complete_loss(loss: LossLike, default: str) -> Loss:
 def _named(name: str, default: str) -> Loss:
     if name not in LOSSES:
         raise InputError(f"unknown loss '{name}'; use {', '.join(LOSSES)}, or your own")
+    if (name, default) == ("binary_cross_entropy", "masked_binary_cross_entropy"):
+        return LOSSES[default]
     given = LABELS.get(default, LABELS[name])
     if given != LABELS[name] and (given, LABELS[name]) != ("bits", "values"):
         fitting = [other for other, labels in LABELS.items() if labels == given]

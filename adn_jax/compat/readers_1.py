@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
+from adn_jax.compat import rules_2
 from adn_jax.errors import InputError
 from adn_jax.tasks.datasets import Dataset
 from adn_jax.tasks.labelled import MAX_CLASSES, CombinedData, combine
@@ -57,11 +58,12 @@ def image_data(paths: Sequence[Path]) -> CombinedData:
 
 def _read_csv(path: Path) -> Dataset:
     """A row that starts with the first column's name counts as a header."""
-    table = read_table(path, MAX_BYTES, {"label"})
+    columns = Columns(conventions=rules_2.RULES["rules.conventions"])
+    table = read_table(path, MAX_BYTES, columns.names, columns.conventions)
     column, name = next((column, name) for column, name in enumerate(table.names) if name)
     lines = table.text.split("\n")
     for chunk in table.chunks([column]):
         for line, (cell,) in zip(chunk.lines, chunk.text, strict=True):
             if cell.strip().lower() == name.lower():
                 lines[line - 1] = ""
-    return table_dataset(table._replace(text="\n".join(lines)), Columns())
+    return table_dataset(table._replace(text="\n".join(lines)), columns)

@@ -92,7 +92,7 @@ def _engine(wanted: str, model: object) -> str:
 
 
 _OF_ALL = ("task.num_tasks", *SPLIT_KEYS)
-_OF_IMAGES = (*_OF_ALL, "task.files", "task.scenario")
+_OF_IMAGES = (*_OF_ALL, "task.files", "task.scenario", "rules.splits_by_class")
 _SOURCES = {
     "files": Builder(_files, (*_OF_ALL, "task.files")),
     "permuted_images": Builder(functools.partial(_images, file_tasks.permute_features), _OF_IMAGES),

@@ -3,6 +3,7 @@
 from typing import Any
 
 from adn_jax.models import ADN, MLP, Modular
+from adn_jax.tasks.readers.files import Conventions
 
 
 def _engine(wanted: str, model: object) -> str:
@@ -16,4 +17,6 @@ RULES: dict[str, Any] = {
     "rules.xdg_silences": "weights",
     "rules.protect_counts_winners": False,
     "rules.protect_freezes_statistics": False,
+    "rules.conventions": Conventions(frame_headers=False, missing_labels=False, dont_cares=False),
+    "rules.splits_by_class": False,
 }

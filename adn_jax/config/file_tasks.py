@@ -14,6 +14,7 @@ from adn_jax.tasks.datasets import Dataset, by_task
 from adn_jax.tasks.images import Groups, equal_groups, permuted_images, split_images
 from adn_jax.tasks.labelled import (
     CombinedData,
+    LabelKind,
     NotClasses,
     as_datasets,
     combine,
@@ -74,7 +75,10 @@ def labelled_files(settings: Settings, seed: int, cache: DataCache) -> Tasks:
         if not groups:
             return tasks_in_turn(combined, *split_of(settings, seed))
         cache.warn(_left_out(combined, groups))
-        return split_images(combined, groups, *split_of(settings, seed), distinct_classes=True)
+        by_class = settings["rules.splits_by_class"]
+        return split_images(
+            combined, groups, *split_of(settings, seed), distinct_classes=True, by_class=by_class
+        )
 
     if not settings["task.standardise"]:
         return build(combined)
@@ -106,7 +110,8 @@ def split_classes(settings: Settings, seed: int, cache: DataCache, combined: Com
     groups = groups or equal_groups(combined.classes or (), settings["task.num_tasks"] or 5)
     cache.warn(_left_out(combined, groups))
     distinct = settings["task.scenario"] == "class"
-    return split_images(combined, groups, *split_of(settings, seed), distinct)
+    by_class = settings["rules.splits_by_class"]
+    return split_images(combined, groups, *split_of(settings, seed), distinct, by_class)
 
 
 def from_one_set(
@@ -138,7 +143,7 @@ def own_tasks(settings: Settings, seed: int, cache: DataCache) -> Tasks:
     if isinstance(data, Tasks):
         return data
     datasets = as_datasets(first_tasks(tuple(data), settings, "task.source"))
-    combined = _classes_or_values(settings, lambda regression: combine(datasets, regression))
+    combined = _as_the_loss_needs(settings, lambda kind: combine(datasets, kind))
     tasks = tasks_in_turn(combined, *split_of(settings, seed))
     cache.warn(doubt_about_classes(combined))
     if settings["task.standardise"]:
@@ -156,7 +161,10 @@ def boolean_functions(settings: Settings, cache: DataCache) -> list[BooleanFunct
     if names := settings["task.files"]:
         paths = list(map(Path, first_tasks(names, settings, "task.files")))
         outputs = settings["task.label_column"] if any(map(has_columns, paths)) else None
-        return [cache.once(read_function, path, tuple(outputs or ())) for path in paths]
+        conventions = settings["rules.conventions"]
+        return [
+            cache.once(read_function, path, tuple(outputs or ()), conventions) for path in paths
+        ]
     names = first_tasks(settings["task.graphs"], settings, "task.graphs")
     return [cache.once(named_function, name) for name in names]
 
@@ -208,47 +216,50 @@ def _check_count(count: int | None, items: Sequence[object], key: str) -> None:
         raise InputError(f"task.num_tasks={count}, but {key} has {len(items)}; add more to it")
 
 
-def _classes_or_values(settings: Settings, read: Callable[[bool], CombinedData]) -> CombinedData:
-    """Calls `read(regression)`. A user's own loss gets classes if the labels can be classes."""
+def _as_the_loss_needs(
+    settings: Settings, read: Callable[[LabelKind], CombinedData]
+) -> CombinedData:
+    """Reads the kind of labels that the loss takes. A user's own gets classes if they can be."""
     loss = settings["train.loss"]
     if loss is None or isinstance(loss, str):
-        return read(losses.LABELS.get(loss or "") == "values")
+        kind = losses.LABELS.get(loss or "")
+        return read(kind if kind == "bits" or kind == "values" else "classes")
     if getattr(loss, "explains_variance", False):
-        return read(True)
+        return read("values")
     try:
-        return read(False)
+        return read("classes")
     except NotClasses:
-        return read(True)
+        return read("values")
 
 
 def _files_in_turn(settings: Settings, cache: DataCache) -> CombinedData:
     paths = paths_of(settings)
-    columns = _columns(paths, cache, settings["task.label_column"], settings["task.task_column"])
+    columns = _columns(settings, cache, settings["task.task_column"])
 
-    def read(regression: bool) -> CombinedData:
-        groups = None if regression else _class_groups(settings)
+    def read(kind: LabelKind) -> CombinedData:
+        groups = _class_groups(settings) if kind == "classes" else None
         if groups and (columns.task or len(_datasets(cache, paths, columns)) > 1):
             raise InputError(
                 "task.class_groups makes the tasks from one file; give one, and no task.task_column"
             )
         count = None if groups else settings["task.num_tasks"]
-        return cache.once(_combined_in_turn, cache, paths, columns, count, regression)
+        return cache.once(_combined_in_turn, cache, paths, columns, count, kind)
 
-    return _classes_or_values(settings, read)
+    return _as_the_loss_needs(settings, read)
 
 
 def _combined_in_turn(
-    cache: DataCache, paths: Paths, columns: Columns, count: int | None, regression: bool
+    cache: DataCache, paths: Paths, columns: Columns, count: int | None, kind: LabelKind
 ) -> CombinedData:
     datasets = lined_up(_datasets(cache, paths, columns))
     tasks = tuple(task for dataset in datasets for task in by_task(dataset))
     _check_count(count, tasks, "task.task_column" if columns.task else "task.files")
-    return combine(tasks[:count], regression)
+    return combine(tasks[:count], kind)
 
 
 def _one_set(settings: Settings, cache: DataCache) -> CombinedData:
     paths = paths_of(settings)
-    columns = _columns(paths, cache, settings["task.label_column"], None)
+    columns = _columns(settings, cache, None)
     return cache.once(_combined_as_one, cache, paths, columns)
 
 
@@ -280,10 +291,10 @@ def _has_columns(paths: Paths) -> bool:
     return not _are_idx_files(paths) and not all(path.is_dir() for path in paths)
 
 
-def _columns(
-    paths: Paths, cache: DataCache, labels: tuple[str, ...] | None, task: str | None
-) -> Columns:
-    return Columns(labels or (), task) if cache.once(_has_columns, paths) else Columns()
+def _columns(settings: Settings, cache: DataCache, task: str | None) -> Columns:
+    if not cache.once(_has_columns, paths_of(settings)):
+        return Columns()
+    return Columns(settings["task.label_column"] or (), task, settings["rules.conventions"])
 
 
 def _datasets(cache: DataCache, paths: Paths, columns: Columns) -> list[Dataset]:

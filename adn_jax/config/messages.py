@@ -14,6 +14,7 @@ _KEYS = {key.partition(".")[2]: key for key in SETTINGS} | {
     "columns.task": "task.task_column",
     "data": "task.source",
     "graph_name": "task.graphs",
+    "multi_label": "train.loss",
     "output_columns": "task.label_column",
     "path": "task.files",
     "regression": "train.loss",
@@ -21,6 +22,7 @@ _KEYS = {key.partition(".")[2]: key for key in SETTINGS} | {
 # These arguments take other values than their keys do.
 _ASSIGNMENTS = {
     "distinct_classes=True": "task.scenario=class",
+    "multi_label=True": "train.loss=binary_cross_entropy",
     "regression=True": "train.loss=squared_error",
 }
 _ARGUMENT = re.compile(r"`([\w.]+)(=[^`]*)?`")

@@ -32,6 +32,7 @@ from adn_jax.losses import LOSSES, Loss
 from adn_jax.strategies import Strategy
 from adn_jax.tasks import Tasks
 from adn_jax.tasks.cues import SCENARIOS
+from adn_jax.tasks.readers.files import ALL_CONVENTIONS
 from adn_jax.training.engines import ENGINES
 from adn_jax.training.learner import PRECISIONS
 from adn_jax.training.protocols import PROTOCOLS
@@ -73,7 +74,7 @@ SETTINGS = {
     "task.source": Setting("parity", _source, "the kind of tasks, or your own arrays or function"),
     "task.files": Setting((), file_list, "tables, .npz files or IDX folders"),
     "task.label_column": Setting(None, optional(columns),
-        "its name, or position from 0; several for one-hot, regression or a truth table"),
+        "its name, or position from 0; several for one-hot rows, bits or regression"),
     "task.task_column": Setting(None, optional(column), "makes one task of each of its values"),
     "task.class_groups": Setting(None, optional(class_groups), "each task's classes: 0+1,2+3"),
     "task.standardise": Setting(False, boolean, "scale your features by their training rows"),
@@ -202,6 +203,8 @@ SELECTORS = {
 RULES = {
     "rules.sources": SOURCES,
     "rules.own_source": OWN_SOURCE,
+    "rules.conventions": ALL_CONVENTIONS,
+    "rules.splits_by_class": True,
     "rules.cues": CUES,
     "rules.strategies": STRATEGIES,
     "rules.own_model": keep_own_model,

@@ -51,7 +51,8 @@ def _boolean(settings: Settings, seed: int, cache: DataCache) -> Tasks:
 
 
 _OF_ALL = ("task.num_tasks", *SPLIT_KEYS)
-_OF_FILES = (*_OF_ALL, "task.files", "task.label_column", "task.standardise")
+_OF_FILES = (*_OF_ALL, "task.files", "task.label_column", "task.standardise", "rules.conventions")
+_OF_CLASS_SPLITS = ("task.class_groups", "rules.splits_by_class")
 # A source gets the seed and the data cache. A run's tasks are data, so no key here is traced.
 SOURCES: dict[str, Builder[Tasks]] = {
     "parity": Builder(
@@ -61,12 +62,12 @@ SOURCES: dict[str, Builder[Tasks]] = {
     "modular_addition": Builder(_modular_addition, (*_OF_ALL, "task.primes")),
     "boolean": Builder(
         _boolean,
-        (*_OF_ALL, "task.files", "task.label_column", "task.graphs"),
+        (*_OF_ALL, "task.files", "task.label_column", "task.graphs", "rules.conventions"),
         ignores=file_tasks.unused_by_boolean_functions,
     ),
     "files": Builder(
         file_tasks.labelled_files,
-        (*_OF_FILES, "task.task_column", "task.class_groups", "train.loss"),
+        (*_OF_FILES, *_OF_CLASS_SPLITS, "task.task_column", "train.loss"),
         ignores=file_tasks.unused_by_labelled_files,
     ),
     "permuted_images": Builder(
@@ -76,7 +77,7 @@ SOURCES: dict[str, Builder[Tasks]] = {
     ),
     "split_images": Builder(
         functools.partial(file_tasks.from_one_set, file_tasks.split_classes),
-        (*_OF_FILES, "task.scenario", "task.class_groups"),
+        (*_OF_FILES, *_OF_CLASS_SPLITS, "task.scenario"),
         ignores=file_tasks.unused_by_one_set,
     ),
 }

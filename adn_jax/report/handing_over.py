@@ -36,7 +36,10 @@ def agreement(
     x = all_inputs(circuit.inputs)
     logits, _ = forward(model, variables, jnp.asarray(x, jnp.float32), jnp.asarray(task))
     with_net = np.all(circuit(x) == (np.asarray(logits) > 0), axis=1)
-    with_table = np.all(circuit(function.x) == function.y, axis=1)
+    is_right = circuit(function.x) == function.y
+    if function.dont_care is not None:
+        is_right |= function.dont_care
+    with_table = is_right.all(axis=1)
     return Agreement(int(with_net.sum()), len(x), int(with_table.sum()), len(function.x))
 
 

@@ -9,6 +9,7 @@ from adn_jax import kernels, probes
 from adn_jax.config.builder import Settings
 from adn_jax.config.header import versions
 from adn_jax.config.sweeps import Run
+from adn_jax.losses import DONT_CARE
 from adn_jax.models import Variables
 from adn_jax.probes.operations import forward_operations, live_sizes, training_operations
 from adn_jax.results.entry import Entry
@@ -151,5 +152,8 @@ def _constant_score(score: str, tasks: Tasks, task: int) -> float | None:
     labels = np.concatenate([split.labels[task, : split.counts[task]] for split in splits])
     if labels.ndim == 1:
         return np.bincount(labels).max() / len(labels)
-    ones = labels.mean(axis=0)
-    return float(np.mean(np.maximum(ones, 1 - ones)))
+    # A row's score is its mean over the bits that matter.
+    matters = labels != DONT_CARE
+    weights = matters / matters.sum(axis=1, keepdims=True)
+    ones = (weights * labels).mean(axis=0)
+    return float(np.maximum(ones, weights.mean(axis=0) - ones).sum())

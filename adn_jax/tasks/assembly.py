@@ -22,19 +22,31 @@ class Rows(NamedTuple):
     def take(self, positions: np.ndarray) -> "Rows":
         return Rows(self.rows[positions], self.labels[positions])
 
+    @staticmethod
+    def joined(pieces: Sequence["Rows"]) -> "Rows":
+        return Rows(*map(np.concatenate, zip(*pieces, strict=True)))
+
 
 def split_rows(
-    task: Rows, train_fraction: float, rng: np.random.RandomState, test: Rows | None = None
+    task: Rows,
+    train_fraction: float,
+    rng: np.random.RandomState,
+    test: Rows | None = None,
+    by_class: bool = False,
 ) -> tuple[Rows, Rows, Rows]:
     """Splits a task's rows at random into training, validation and test rows.
 
     The rows that are not trained on are divided equally between validation and test. If the task
-    brings its own `test` rows, they all go to validation.
+    brings its own `test` rows, they all go to validation. With `by_class`, each split has the
+    classes in about the same proportions, and a small task still gives each split a row.
     """
     size = len(task.rows)
     train = int(train_fraction * size + 1e-9)  # 0.29 * 100 is just under 29.
+    if by_class and train_fraction < 1:
+        train = min(max(train, 1), max(size - (2 if test is None else 1), 0))
+    order = _classes_spread(task.labels, rng) if by_class else rng.permutation(size)
     validation = (size - train) // 2 if test is None else size - train
-    parts = [task.take(p) for p in np.split(rng.permutation(size), [train, train + validation])]
+    parts = [task.take(p) for p in np.split(order, [train, train + validation])]
     splits = parts[0], parts[1], parts[2] if test is None else test
     for name, part in zip(("training", "validation", "test"), splits, strict=True):
         if not len(part.rows):
@@ -43,6 +55,15 @@ def split_rows(
                 f"use a {'larger' if name == 'training' else 'smaller'} fraction, or more rows"
             )
     return splits
+
+
+def _classes_spread(labels: np.ndarray, rng: np.random.RandomState) -> np.ndarray:
+    """Returns a random order of the rows in which those of each class are evenly spaced."""
+    places = np.empty(len(labels))
+    for label in np.unique(labels):
+        rows = np.flatnonzero(labels == label)
+        places[rows] = (rng.permutation(len(rows)) + rng.uniform()) / len(rows)
+    return np.argsort(places)
 
 
 def assemble(

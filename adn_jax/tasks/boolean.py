@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from adn_jax.errors import InputError
+from adn_jax.losses import DONT_CARE
 from adn_jax.randomness import Purpose, host_rng
 from adn_jax.tasks.assembly import Rows, assemble, split_rows
 from adn_jax.tasks.graphs import STUDY_GRAPHS, FunctionGraph, random_graph
@@ -22,6 +23,7 @@ class BooleanFunction(NamedTuple):
     graph: FunctionGraph | None = None
     input_names: tuple[str, ...] | None = None
     output_names: tuple[str, ...] | None = None
+    dont_care: np.ndarray | None = None  # [row, output]. It is None if every output matters.
 
     @classmethod
     def from_graph(cls, name: str, graph: FunctionGraph) -> "BooleanFunction":
@@ -51,25 +53,30 @@ def boolean_tasks(
     is_whole = train_fraction == 1
     splits = []
     start = 0
-    for task, (name, x, y, *_) in enumerate(functions):
+    for task, (name, x, y, *_, dont_care) in enumerate(functions):
         if (x.shape[1], y.shape[1]) != (first.x.shape[1], first.y.shape[1]):
             raise InputError(
                 f"{name} has {x.shape[1]} inputs and {y.shape[1]} outputs, but {first.name} has "
                 f"{first.x.shape[1]} and {first.y.shape[1]}; give all tasks the same widths"
             )
         rng = host_rng(split_seed, Purpose.SPLIT, task)
-        table = Rows(start + np.arange(len(x)), y)
+        table = Rows(
+            start + np.arange(len(x)), y if dont_care is None else np.where(dont_care, DONT_CARE, y)
+        )
         try:
             splits.append((table,) * 3 if is_whole else split_rows(table, train_fraction, rng))
         except InputError as error:
-            raise InputError(f"task {name}: {error}") from None
+            raise InputError(
+                f"task {name}: {error}; `train_fraction=1` fits the whole table"
+            ) from None
         start += len(x)
     rows = max(len(function.x) for function in functions)
+    has_dont_cares = any(function.dont_care is not None for function in functions)
     return assemble(
         np.concatenate([function.x for function in functions]),
         splits,
         capacities=None if is_whole else (rows, rows // 2, rows // 2),
         is_whole=is_whole,
         outputs=first.y.shape[1],
-        loss="binary_cross_entropy",
+        loss="masked_binary_cross_entropy" if has_dont_cares else "binary_cross_entropy",
     )

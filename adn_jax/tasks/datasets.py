@@ -8,6 +8,22 @@ from numpy.typing import ArrayLike
 
 from adn_jax.errors import InputError
 
+# pandas, R, Excel and databases write these for a missing value. `None` is often a real class.
+MISSING = (
+    "",
+    "nan",
+    "NaN",
+    "NA",
+    "<NA>",
+    "N/A",
+    "n/a",
+    "NULL",
+    "#N/A",
+    "#VALUE!",
+    "#REF!",
+    "#DIV/0!",
+)
+
 
 class Labelled(NamedTuple):
     """Some rows with their labels. `checked_rows` builds them from a user's arrays."""

@@ -11,6 +11,7 @@ from adn_jax.randomness import Purpose, host_rng
 
 MAX_INPUTS = 12
 MAX_GATES = 256
+MAX_ENUMERATED = 20  # inputs
 
 # Each gate maps bits [input, row] to bits [row].
 GATES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -63,6 +64,10 @@ class FunctionGraph(NamedTuple):
 
 def all_inputs(count: int) -> np.ndarray:
     """Returns every combination of `count` bits in counting order, as `[row, input]`."""
+    if count > MAX_ENUMERATED:
+        raise InputError(
+            f"cannot try all combinations of {count} inputs; the limit is {MAX_ENUMERATED}"
+        )
     return (np.arange(2**count)[:, None] >> np.arange(count)[::-1]) % 2 == 1
 
 

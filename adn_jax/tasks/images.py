@@ -18,6 +18,27 @@ def _splits(combined: CombinedData, train_fraction: float, split_seed: int) -> S
     return parts.split(train_fraction, host_rng(split_seed, Purpose.SPLIT))
 
 
+def _splits_by_class(
+    combined: CombinedData, groups: Groups, train_fraction: float, split_seed: int
+) -> Splits:
+    """Splits the rows of each group on their own. A class is split once, with its first group."""
+    (parts,) = combined.tasks
+    classes, splits = combined.classes or (), []
+    is_left = np.ones(len(parts.train.rows), bool)
+    for task, group in enumerate(groups):
+        is_own = is_left & np.isin(parts.train.labels, [classes.index(name) for name in group])
+        is_left &= ~is_own
+        if is_own.any():
+            name = f"{parts.name}, classes {', '.join(group)}"
+            own = parts._replace(name=name, train=parts.train.take(np.flatnonzero(is_own)))
+            rng = host_rng(split_seed, Purpose.SPLIT, task)
+            splits.append(own.split(train_fraction, rng, by_class=True))
+    if not splits:
+        raise InputError(f"{parts.name}: no training row has a class of `class_groups`; add some")
+    train, validation, test = (Rows.joined(pieces) for pieces in zip(*splits, strict=True))
+    return train, parts.validation or validation, parts.test or test
+
+
 def permuted_images(
     combined: CombinedData,
     seed: int,
@@ -68,10 +89,12 @@ def split_images(
     train_fraction: float,
     split_seed: int,
     distinct_classes: bool = False,
+    by_class: bool = True,
 ) -> Tasks:
     """Makes one task of each group of classes.
 
     Each task numbers its classes from 0. With `distinct_classes`, every class has its own output.
+    Without `by_class`, the rows are split before they are grouped, which can leave a task none.
     """
     classes = combined.classes or ()
     _check_groups(class_groups, classes, distinct_classes)
@@ -85,11 +108,16 @@ def split_images(
         labels = outputs[part.labels]
         if labels.max() < 0:
             raise InputError(
-                f"a split has no rows of the classes {', '.join(group)}; change `train_fraction`"
+                f"a split has no rows of the classes {', '.join(group)}; add some, or change "
+                "`train_fraction`"
             )
         return Rows(part.rows, labels).take(np.flatnonzero(labels >= 0))
 
-    train, validation, test = _splits(combined, train_fraction, split_seed)
+    if by_class:
+        whole = _splits_by_class(combined, class_groups, train_fraction, split_seed)
+    else:
+        whole = _splits(combined, train_fraction, split_seed)
+    train, validation, test = whole
     splits = [
         (of_group(train, g), of_group(validation, g), of_group(test, g)) for g in class_groups
     ]

@@ -4,7 +4,7 @@ import dataclasses
 import logging
 import unicodedata
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +12,15 @@ from numpy.typing import ArrayLike
 from adn_jax.errors import InputError
 from adn_jax.randomness import Purpose, host_rng
 from adn_jax.tasks.assembly import Rows, assemble, split_rows
-from adn_jax.tasks.datasets import Dataset, Labelled, checked_rows, in_order, numbered
+from adn_jax.tasks.datasets import (
+    MISSING,
+    Dataset,
+    Labelled,
+    checked_rows,
+    in_order,
+    name_of,
+    numbered,
+)
 from adn_jax.tasks.sequence import Tasks
 
 log = logging.getLogger("adn_jax")
@@ -22,6 +30,8 @@ _REGRESSION = "for regression, set `regression=True`"
 
 Arrays = Sequence[Sequence[ArrayLike]]  # Per task, (x, y) or (x, y, x_test, y_test).
 Splits = tuple[Rows, Rows, Rows]
+LabelKind = Literal["classes", "bits", "values"]
+_LOSSES = {"classes": "cross_entropy", "bits": "binary_cross_entropy", "values": "squared_error"}
 
 
 class NotClasses(InputError):
@@ -36,14 +46,18 @@ class Parts(NamedTuple):
     validation: Rows | None = None
     test: Rows | None = None
 
-    def split(self, train_fraction: float, rng: np.random.RandomState) -> Splits:
+    def split(
+        self, train_fraction: float, rng: np.random.RandomState, by_class: bool = False
+    ) -> Splits:
         """Returns the three splits. One that the task lacks is held out from its training rows."""
         if self.validation is not None and self.test is not None:
             return self.train, self.validation, self.test
         try:
             if self.validation is None:
-                return split_rows(self.train, train_fraction, rng, self.test)
-            train, test, validation = split_rows(self.train, train_fraction, rng, self.validation)
+                return split_rows(self.train, train_fraction, rng, self.test, by_class)
+            train, test, validation = split_rows(
+                self.train, train_fraction, rng, self.validation, by_class
+            )
             return train, validation, test
         except InputError as error:
             raise InputError(f"{self.name}: {error}") from None
@@ -56,8 +70,9 @@ class CombinedData:
     x: np.ndarray  # [row, feature]
     tasks: list[Parts]
     outputs: int
-    classes: tuple[str, ...] | None  # It is None for regression.
+    classes: tuple[str, ...] | None  # It is None for bits and values.
     input_shape: tuple[int, ...] | None
+    kind: LabelKind
 
     @property
     def needs_split(self) -> bool:
@@ -68,7 +83,7 @@ class CombinedData:
             self.x,
             splits,
             outputs=self.outputs,
-            loss="squared_error" if self.classes is None else "cross_entropy",
+            loss=_LOSSES[self.kind],
             classes=self.classes,
             input_shape=self.input_shape,
         )
@@ -81,6 +96,7 @@ def labelled_tasks(
     names: Sequence[str] | None = None,
     *,
     regression: bool = False,
+    multi_label: bool = False,
 ) -> Tasks:
     """Makes tasks from your own arrays, with one head for the classes of all tasks.
 
@@ -92,12 +108,17 @@ def labelled_tasks(
         split_seed: The seed of that split.
         names: What messages call each task.
         regression: Whether the labels are any numbers to predict, and not classes.
+        multi_label: Whether each column of labels is a 0 or 1 of its own, so that a row may have
+            several labels.
 
     >>> import numpy as np
     >>> labelled_tasks([(np.eye(10), ["dog", "cat"] * 5)], 0.6, split_seed=0).classes
     ('cat', 'dog')
     """
-    combined = combine(as_datasets(data, names), regression)
+    if regression and multi_label:
+        raise InputError("`regression` and `multi_label` exclude each other; set one of them")
+    kind = "values" if regression else "bits" if multi_label else "classes"
+    combined = combine(as_datasets(data, names), kind)
     if doubt := doubt_about_classes(combined):
         log.warning("warning: %s", doubt)
     return tasks_in_turn(combined, train_fraction, split_seed)
@@ -129,15 +150,16 @@ def as_datasets(data: Arrays, names: Sequence[str] | None = None) -> list[Datase
 
 
 def combine(
-    datasets: Sequence[Dataset], regression: bool = False, classes: list[str] | None = None
+    datasets: Sequence[Dataset], kind: LabelKind = "classes", classes: list[str] | None = None
 ) -> CombinedData:
     """Joins datasets, one per task. Unless given, the classes are those found in any of them."""
     parts = [(dataset, key, part) for dataset in datasets for key, part in dataset.parts.items()]
     names = [d.name if key == "train" else f"{d.name} ({key} rows)" for d, key, _ in parts]
     inputs = [part.x.reshape(len(part.x), -1) for _, _, part in parts]
     _check_widths(inputs, names, "features")
-    if regression:
-        labels = [_values(part, name) for (_, _, part), name in zip(parts, names, strict=True)]
+    if kind != "classes":
+        read = _values if kind == "values" else _bits
+        labels = [read(part, name) for (_, _, part), name in zip(parts, names, strict=True)]
         _check_widths(labels, names, "targets")
         outputs = labels[0].shape[1]
     else:
@@ -158,8 +180,9 @@ def combine(
         x=np.concatenate(inputs) if len(inputs) > 1 else inputs[0],
         tasks=[Parts(d.name, **{key: next(rows) for key in d.parts}) for d in datasets],
         outputs=outputs,
-        classes=None if regression else tuple(classes or ()),
+        classes=tuple(classes or ()) if kind == "classes" else None,
         input_shape=shape if len(shape) > 1 else None,
+        kind=kind,
     )
 
 
@@ -172,6 +195,8 @@ def doubt_about_classes(combined: CombinedData) -> str | None:
         return f"{name}: every label is {combined.classes[0]}, so there is nothing to learn"
     if classes > 20 and rows < 10 * classes:
         return f"{name}: {rows:,} rows have {classes} different labels, each a class; {_REGRESSION}"
+    if missing := [label for label in combined.classes if label in MISSING]:
+        return f"{name}: '{missing[0]}' is read as a class; if it means no label, remove its rows"
     spellings: dict[str, str] = {}
     for label in combined.classes:
         first = spellings.setdefault(unicodedata.normalize("NFKC", label).lower().strip("."), label)
@@ -205,6 +230,18 @@ def _values(part: Labelled, name: str) -> np.ndarray:
     return part.y.astype(np.float32)
 
 
+def _bits(part: Labelled, name: str) -> np.ndarray:
+    """Returns labels that are each 0 or 1 as integers."""
+    is_bit = (part.y == 0) | (part.y == 1)
+    if not is_bit.all():
+        row, column = np.argwhere(~is_bit)[0]
+        raise InputError(
+            f"{name}, {part.place(row)}: label '{name_of(part.y.item(row, column)):.40}' is not 0 or 1; "
+            "give each label a column of 0 and 1, or change `multi_label`"
+        )
+    return part.y.astype(np.int32)
+
+
 def _labels(dataset: Dataset, part: Labelled) -> np.ndarray:
     """Returns one whole number or name per row, and decodes one-hot rows."""
     y = part.y
@@ -213,7 +250,8 @@ def _labels(dataset: Dataset, part: Labelled) -> np.ndarray:
         if not one_hot.all():
             raise NotClasses(
                 f"{dataset.name}, {part.place(int(one_hot.argmin()))}: {y.shape[1]} labels that "
-                f"are not one-hot; give one class per row or, {_REGRESSION}"
+                f"are not one-hot; for several labels a row, set `multi_label=True`; "
+                f"{_REGRESSION}"
             )
         return np.array(dataset.targets or range(y.shape[1]))[y.argmax(axis=1)]
     if y.dtype.kind == "f" and (y % 1).any():

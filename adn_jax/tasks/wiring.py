@@ -83,15 +83,16 @@ def fitting_sizes(functions: Sequence[BooleanFunction], with_room: bool = True) 
     input more than once, as an adder or a majority gate does.
     """
     outputs = functions[0].y.shape[1]
+    least_fan_in = min(2, functions[0].x.shape[1])
     graphs = [function.graph for function in functions if function.graph]
     if len(graphs) == len(functions):
         plan = layered(graphs)
-        fan_in = max(2, *(arity for _, arity in plan.kinds))
+        fan_in = max(least_fan_in, *(arity for _, arity in plan.kinds))
         modules = [len(layer) for layer in plan.nodes]
         slots = [max(map(len, layer)) for layer in zip(*plan.used, strict=True)]
         pool = len(plan.kinds)
     else:
-        fan_in, pool = 2, 3
+        fan_in, pool = least_fan_in, 3
         support = max(2, *map(_widest_support, functions))
         layers = max(2, int(np.ceil(np.log2(support))))
         slots = [outputs * 2**layer for layer in reversed(range(layers))]

@@ -21,6 +21,7 @@ import numpy as np
 import pandas as pd
 
 from adn_jax.config.file_tasks import DataCache, labelled_files
+from adn_jax.config.schema import RULES
 
 
 class Case(NamedTuple):
@@ -67,7 +68,7 @@ def with_pandas(case: Case, path: Path) -> None:
 def as_tasks(case: Case, path: Path) -> None:
     unset = ("label_column", "task_column", "class_groups", "num_tasks", "split_seed")
     settings = {"task.files": [path], "task.train_fraction": 0.6, "task.standardise": False}
-    settings["train.loss"] = None
+    settings |= RULES | {"train.loss": None}
     labelled_files(settings | {f"task.{key}": None for key in unset}, 0, DataCache())
 
 

@@ -5,9 +5,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from adn_jax.compat import rules_1
+from adn_jax.compat import rules_1, rules_2
 from adn_jax.config import file_tasks
-from tests.data_files import blocks, first_tasks, study_of, write_idx, write_images, write_table
+from tests.data_files import (
+    blocks,
+    first_tasks,
+    study_of,
+    write,
+    write_idx,
+    write_images,
+    write_table,
+)
 
 SAVED = Path(__file__).parent.parent / "data" / "format_1_tasks.npz"
 SEED = 3
@@ -58,19 +66,35 @@ def arrays_of(tasks):
 
 
 @pytest.mark.parametrize(
-    ("name", "format_1"), [(n, True) for n in RIGHT + WRONG] + [(n, False) for n in RIGHT]
+    ("name", "rules"),
+    [(name, rules_2.RULES | rules_1.RULES) for name in RIGHT + WRONG]
+    + [(name, rules_2.RULES if "split" in name else {}) for name in RIGHT],
 )
-def test_tasks_are_bit_for_bit_as_they_were(tmp_path, name, format_1):
+def test_tasks_are_bit_for_bit_as_they_were(tmp_path, name, rules):
     source, given, changes = cases(tmp_path)[name]
     if source == "own":
         study = study_of(source=given, **changes)
     else:
         study = study_of(*given, source=source, **changes)
-    tasks = first_tasks(study.with_values(rules_1.RULES if format_1 else {}), SEED)
+    tasks = first_tasks(study.with_values(rules), SEED)
     saved = np.load(SAVED)
     assert sum(key.startswith(f"{name}/") for key in saved) == len(arrays_of(tasks))
     for key, value in arrays_of(tasks).items():
         np.testing.assert_array_equal(value, saved[f"{name}/{key}"], key, strict=True)
+
+
+def test_files_are_read_as_they_were_in_format_2(tmp_path):
+    def tasks(name, text, **changes):
+        study = study_of(write(tmp_path / name, text), **changes)
+        return first_tasks(study.with_values(rules_2.RULES))
+
+    rows = "".join(f"{row} 0.5 {'ab'[row % 2]}\n" for row in range(10))
+    assert tasks("r.txt", "u kind\n" + rows, label_column=-1).x.shape == (10, 2)
+    assert tasks("na.txt", "i u label\n" + rows.replace("b", "NA")).classes == ("NA", "a")
+    cubes = ".i 2\n.o 2\n1- 10\n11 --\n"
+    table = tasks("t.pla", cubes, source="boolean", train_fraction=1)
+    assert table.loss == "binary_cross_entropy"
+    assert table.train.labels[0].tolist() == [[0, 0], [0, 0], [1, 0], [1, 0]]
 
 
 def test_digests_are_as_they_were(tmp_path):

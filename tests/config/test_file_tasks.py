@@ -1,6 +1,7 @@
 """From users' files and settings to tasks."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import adn_jax as adn
@@ -15,6 +16,7 @@ from tests.data_files import (
     write_images,
     write_table,
 )
+from tests.helpers import train
 
 ROWS = np.arange(60)[:, None]  # A feature that tells which row it is.
 
@@ -62,6 +64,44 @@ def test_one_hot_labels(tmp_path):
     for tasks in (from_file, labelled_tasks([(ROWS, one_hot)], 0.6, 0)):
         x, labels = rows_of(tasks, 0)
         assert (labels == x[:, 0] % 3).all()
+
+
+@pytest.mark.parametrize("loss", ["binary_cross_entropy", "hinge"])
+def test_several_labels_a_row(tmp_path, loss):
+    bits = np.hstack([ROWS % 2, ROWS % 3 == 0])
+    path = write_table(tmp_path / "a.csv", "row,odd,third", np.hstack([ROWS, bits]))
+    study = study_of(path, label_column="odd,third")
+    with pytest.raises(NotClasses, match=r"set train\.loss=binary_cross_entropy"):
+        first_tasks(study)
+    from_file = first_tasks(study.with_values({"train.loss": loss}))
+    for tasks in (from_file, labelled_tasks([(ROWS, bits)], 0.6, 0, multi_label=True)):
+        x, labels = rows_of(tasks, 0)
+        assert (tasks.outputs, tasks.loss) == (2, "binary_cross_entropy")
+        assert (labels == bits[x[:, 0].astype(int)]).all()
+    with pytest.raises(adn.InputError, match="line 4: label '2' is not 0 or 1"):
+        first_tasks(study.with_values({"train.loss": loss, "task.label_column": ("row",)}))
+
+
+def test_a_missing_label_in_an_array_is_named(caplog):
+    labelled_tasks([(ROWS, ["cat", np.nan] * 30)], 0.6, 0)
+    assert "'nan' is read as a class" in caplog.text
+
+
+@pytest.mark.parametrize("fraction", [0.6, 0.95])
+def test_a_class_split_holds_out_rows_by_task_and_class(tmp_path, fraction):
+    y = np.repeat([0, 1, 2, 3], [40, 20, 2, 2])
+    np.savez(tmp_path / "a.npz", x=np.arange(64)[:, None], y=y)
+    study = study_of(tmp_path / "a.npz", class_groups="0+1,2+3,3+2+1", train_fraction=fraction)
+    for seed in range(10):
+        tasks = first_tasks(study, seed)
+        large, small = (np.bincount(rows_of(tasks, task)[1]).tolist() for task in (0, 1))
+        assert large == [40 * fraction, 20 * fraction] and small == [0, 0, 1, 1]
+        # A row is in the same split in every task that has it.
+        splits = [
+            {row for task in range(3) for row in rows_of(tasks, task, split)[0].ravel()}
+            for split in ("train", "validation", "test")
+        ]
+        assert sum(map(len, splits)) == len(set.union(*splits)) == 64
 
 
 def test_many_distinct_labels_get_one_warning_that_names_regression(tmp_path, caplog):
@@ -173,6 +213,27 @@ def test_keys_that_the_files_leave_without_effect_are_named(
     study = study_of(make(tmp_path / "data.npz"), source=source, **changes)
     used = study.used_keys(study.conditions[0], None, {})
     assert len({f"task.{key}" for key in changes} - used) == unused
+
+
+@pytest.mark.slow
+def test_the_order_of_columns_and_the_names_of_classes_leave_the_accuracy_alike(tmp_path):
+    rng = np.random.default_rng(0)
+    y = rng.integers(3, size=600)
+    frame = pd.DataFrame(rng.normal(size=(600, 4)) + 2.5 * np.eye(4)[y], columns=list("abcd"))
+    frames = {
+        "plain": frame.assign(label=y),
+        "reordered": frame.assign(label=y)[["c", "label", "a", "d", "b"]],
+        "renamed": frame.assign(label=np.array(["zebra", "10", "ant"])[y]),
+    }
+    changes = {"variants": "mlp", "seeds": 1, "model.hidden": 16, "task.task_vector": "none"}
+    changes |= {"train.learning_rate": 0.02, "train.max_epochs": 10}
+    accuracies = []
+    for name, own in frames.items():
+        own.to_csv(tmp_path / f"{name}.csv", index=False)
+        config = adn.preset("own_data", changes | {"task.files": tmp_path / f"{name}.csv"})
+        (run,) = train(config, tmp_path / name).runs
+        accuracies.append(run["accuracy"][0][0])
+    assert min(accuracies) > 0.85 and np.ptp(accuracies) < 0.05
 
 
 def flowers(path):

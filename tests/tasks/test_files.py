@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import adn_jax as adn
@@ -94,6 +95,9 @@ def test_a_bad_function_is_refused_with_its_place(tmp_path, refused, name, text,
         (DATA + "1,0,1,7\n", "line 4: 4 values"),
         ("a,label\n1,0,,7\n2,1\n", "line 2: 4 values"),
         (DATA + "\n# more\n1,1,nan\n", "line 6, column label"),
+        ("a,label\n1,cat\n2,NA\n3,dog\n", "line 3, column label: 'NA' marks a missing label"),
+        ("label,a\ncat,1\n#N/A,2\n", "line 3, column label: '#N/A' marks a missing label"),
+        ("label,a\ncat,1\n\n" + "x" * 300 + ",2\n", "line 4, .* limit of 250 characters"),
         (DATA + '"1,5",1,0\n', "line 4, column a: '1,5'"),
         (DATA + '1,1,"0\n', "quote is never closed"),
         ("a,b,label\n", "no rows"),
@@ -115,6 +119,42 @@ def test_a_data_frames_default_header_loses_no_rows(tmp_path):
     expected = rows[:, :3].tolist(), rows[:, 3].tolist()
     assert read(write_table(tmp_path / "a.csv", "0,1,2,label", rows)) == expected
     assert read(write_table(tmp_path / "b.csv", "0,1,2,3", rows), "3") == expected
+
+
+@pytest.mark.parametrize("index", [False, True])
+@pytest.mark.parametrize("features", [1, 2, 3])
+@pytest.mark.parametrize("label", [None, "kind"])
+def test_a_table_as_pandas_writes_it(tmp_path, features, index, label):
+    x, y = np.arange(12 * features).reshape(12, features) / 2 + 0.25, ["cat", "dog"] * 6
+    frame = pd.DataFrame(x)
+    frame[label or features] = y
+    frame.to_csv(tmp_path / "a.csv", index=index)
+    assert read(tmp_path / "a.csv", "-1") == (x.tolist(), y)
+
+
+def test_a_first_row_that_may_be_a_header_is_named(tmp_path, caplog):
+    assert read(write(tmp_path / "a.csv", "0,1\n5,0\n7,1\n"), "-1")[1] == [1, 0, 1]
+    assert "line 1 is read as a row: 0, 1" in caplog.text
+    assert read(write(tmp_path / "a.csv", "0,1,2\n5,3,0\n7,3,1\n"), "-1")[1] == [0, 1]
+    assert "line 1 is taken for the header: 0, 1, 2" in caplog.text
+
+
+@pytest.mark.parametrize("label", ["kind", "-1"])
+@pytest.mark.parametrize("separator", " \t,")
+@pytest.mark.parametrize("names", [("1", "2", "3"), ("Fiat 128", "Valiant", "Volvo")])
+def test_row_names_as_r_writes_them_are_no_feature(tmp_path, caplog, names, separator, label):
+    rows = [(f'"{name}"', 0.5, row, f'"{"aba"[row]}"') for row, name in enumerate(names)]
+    header = separator.join(['"u"', '"v"', '"kind"'])
+    path = write_table(tmp_path / "a.txt", header, rows, separator)
+    assert read(path, label) == ([[0.5, 0], [0.5, 1], [0.5, 2]], ["a", "b", "a"])
+    assert "column 0 (from 0) has no name" in caplog.text
+
+
+def test_files_as_numpy_writes_them(tmp_path):
+    x, y = np.array([[0.0, 1], [2, 3.5]]), np.array([2, 1])
+    np.savez(tmp_path / "a.npz", x, y)
+    np.savetxt(tmp_path / "a.txt", np.column_stack([x, y]))
+    assert read(tmp_path / "a.npz") == read(tmp_path / "a.txt", "-1") == (x.tolist(), [2, 1])
 
 
 def test_a_class_may_have_the_name_of_its_column(tmp_path):

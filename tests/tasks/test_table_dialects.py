@@ -12,7 +12,7 @@ from adn_jax.tasks.readers.labelled_files import read_labelled
 from adn_jax.tasks.readers.labelled_tables import Columns
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
-LABELS = [[0, 1, 2], [-1, 1], ["cat", "NA", "None"], ["café", "thé vert", "a,b"], ["é", "ß", "k€"]]
+LABELS = [[0, 1, 2], [-1, 1], ["cat", "Na", "None"], ["café", "thé vert", "a,b"], ["é", "ß", "k€"]]
 NAMES = ["größe", "width (cm)", "0", "1", "x_2", "°C"]
 
 

@@ -8,23 +8,11 @@ from pathlib import Path
 from adn_jax.errors import InputError
 from adn_jax.tasks.boolean import BooleanFunction
 from adn_jax.tasks.graphs import FunctionGraph, function_graph
-from adn_jax.tasks.readers.files import listed, read_text, warn
-from adn_jax.tasks.readers.logic_files import read_pla, read_truth
+from adn_jax.tasks.readers.files import ALL_CONVENTIONS, Conventions, listed, read_text, warn
+from adn_jax.tasks.readers.logic_files import is_pla, read_pla, read_truth
 from adn_jax.tasks.readers.truth_tables import MAX_BYTES, read_csv
 
 _KEYS = ("inputs", "gates", "outputs")
-
-
-def _read_graph_function(path: Path) -> BooleanFunction:
-    return BooleanFunction.from_graph(str(path), read_graph(path))
-
-
-_READERS = {
-    ".json": _read_graph_function,
-    ".toml": _read_graph_function,
-    ".pla": read_pla,
-    ".truth": read_truth,
-}
 
 
 def _ending(path: Path) -> str:
@@ -32,13 +20,23 @@ def _ending(path: Path) -> str:
 
 
 def has_columns(path: Path) -> bool:
-    """Says whether the file is read as CSV, as it is if no other reader knows its ending."""
-    return _ending(path) not in _READERS
+    """Says whether the file may be a CSV table, as it may if its ending names no other format."""
+    return _ending(path) not in (".json", ".toml", ".pla", ".truth")
 
 
-def read_function(path: Path, output_columns: Sequence[str] = ()) -> BooleanFunction:
+def read_function(
+    path: Path, output_columns: Sequence[str] = (), conventions: Conventions = ALL_CONVENTIONS
+) -> BooleanFunction:
     """Reads a graph or a truth table, in the format that the file's ending names."""
-    return read_csv(path, output_columns) if has_columns(path) else _READERS[_ending(path)](path)
+    if _ending(path) in (".json", ".toml"):
+        return BooleanFunction.from_graph(str(path), read_graph(path))
+    if _ending(path) == ".truth":
+        return read_truth(path)
+    if has_columns(path) and not is_pla(path):
+        return read_csv(path, output_columns, conventions)
+    if has_columns(path) and output_columns:
+        warn(path, ["this is a PLA, so `output_columns` is not used"])
+    return read_pla(path, conventions)
 
 
 def read_graph(path: Path) -> FunctionGraph:

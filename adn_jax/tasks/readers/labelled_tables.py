@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from adn_jax.errors import InputError
-from adn_jax.tasks.datasets import Dataset, Labelled
+from adn_jax.tasks.datasets import MISSING, Dataset, Labelled
 from adn_jax.tasks.readers.cells import number, possible_marks
-from adn_jax.tasks.readers.files import listed, warn
+from adn_jax.tasks.readers.files import ALL_CONVENTIONS, Conventions, listed, warn
 from adn_jax.tasks.readers.tables import Chunk, Table
 
 MAX_BYTES = 256 * 2**20
+MAX_LABEL = 250  # characters. NumPy gives every row room for the longest name.
 _TASK_HINT = "if it names each row's task, set `columns.task=task`"
 
 
@@ -21,6 +22,7 @@ class Columns(NamedTuple):
 
     labels: tuple[str, ...] = ()
     task: str | None = None
+    conventions: Conventions = ALL_CONVENTIONS
 
     @property
     def names(self) -> set[str]:
@@ -43,13 +45,16 @@ def table_dataset(table: Table, columns: Columns) -> Dataset:
     others = sorted(set(range(len(table.names))) - set(features))
     lines, cells, x = _all_rows(table, features, others, mark)
     cells = dict(zip(others, cells.T, strict=True))
-    y = np.stack([_labels(table, column, cells[column], lines, mark) for column in labels], axis=1)
-    tasks = _labels(table, task[0], cells[task[0]], lines, mark) if task else None
+    missing = MISSING if columns.conventions.missing_labels else ("", "nan", "NaN")
+    values = [_labels(table, column, cells[column], lines, mark, missing) for column in text]
+    y, tasks = np.stack(values[: len(labels)], axis=1), values[-1] if task else None
     if unnamed := [column for column in others if column not in text and cells[column].any()]:
         table.notes.append(f"column {listed(unnamed)} (from 0) has no name, so it is not used")
     names = tuple(table.names[column].lower() for column in features)
     if "task" in names:
         table.notes.append(f"the column 'task' is read as a feature; {_TASK_HINT}")
+    if not table.has_header and len(x) > 3 and (np.diff(x[:, 0]) == 1).all():
+        table.notes.append(f"column {features[0]} counts the rows, but is read as a feature")
     warn(table.path, table.notes)
     dataset = Dataset(str(table.path), {"train": Labelled(x, y, tasks, lines)})
     if not table.has_header:
@@ -107,18 +112,28 @@ def _decimal_mark(table: Table, columns: list[int]) -> str:
 
 
 def _labels(
-    table: Table, column: int, cells: np.ndarray, lines: np.ndarray, mark: str
+    table: Table,
+    column: int,
+    cells: np.ndarray,
+    lines: np.ndarray,
+    mark: str,
+    missing: tuple[str, ...],
 ) -> np.ndarray:
     """Returns a column as numbers if all its cells are numbers, and otherwise as names."""
     import pandas as pd
 
     codes, distinct = pd.factorize(cells)
+    is_long = np.array([len(cell) > MAX_LABEL for cell in distinct])
+    if is_long.any():
+        problem = f"is over the limit of {MAX_LABEL} characters for a label; shorten it"
+        raise table.error(lines[is_long[codes].argmax()], column, problem)
     names = np.array([unicodedata.normalize("NFC", cell.strip()) for cell in distinct])
     # Python would read the name 1_2 as 12.
     values = np.array([np.nan if "_" in cell else number(cell, mark) for cell in distinct])
-    missing = np.isin(names, ["", "nan", "NaN"]) | np.isinf(values)
-    if missing.any():
-        raise table.error(lines[missing[codes].argmax()], column, "is no label; remove the row")
+    is_missing = np.isin(names, missing) | np.isinf(values)
+    if is_missing.any():
+        problem = "marks a missing label; remove the row or, if this is a name, spell it otherwise"
+        raise table.error(lines[is_missing[codes].argmax()], column, problem)
     is_name = np.isnan(values)
     if not is_name.any():
         return values[codes]

@@ -64,6 +64,46 @@ def _layout(lines: list[str], delimiter: str, names: Collection[str]) -> Layout:
     return Layout(delimiter, rows, header, header + 1 if header else values[0], fit)
 
 
+def with_frame_header(layout: Layout, lines: list[str]) -> Layout:
+    """Finds the default headers of pandas and R, which pass for a row of values or for a title."""
+    rows = layout.rows
+    body = [rows[line] for line in rows if line >= layout.start and lines[line - 1][0] != "#"]
+    if not layout.header and len(body) > 1 and _numbers_the_columns(body[0], body[1]):
+        return layout._replace(header=layout.start, start=layout.start + 1)
+    header = layout.header or layout.start - 1
+    # A separator at the end of the header means that the last column is the unnamed one.
+    if header not in rows or lines[header - 1].rstrip(" ").endswith(layout.delimiter):
+        return layout
+    if body and _omits_row_names(rows[header], body):
+        return layout._replace(rows=rows | {header: ["", *rows[header]]}, header=header)
+    return layout
+
+
+def _numbers_the_columns(row: list[str], below: list[str]) -> bool:
+    """Says whether a row is pandas' default header, with at most one name of the user's."""
+    numbers = [cell for cell in row if _is_value(cell)]
+    has_index = not row[0] and bool(below[0])
+    if numbers != [str(position) for position in range(len(numbers))]:
+        return False
+    if len(numbers) < len([cell for cell in row if cell]) - 1:
+        return False
+    # A row of values may well begin `0,1`, but hardly above fractions.
+    is_unlike_values = has_index or any(map(_is_fraction, below))
+    return len(numbers) > 2 or (bool(numbers) and is_unlike_values)
+
+
+def _omits_row_names(header: list[str], body: list[list[str]]) -> bool:
+    """Says whether each row begins with a name of its own, for which the header has no cell."""
+    first_cells = [row[0] for row in body if row != header]
+    is_one_short = len(header) > 1 and statistics.mode(map(len, body)) == len(header) + 1
+    are_distinct = len(set(first_cells)) == len(first_cells) > 1
+    return is_one_short and are_distinct and not any(map(_is_fraction, first_cells))
+
+
+def _is_fraction(cell: str) -> bool:
+    return bool(re.fullmatch(r"[-+]?\d*[.,]\d+([eE][-+]?\d+)?", cell))
+
+
 def _is_value(cell: str) -> bool:
     # A number has spaces only between groups of thousands.
     loose_space = re.search(r"\d \d(?!\d\d\b)", cell)

@@ -14,8 +14,8 @@ from adn_jax.tasks.readers.labelled_tables import Columns
 
 MAX_BYTES = 2 * 2**30
 _PARTS = {"train": ("", "train"), "validation": ("val", "valid", "validation"), "test": ("test",)}
-_INPUTS = ("x", "images", "inputs", "features", "data")
-_LABELS = ("y", "label", "labels", "target", "targets")
+_INPUTS = ("x", "images", "inputs", "features", "data", "arr_0")
+_LABELS = ("y", "label", "labels", "target", "targets", "arr_1")
 
 # This lists the possible names of each part's inputs, labels and tasks, preferred ones first.
 Names = dict[str, list[Sequence[str]]]

@@ -10,8 +10,8 @@ import numpy as np
 
 from adn_jax.errors import InputError
 from adn_jax.tasks.readers.cells import number, possible_marks
-from adn_jax.tasks.readers.files import listed, read_text
-from adn_jax.tasks.readers.layout import find_layout, split
+from adn_jax.tasks.readers.files import Conventions, listed, read_text
+from adn_jax.tasks.readers.layout import find_layout, split, with_frame_header
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -108,13 +108,16 @@ class Table(NamedTuple):
             raise InputError(f"{self.path}: a quote is never closed; close or remove it") from None
 
 
-def read_table(path: Path, limit: int, wanted: Collection[str]) -> Table:
+def read_table(path: Path, limit: int, wanted: Collection[str], conventions: Conventions) -> Table:
     """Reads a table's text and layout. The lower-case names in `wanted` help to find the header."""
     text = read_text(path, limit)
     lines = text[: _offset(text, _FIRST_LINES + 1)].split("\n")
-    delimiter, rows, header, start, fit = find_layout(lines, wanted)
-    if not fit:
+    layout = find_layout(lines, wanted)
+    if not layout.fit:
         raise InputError(f"{path}: found no rows of two or more values; export a table as CSV")
+    if conventions.frame_headers:
+        layout = with_frame_header(layout, lines)
+    delimiter, rows, header, start, _ = layout
     notes = []
     if header:
         names = ["" if name.lower().startswith("unnamed:") else name for name in rows[header]]
@@ -124,6 +127,11 @@ def read_table(path: Path, limit: int, wanted: Collection[str]) -> Table:
         sample = [row for line, row in rows.items() if line >= start and lines[line - 1][0] != "#"]
         filled = {column for row in sample for column, cell in enumerate(row) if cell}
         names = [str(column) if column in filled else "" for column in range(len(rows[start]))]
+        if rows[start][:2] == ["0", "1"] and len(names) <= 3:
+            notes.append(
+                f"line {start} is read as a row: {listed(rows[start])}; "
+                "if it is a header, remove it"
+            )
     lower = [name.lower() for name in names if name]
     if len(set(lower)) < len(lower):
         twice = next(name for name in lower if lower.count(name) > 1)
@@ -144,8 +152,10 @@ def _filled_rows(frame: "pd.DataFrame") -> slice | np.ndarray:
     """Selects the rows that are not blank, apart from the first, which `chunks` added."""
     if not frame[1].hasnans:
         return slice(1, None)
-    first = np.char.strip(frame[0].to_numpy(object, na_value="").astype(str))
-    return np.flatnonzero((first != "") | frame.iloc[:, 1:].notna().to_numpy().any(axis=1))[1:]
+    has_first = np.array(
+        [bool(str(cell).strip()) for cell in frame[0].to_numpy(object, na_value="")]
+    )
+    return np.flatnonzero(has_first | frame.iloc[:, 1:].notna().to_numpy().any(axis=1))[1:]
 
 
 def _offset(text: str, line: int) -> int:

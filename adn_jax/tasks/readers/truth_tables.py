@@ -8,23 +8,32 @@ import numpy as np
 
 from adn_jax.errors import InputError
 from adn_jax.tasks.boolean import BooleanFunction
-from adn_jax.tasks.graphs import MAX_INPUTS
+from adn_jax.tasks.graphs import MAX_GATES
 from adn_jax.tasks.readers.cells import number
-from adn_jax.tasks.readers.files import listed, warn
+from adn_jax.tasks.readers.files import Conventions, listed, warn
 from adn_jax.tasks.readers.tables import Table, read_table
 
 MAX_BYTES = 4 * 2**20
+MAX_COLUMNS = MAX_GATES  # of inputs, and of outputs
 _WORDS = {"t": "1", "yes": "1", "f": "0", "no": "0"}
 
 
-def check_inputs(path: Path, count: int) -> None:
-    if count > MAX_INPUTS:
-        raise InputError(f"{path}: {count} inputs are over the limit of {MAX_INPUTS}")
+def check_widths(path: Path, inputs: int, outputs: int) -> None:
+    for count, kind in ((inputs, "inputs"), (outputs, "outputs")):
+        if not 1 <= count <= MAX_COLUMNS:
+            raise InputError(f"{path}: a table has from 1 to {MAX_COLUMNS} {kind}, not {count:,}")
 
 
-def read_csv(path: Path, output_columns: Sequence[str] = ()) -> BooleanFunction:
+def read_csv(
+    path: Path, output_columns: Sequence[str], conventions: Conventions
+) -> BooleanFunction:
     """Reads a truth table. Its distinct rows are sorted, so the file's order does not matter."""
-    table = read_table(path, MAX_BYTES, {"x0", *map(str.lower, output_columns)})
+    table = read_table(path, MAX_BYTES, {"x0", *map(str.lower, output_columns)}, conventions)
+    if len(table.names) > 2 * MAX_COLUMNS:
+        raise InputError(
+            f"{path}: {len(table.names):,} columns are over the limit of {MAX_COLUMNS} inputs and "
+            f"{MAX_COLUMNS} outputs; keep fewer"
+        )
     chunks = list(table.chunks(range(len(table.names)), size=MAX_BYTES))
     if not chunks or not len(chunks[0].lines):
         raise InputError(f"{path}: the table has no rows; add one for each combination of inputs")
@@ -34,7 +43,7 @@ def read_csv(path: Path, output_columns: Sequence[str] = ()) -> BooleanFunction:
     inputs, outputs = _choose_columns(table, values, lines, output_columns)
     if not inputs:
         raise InputError(f"{path}: no column of bits is left for the inputs; add one")
-    check_inputs(path, len(inputs))
+    check_widths(path, len(inputs), len(outputs))
     x = _bits(table, values, lines, inputs)
     y = _bits(table, values, lines, outputs)
     x, y = _distinct_rows(table, x, y, lines)
@@ -44,8 +53,9 @@ def read_csv(path: Path, output_columns: Sequence[str] = ()) -> BooleanFunction:
     warn(path, table.notes)
     if not table.has_header:
         return BooleanFunction(str(path), x, y)
-    names = (tuple(table.names[column] for column in columns) for columns in (inputs, outputs))
-    return BooleanFunction(str(path), x, y, None, *names)
+    input_names = tuple(table.names[column] for column in inputs)
+    output_names = tuple(table.names[column] for column in outputs)
+    return BooleanFunction(str(path), x, y, None, input_names, output_names)
 
 
 def _choose_columns(
