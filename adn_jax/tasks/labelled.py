@@ -235,8 +235,9 @@ def _bits(part: Labelled, name: str) -> np.ndarray:
     is_bit = (part.y == 0) | (part.y == 1)
     if not is_bit.all():
         row, column = np.argwhere(~is_bit)[0]
+        label = name_of(part.y.item(row, column))
         raise InputError(
-            f"{name}, {part.place(row)}: label '{name_of(part.y.item(row, column)):.40}' is not 0 or 1; "
+            f"{name}, {part.place(row)}: label '{label:.40}' is not 0 or 1; "
             "give each label a column of 0 and 1, or change `multi_label`"
         )
     return part.y.astype(np.int32)
