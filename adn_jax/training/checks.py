@@ -218,6 +218,8 @@ def _check_answer(kind: str, answer: Any, setup: Setup, state: State, what: str)
             check_batch(setup.tasks, answer)
             if jnp.shape(answer.task) not in ((), (len(answer.x),)):
                 raise InputError(f"{what} with one task, or one for each row")
+            if jnp.ndim(answer.task) and setup.strategy.gates_by_task:
+                raise InputError(f"{what} of one task, since the strategy also gates by task")
             setup.forward(state, answer.x, answer.task)
         case "masks by layer":
             if not isinstance(answer, Mapping):

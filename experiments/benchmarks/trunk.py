@@ -23,22 +23,29 @@ from experiments.benchmarks.saved import RESULTS, Figures, load, take_missing
 from experiments.common.tables import Tables, print_tables
 
 PATH = RESULTS / "trunk.json"
-TRUNKS = {"trains": False, "frozen": True}
+# Each trunk has its last convolution's channels, and whether it is frozen.
+TRUNKS = {
+    "196 features": (4, False),
+    "196 features, frozen": (4, True),
+    "784 features": (16, False),
+}
 ENGINES = ("dense", "sparse")
 TIMED_EPOCHS = 3
 
 
 class Trunk(nn.Module):
-    """Turns an image of 28×28 into 784 features."""
+    """Turns an image of 28×28 into 7×7 features for each channel."""
+
+    channels: int
 
     @nn.compact
     def __call__(self, images: jax.Array) -> jax.Array:
         x = nn.relu(nn.Conv(8, (3, 3), strides=2)(images))
-        return nn.relu(nn.Conv(16, (3, 3), strides=2)(x))
+        return nn.relu(nn.Conv(self.channels, (3, 3), strides=2)(x))
 
 
-def model(outputs: int, frozen: bool = False) -> adn.models.ADN:
-    return adn.models.ADN(outputs, (2048, 2048), 0.01, trunk=Trunk(), frozen_trunk=frozen)
+def model(outputs: int, channels: int = 4, frozen: bool = False) -> adn.models.ADN:
+    return adn.models.ADN(outputs, (2048, 2048), 0.01, trunk=Trunk(channels), frozen_trunk=frozen)
 
 
 def noisy_patterns(seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -57,11 +64,11 @@ def get_config() -> ConfigDict:
     return adn.preset("own_data", changes | own)
 
 
-def time_epochs(engine: str, frozen: bool) -> Figures:
+def time_epochs(engine: str, channels: int, frozen: bool) -> Figures:
     """Times epochs of 64 steps with their validation, after a first one that compiles."""
     tasks = adn.tasks.labelled_tasks(noisy_patterns(0), train_fraction=0.8, split_seed=0)
     tasks = adn.tasks.with_cues(tasks, contexts="u", task_vectors=None)
-    learner = adn.learner(model(10, frozen), optax.adamw(5e-4), engine=engine)
+    learner = adn.learner(model(10, channels, frozen), optax.adamw(5e-4), engine=engine)
     state, seconds = learner.init(jax.random.key(0), tasks), []
     for _ in range(1 + TIMED_EPOCHS):
         started = time.perf_counter()
@@ -72,8 +79,8 @@ def time_epochs(engine: str, frozen: bool) -> Figures:
 
 def measurements() -> dict[str, Callable[[], Figures]]:
     return {
-        f"{trunk}, {engine}": partial(measure, "trunk.time_epochs", engine, frozen)
-        for trunk, frozen in TRUNKS.items()
+        f"{trunk}, {engine}": partial(measure, "trunk.time_epochs", engine, *settings)
+        for trunk, settings in TRUNKS.items()
         for engine in ENGINES
     }
 

@@ -180,6 +180,7 @@ def test_exposing_a_stem_changes_no_reading_of_the_dendrite_layer():
     assert_close(plain["dwm"][0][0], np.abs(segments).max(axis=0)[chosen[neurons], neurons], 1e-6)
 
 
+@pytest.mark.slow
 def test_flat_units_number_the_gates_by_name_and_take_positions_for_units():
     def body(self, x, context, train):
         x = expose(self, layer(8, name="z")(x.reshape(len(x), 3, 3), context))
@@ -327,6 +328,7 @@ def with_dropout(self, x, context, train):
     return head(nn.Dropout(0.1, deterministic=not train)(layer()(x, context)))
 
 
+@pytest.mark.slow
 @cpu_only
 def test_the_engine_follows_from_the_layers_and_says_why_it_is_dense():
     trunked = STOCK.clone(trunk=Convolutions())
@@ -341,6 +343,7 @@ def test_the_engine_follows_from_the_layers_and_says_why_it_is_dense():
             shapes_of_state(model, engine="sparse")
 
 
+@pytest.mark.slow
 def test_an_own_net_s_loss_has_a_gradient_on_any_engine():
     learner = adn.learner(Rebuilt(), ADAM, engine="sparse")
     state = jax.eval_shape(learner.init, KEY, FLAT)

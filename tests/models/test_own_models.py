@@ -264,3 +264,24 @@ def test_the_core_checks_its_arguments(call, named):
     with pytest.raises(adn.InputError) as refusal:
         call(adn.learner(Blocks(2), optax.sgd(0.1)), tasks)
     assert named in str(refusal.value)
+
+
+@pytest.mark.slow
+def test_a_run_with_a_trunk_is_probed_and_stores_no_model():
+    def trunked(outputs):
+        return adn.models.ADN(outputs, (16,), 0.25, 2, dendrite_sparsity=0.5, trunk=Block(3))
+
+    config = own(trunked, {"train.max_epochs": 1, "train.engine": "dense"})
+    results = train(config)
+    header, _ = adn.report.write_probes(results.path, config)
+    assert {"largest overlap, layer 0", "largest overlap, layer 1"} < set(header)
+    with pytest.raises(adn.InputError, match="your own module"):
+        results.model(results.runs[0])
+
+
+@pytest.mark.slow
+def test_a_stored_regression_net_is_not_read_as_a_circuit():
+    changes = {"task.source": [(X, X[:, 0])], "train.loss": "squared_error", "train.max_epochs": 1}
+    results = train(own(adn.models.Modular(1, 1, (1,)), changes | {"task.context": "one_hot"}))
+    with pytest.raises(adn.InputError, match="read_wiring"):
+        adn.probes.read_circuit(*results.model(results.runs[0]), task=0, inputs=4)

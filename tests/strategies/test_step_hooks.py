@@ -67,6 +67,10 @@ def test_a_reset_gives_the_optimiser_s_own_first_values_to_the_right_array():
     }
 
 
+def task_per_row(state, params, lesson):
+    return lesson.batch._replace(task=jnp.zeros(len(lesson.batch.x), int))
+
+
 def everywhere(state, params, lesson):
     return jax.tree.map(lambda _: True, params)
 
@@ -77,6 +81,7 @@ def everywhere(state, params, lesson):
         ({"replace_batch": lambda s, p, lesson: lesson.batch.x}, {}, "must return a Batch"),
         ({"replace_batch": lambda s, p, own: own.batch._replace(x=own.batch.x[:3])}, {}, "labels"),
         ({"replace_batch": lambda state: state}, {}, "replace_batch(state, params, lesson)"),
+        ({"replace_batch": task_per_row, "gate": lambda s, params, t: params}, {}, "of one task"),
         ({"reset_optimizer": lambda *_: {"w": True}}, {}, "reset_optimizer failed"),
         ({"reset_optimizer": everywhere}, {"optimizer": optax.lbfgs()}, "one entry for each"),
         ({"reset_optimizer": everywhere}, {"engine": "sparse"}, "no hook at each step"),

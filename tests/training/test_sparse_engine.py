@@ -259,6 +259,7 @@ def test_a_truncated_library_is_built_again(monkeypatch, tmp_path, kept):
 
 
 @pytest.mark.slow
+@pytest.mark.accelerator
 @pytest.mark.parametrize(
     ("trunk", "optimizer"),
     [
