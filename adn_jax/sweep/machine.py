@@ -1,5 +1,7 @@
 """The cores, devices and memory that this process may use, within its container or Slurm job."""
 
+import importlib.metadata
+import logging
 import os
 import re
 from collections.abc import Iterator
@@ -14,10 +16,14 @@ from adn_jax.array_types import Device
 from adn_jax.errors import InputError
 
 MEMORY_SHARE = 0.8
+JAX_POOL = 0.75  # JAX takes this fraction of a GPU's memory by default.
 CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
 CGROUP_MOUNT = Path("/sys/fs/cgroup")
+DEVICE_FILES = Path("/dev")
+_POOL_VARIABLES = ("XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION")
 _MEBIBYTE = 2**20
 _VISIBLE_GPUS = ("jax_cuda_visible_devices", "jax_rocm_visible_devices")
+log = logging.getLogger("adn_jax")
 
 
 class Machine(NamedTuple):
@@ -46,9 +52,31 @@ def this_machine(workers: int | None, memory_gb: float | None) -> Machine:
     host_bytes = MEMORY_SHARE * host_memory()
     chosen_bytes = 1e9 * memory_gb if memory_gb else None
     if on_cpu:  # Threads that call one program run side by side, so it is compiled only once.
+        _warn_of_unused_plugin()
         return Machine(devices[:1] * workers, None, chosen_bytes or host_bytes, cores)
-    limit = (devices[0].memory_stats() or {}).get("bytes_limit", host_memory())
-    return Machine(devices[:workers], chosen_bytes or MEMORY_SHARE * limit, host_bytes, cores)
+    pools = [(device.memory_stats() or {}).get("bytes_limit") for device in devices[:workers]]
+    pool = min(filter(None, pools), default=None)
+    if pool and chosen_bytes and chosen_bytes > pool:
+        raise InputError(
+            f"--memory-gb={memory_gb:g}, but JAX has {pool / 1e9:.1f} GB of each device; ask for "
+            f"less or, on a GPU, raise {_POOL_VARIABLES[0]}"
+        )
+    device_bytes = chosen_bytes or MEMORY_SHARE * (pool or host_memory())
+    return Machine(devices[:workers], device_bytes, host_bytes, cores)
+
+
+def _warn_of_unused_plugin() -> None:
+    """Warns if JAX has a GPU plugin, but fell back to the CPU without being told to."""
+    if jax.config.values["jax_platforms"]:
+        return
+    plugins = importlib.metadata.entry_points(group="jax_plugins").names
+    if for_gpus := sorted(name for name in plugins if re.search("cuda|rocm", name)):
+        log.warning(
+            "warning: JAX's plugin %s found no GPU that it can use, so this trains on the CPU; "
+            "check the driver (CUDA 13 needs 580 or later, and compute capability 7.5), or set "
+            "JAX_PLATFORMS=cpu",
+            ", ".join(for_gpus),
+        )
 
 
 def cpu_cores() -> int:
@@ -149,31 +177,44 @@ def _slurm_memory_limits() -> list[int]:
     return [size * _MEBIBYTE for size in asked if size]
 
 
-def _binds_gpus() -> bool:
-    """Whether Slurm shows each task only its own GPUs."""
+def _binds_own_gpus() -> bool:
+    """Whether Slurm shows each task GPUs that no other sees. Other bindings may overlap."""
     binding = os.environ.get("SLURM_GPU_BIND") or os.environ.get("SLURM_TRES_BIND")
     if binding:
-        return "none" not in binding
+        return "per_task" in binding
     return "SLURM_GPUS_PER_TASK" in os.environ or "gpu" in os.environ.get("SLURM_TRES_PER_TASK", "")
 
 
-def _own_gpus() -> list[int] | None:
-    """Returns this task's places among the GPUs that it sees, or None if all are its own."""
+def _own_gpus() -> tuple[list[int] | None, int]:
+    """Returns this task's places among the GPUs that it sees, and how many tasks use each.
+
+    The places are None if the task uses all that it sees.
+    """
     tasks, task = _tasks_on_node(), _slurm_number("SLURM_LOCALID")
-    if tasks == 1 or _binds_gpus():
-        return None
+    if tasks == 1 or _binds_own_gpus():
+        return None, 1
     visible = os.environ.get("CUDA_VISIBLE_DEVICES") or os.environ.get("ROCR_VISIBLE_DEVICES")
-    if not visible:  # This Slurm does not manage GPUs.
-        return [task]
-    count = len(visible.split(","))
-    if count < _slurm_number("SLURM_GPUS_ON_NODE"):  # Something else has divided them already.
-        return None
-    return list(range(task % count, count, tasks))
+    # Without that variable, this Slurm does not manage GPUs.
+    count = len(visible.split(",") if visible else list(DEVICE_FILES.glob("nvidia[0-9]*")))
+    if not count:
+        return [task], 1
+    on_node = _slurm_number("SLURM_GPUS_ON_NODE")
+    if count < on_node:  # They are divided already, and nothing says which tasks see the same.
+        return None, divide_up(tasks * count, on_node)
+    return list(range(task % count, count, tasks)), len(range(task % count, tasks, count))
 
 
 def use_own_gpus() -> None:
-    """Shows JAX only this task's GPUs, unless the user has chosen some or JAX has started."""
-    chosen = os.environ.get("JAX_LOCAL_DEVICE_IDS") or ",".join(map(str, _own_gpus() or ()))
+    """Gives JAX only this task's GPUs, and its part of their memory.
+
+    What the user has chosen stays, and nothing changes once JAX has started.
+    """
+    chosen = os.environ.get("JAX_LOCAL_DEVICE_IDS")
+    if not chosen:
+        places, users = _own_gpus()
+        chosen = ",".join(map(str, places or ()))
+        if users > 1 and not any(map(os.environ.get, _POOL_VARIABLES)):
+            os.environ[_POOL_VARIABLES[0]] = f"{JAX_POOL / users:.4f}"
     for option in _VISIBLE_GPUS:
         if chosen and jax.config.values[option] == "all":
             jax.config.update(option, chosen)

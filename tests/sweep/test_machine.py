@@ -1,16 +1,20 @@
 """A process takes the cores, memory and GPUs of its job or container, not of the whole host."""
 
+import importlib.metadata
 import os
 from types import SimpleNamespace
 
 import jax
 import psutil
 import pytest
+from jaxlib.xla_client import generate_pjrt_gpu_plugin_options
 
+import adn_jax as adn
 from adn_jax.sweep import machine
 from tests.helpers import cpu_only
 
 GIB = 2**30
+POOL = "XLA_PYTHON_CLIENT_MEM_FRACTION"
 TWO_TASKS = {"SLURM_STEP_TASKS_PER_NODE": "3(x2),2", "SLURM_NODEID": "2", "SLURM_LOCALID": "1"}
 FOUR_GPUS = {"CUDA_VISIBLE_DEVICES": "4,5,6,7", "SLURM_GPUS_ON_NODE": "4"}
 
@@ -18,9 +22,10 @@ FOUR_GPUS = {"CUDA_VISIBLE_DEVICES": "4,5,6,7", "SLURM_GPUS_ON_NODE": "4"}
 @pytest.fixture
 def on_node(tmp_path, monkeypatch):
     """Sets up a node of 64 cores and 256 GiB, with these variables and control groups."""
-    for name in list(os.environ):
-        if name.startswith(("SLURM_", "CUDA_", "ROCR_", "JAX_LOCAL_")):
-            monkeypatch.delenv(name)
+    of_the_job = ("SLURM_", "CUDA_", "ROCR_", "JAX_LOCAL_", "XLA_PYTHON_", "XLA_CLIENT_")
+    others = {name: value for name, value in os.environ.items() if not name.startswith(of_the_job)}
+    monkeypatch.setattr(os, "environ", others)
+    monkeypatch.setattr(machine, "DEVICE_FILES", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=256 * GIB))
     monkeypatch.setattr(machine, "CGROUP_MOUNT", tmp_path)
@@ -115,3 +120,60 @@ def test_a_task_uses_the_gpus_that_it_was_given(on_node, monkeypatch, case):
     monkeypatch.setattr(jax.config, "update", options.__setitem__)
     machine.use_own_gpus()
     assert options.get("jax_cuda_visible_devices") == visible
+    assert POOL not in os.environ
+
+
+def task_of(tasks, number, visible, on_node=2, **more):
+    variables = {"SLURM_STEP_TASKS_PER_NODE": tasks, "SLURM_LOCALID": number}
+    variables |= {"CUDA_VISIBLE_DEVICES": visible, "SLURM_GPUS_ON_NODE": on_node}
+    return {name: str(value) for name, value in (variables | more).items()}
+
+
+SHARED_GPUS = {
+    "four tasks on two": (task_of(4, 3, "0,1"), "1", 0.375),
+    "three tasks on two, in company": (task_of(3, 2, "0,1"), "0", 0.375),
+    "three tasks on two, alone": (task_of(3, 1, "0,1"), "1", None),
+    "closest, all near": (task_of(2, 1, "0,1", SLURM_GPU_BIND="closest"), "1", None),
+    "closest, half near": (task_of(4, 1, "0,1", 4, SLURM_GPU_BIND="closest"), None, 0.375),
+    "single": (task_of(6, 4, "1", SLURM_TRES_BIND="gres/gpu:single:3"), None, 0.25),
+    "not managed by Slurm": (task_of(4, 2, "", ""), "0", 0.375),
+    "the user's fraction": (task_of(4, 3, "0,1", **{POOL: 0.1}), "1", 0.1),
+    "under its other name": (task_of(4, 3, "0,1", XLA_CLIENT_MEM_FRACTION=0.1), "1", 0.1),
+}
+
+
+@pytest.mark.parametrize("case", SHARED_GPUS)
+def test_tasks_on_one_gpu_get_equal_parts_of_it(on_node, monkeypatch, case):
+    variables, visible, fraction = SHARED_GPUS[case]
+    on_node(variables, dict.fromkeys(["nvidia0", "nvidia1", "nvidiactl"], ""))
+    options = {}
+    monkeypatch.setattr(jax.config, "update", options.__setitem__)
+    machine.use_own_gpus()
+    assert options.get("jax_cuda_visible_devices") == visible
+    assert generate_pjrt_gpu_plugin_options().get("memory_fraction") == fraction
+
+
+def test_the_budget_of_a_gpu_lies_within_the_pool_of_jax(on_node, monkeypatch):
+    def gpu(pool):
+        return SimpleNamespace(platform="gpu", memory_stats=lambda: {"bytes_limit": pool})
+
+    monkeypatch.setattr(jax, "local_devices", lambda: [gpu(60e9), gpu(30e9)])
+    assert machine.this_machine(1, None).device_bytes == 48e9
+    assert machine.this_machine(None, None).device_bytes == 24e9
+    assert machine.this_machine(1, 60).device_bytes == 60e9
+    with pytest.raises(adn.InputError, match=rf"--memory-gb=70, but JAX has 60\.0 GB.*{POOL}"):
+        machine.this_machine(1, 70)
+
+
+@cpu_only
+@pytest.mark.parametrize(
+    ("plugin", "platforms", "warns"),
+    [("xla_cuda13", None, True), ("xla_cuda13", "cpu", False), ("other", None, False)],
+)
+def test_a_gpu_plugin_that_is_not_used_is_named(monkeypatch, caplog, plugin, platforms, warns):
+    values = jax.config.values | {"jax_platforms": platforms}
+    monkeypatch.setattr(type(jax.config), "values", values)
+    plugins = SimpleNamespace(names={plugin})
+    monkeypatch.setattr(importlib.metadata, "entry_points", lambda group: plugins)
+    machine.this_machine(None, None)
+    assert ("xla_cuda13 found no GPU" in caplog.text) == warns
