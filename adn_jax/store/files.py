@@ -4,8 +4,9 @@ import contextlib
 import json
 import math
 import os
+import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -41,6 +42,13 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
+
+
+def partial_files(folders: Iterable[Path]) -> list[Path]:
+    """Lists the files that `replacing` is writing in these folders, or that a kill left there."""
+    ours = re.compile(rf".+\.(json|npz|png|pdf)(\.\w+)?\{PARTIAL}")
+    found = (path for folder in folders for path in folder.glob(f"*{PARTIAL}"))
+    return [path for path in found if ours.fullmatch(path.name) and path.is_file()]
 
 
 def plain(value: Any) -> Any:

@@ -27,7 +27,7 @@ from adn_jax.store.content import (
     read_content,
     with_arrays,
 )
-from adn_jax.store.files import write_json
+from adn_jax.store.files import partial_files, write_json
 from adn_jax.store.locks import Shard, claiming, holding
 
 _RESULTS_LOCK = ".results.lock"
@@ -68,6 +68,8 @@ class RunFolder:
             with holding(self.path / _RESULTS_LOCK):
                 claim.enter_context(claiming(self.path, shard))
                 upgrade(self.path)
+                # One that appears later may be a figure that another shard is about to finish.
+                leftovers = self._partial_files()
                 content = self._with_header(content_if_begun(self.path))
                 entries = entries_by_key(content)
                 self._write(content, entries)
@@ -82,13 +84,20 @@ class RunFolder:
             self.merge()
             # Another shard may be about to write into these, until every run is finished.
             if shard.total == 1 or MISSING not in self.content():
+                for path in leftovers:
+                    path.unlink(missing_ok=True)
                 for emptied in (self.checkpoints.path, self.path / FINISHED):
                     with contextlib.suppress(OSError):
                         emptied.rmdir()
 
-    def has_unmerged_runs(self) -> bool:
-        """Whether a kill left finished runs that this process could move into results.json."""
-        return bool(finished_files(self.path)) and os.access(self.path, os.W_OK)
+    def has_leftovers(self) -> bool:
+        """Whether a kill left unmerged runs or half-written files that this process could clear."""
+        is_untidy = finished_files(self.path) or self._partial_files()
+        return bool(is_untidy) and os.access(self.path, os.W_OK)
+
+    def _partial_files(self) -> list[Path]:
+        below = [self.path / "runs", self.path / FINISHED, self.checkpoints.path]
+        return partial_files([self.path, *below])
 
     def content(self) -> Content:
         """Reads the folder, and counts the runs that are missing from this sweep."""

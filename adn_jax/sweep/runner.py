@@ -155,7 +155,7 @@ def _carry_out(
     plan: Plan, folder: RunFolder, hosts: Hosts, options: Options, board: TensorBoard | None
 ) -> None:
     is_done = plan.finished and not any(map(plan.pending, plan.groups))
-    if is_done and hosts.size == 1 and not folder.has_unmerged_runs():
+    if is_done and hosts.size == 1 and not folder.has_leftovers():
         log.info("all %d run(s) are already done", sum(len(group.runs) for group in plan.groups))
         return
     with folder.opened(plan.shard, compat.upgrade_folder) as finished:

@@ -26,6 +26,19 @@ def contents(path):
 
 
 @pytest.mark.slow
+def test_what_a_kill_left_half_written_goes_when_the_sweep_ends(tmp_path):
+    train(tiny(), tmp_path, shard="0/2")
+    names = ["results.json", "a.png", "runs/a.npz", "finished/a.json", "checkpoints/a.npz"]
+    for name in [*names, "notes.txt"]:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / f"{name}.0123abcd.partial").write_text("half")
+    train(tiny({"seeds": 2}), tmp_path, shard="0/2")  # The other shard may be writing them.
+    assert len(list(tmp_path.rglob("*.partial"))) == 6
+    train(tiny(), tmp_path)
+    assert [path.name for path in tmp_path.rglob("*.partial")] == ["notes.txt.0123abcd.partial"]
+
+
+@pytest.mark.slow
 @pytest.mark.accelerator
 def test_more_seeds_train_only_the_new_ones(tmp_path):
     first, seen = train(tiny(), tmp_path), []
