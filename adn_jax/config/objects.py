@@ -61,6 +61,18 @@ def describe(value: object) -> Json:
     return f"{OWN_OBJECT}{name}#{digest.hexdigest()[:12]}"
 
 
+def swept_label(value: Any) -> Json:
+    """Returns a swept value's label, in which NumPy's numbers are plain numbers too."""
+    if isinstance(value, np.integer | np.bool_):
+        return value.item()
+    if isinstance(value, np.floating):
+        return float(str(value))  # By way of text, 0.1 does not become 0.100000001.
+    is_list = isinstance(value, tuple | list) and type(value) in (tuple, list)
+    if is_list or (isinstance(value, np.ndarray) and value.ndim == 1 and value.size <= 16):
+        return [swept_label(item) for item in value]
+    return describe(value)
+
+
 def holds_object(label: Json) -> bool:
     return f"'{OWN_OBJECT}" in repr(label)
 

@@ -10,7 +10,15 @@ from typing import Any, NamedTuple
 
 from adn_jax.config.builder import Settings
 from adn_jax.config.config_dicts import MODEL_FIELD, is_mapping, parse_value
-from adn_jax.config.objects import OWN_OBJECT, Json, Same, describe, holds_object, numbered
+from adn_jax.config.objects import (
+    OWN_OBJECT,
+    Json,
+    Same,
+    describe,
+    holds_object,
+    numbered,
+    swept_label,
+)
 from adn_jax.config.schema import SELECTORS
 from adn_jax.errors import InputError
 
@@ -83,8 +91,8 @@ class _Labeller:
     def _labelled(self, key: str, value: object, name: str | None) -> _Labelled:
         if (key, Same(value)) in self.known:
             return self.known[key, Same(value)]
-        label = plain = describe(value)
-        if name is not None and holds_object(label):
+        label = plain = swept_label(value)
+        if name is not None and holds_object(describe(value)):
             label = f"{OWN_OBJECT}{name}"
             if (key, json.dumps(label)) in self.taken:
                 raise InputError(f"two values of {key} are named '{name}'; rename one")

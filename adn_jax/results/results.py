@@ -16,7 +16,15 @@ import numpy as np
 from adn_jax import compat
 from adn_jax.config.config_dicts import Config, parse_value
 from adn_jax.config.header import can_compare_objects
-from adn_jax.config.objects import OWN_OBJECT, Json, describe, holds_object, same, without_hashes
+from adn_jax.config.objects import (
+    OWN_OBJECT,
+    Json,
+    describe,
+    holds_object,
+    same,
+    swept_label,
+    without_hashes,
+)
 from adn_jax.config.study import for_variant, stored_value
 from adn_jax.errors import InputError
 from adn_jax.models import Variables
@@ -241,7 +249,7 @@ class Results:
         if isinstance(value, str) and f"{OWN_OBJECT}{value}" in used:
             return f"{OWN_OBJECT}{value}"
         value = parse_value(key, value)
-        label = describe(value)
+        label = describe(value) if describe(value) in used else swept_label(value)
         if not holds_object(label):
             return label
         if self.given_config is not None:
