@@ -79,10 +79,10 @@ class Arm:
         return self.saved["runs"]
 
     def train(self) -> None:
-        """Trains the runs that the run folder lacks, and saves the results of all."""
+        """Trains the runs that the run folder lacks, and saves the results of the config's."""
         config, started = self.config(), time.process_time()
         results = adn.run(config, RUNS / (self.folder or self.name))
-        runs = [run for run in results.runs if run["variant"] in config.variants]
+        runs = runs_of(config, results)
         content = {
             "settings": settings_of(config),
             "environment": results.environment,
@@ -99,6 +99,22 @@ class Arm:
         if self.measure is not None:
             entry = entry | self.measure(results, run)
         return _rounded(entry) | {"overrides": run["overrides"]}
+
+
+def runs_of(config: ConfigDict, results: adn.Results) -> list[Run]:
+    """Selects the runs of a config's grid. The folder may also hold those of a wider one."""
+    seeds = range(config.first_seed, config.first_seed + config.seeds)
+    runs = [run for run in results.runs if run["variant"] in config.variants]
+    runs = [run for run in runs if run["seed"] in seeds]
+    settings = settings_of(config)
+    for key in {key for run in runs for key in run["overrides"]}:
+        values = config.sweep[key] if key in config.sweep else [settings[key]]
+        matching = {id(run) for value in values for run in results.select(overrides={key: value})}
+        runs = [run for run in runs if id(run) in matching]
+    wanted = len(config.variants) * len(seeds) * math.prod(map(len, config.sweep.values()))
+    if len(runs) != wanted:
+        raise LookupError(f"{len(runs)} runs in {results.path} match a grid of {wanted}; delete it")
+    return runs
 
 
 def train_missing(arms: Iterable[Arm]) -> None:

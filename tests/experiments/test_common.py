@@ -1,6 +1,7 @@
 """Arms keep their results, and only the manual's command changes the manual."""
 
 import dataclasses
+import itertools
 import json
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from experiments.common import arms
 from experiments.common.arms import Arm, settings_of, train_missing
 from experiments.dendrites import figB7_ten_tasks
 from tests.helpers import TINY
+from tests.results.test_comparing import entry, results_of
 
 
 @pytest.fixture
@@ -34,6 +36,16 @@ def test_an_arm_trains_once_and_others_measure_its_runs(results_folder, monkeypa
     reopened = dataclasses.replace(arm)
     train_missing([reopened])
     assert reopened.runs() == arm.runs()
+
+
+def test_a_narrower_grid_selects_only_its_own_runs():
+    rate, kappa = "train.learning_rate", "model.kappa"
+    wide = [
+        entry("u_u", seed, [1, 1], 1, {rate: r, kappa: k})
+        for seed, r, k in itertools.product((0, 1), (0.1, 0.2, 0.3), (0.25, 0.5))
+    ]
+    config = adn.preset("demo", TINY | {kappa: 0.5, "sweep": {rate: (0.1, 0.3)}})
+    assert arms.runs_of(config, results_of(*wide)) == [wide[1], wide[5]]
 
 
 def saved_with(settings, changes):
