@@ -86,6 +86,8 @@ def _parser() -> argparse.ArgumentParser:
     add = command(_report, "write an HTML page, tables and figures that compare runs").add_argument
     add("folders", nargs="+", metavar="DIR")
     add("--out", metavar="DIR", help="default: the first folder's report/")
+    add("--columns", metavar="A,B", help="of table.tex and table.md, such as 'final AA,task 0'")
+    add("--percent", action="store_true", help="write their scores as percentages")
     return parser
 
 
@@ -194,7 +196,9 @@ def _probe(args: argparse.Namespace) -> int:
 def _report(args: argparse.Namespace) -> int:
     from adn_jax.report import write_report
 
-    print(write_report(args.folders, args.out or Path(args.folders[0], "report")))
+    out = args.out or Path(args.folders[0], "report")
+    columns = [name.strip() for name in args.columns.split(",")] if args.columns else None
+    print(write_report(args.folders, out, columns, args.percent))
     return 0
 
 

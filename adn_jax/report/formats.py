@@ -1,6 +1,7 @@
 """Formats a table as plain text, Markdown or LaTeX. Users' text stays text in each."""
 
 import re
+import unicodedata
 
 Table = list[list[str]]  # The first row is the header.
 _LATEX = {
@@ -13,18 +14,39 @@ _LATEX = {
     "|": r"\textbar{}",
     "[": "{[}",  # After a row's \\, these two would be read as its options.
     "*": "{*}",
-    "±": r"$\pm$",
-    "²": "$^2$",
-    "×": r"$\times$",
-    "κ": r"$\kappa$",
-    "λ": r"$\lambda$",
-    "α": r"$\alpha$",
-    "β": r"$\beta$",
 }
+# pdfLaTeX reads accented letters, but these only as mathematics.
+_SYMBOLS = {
+    "±": r"\pm", "×": r"\times", "·": r"\cdot", "−": "-", "≤": r"\leq", "≥": r"\geq",
+    "≠": r"\neq", "≈": r"\approx", "∼": r"\sim", "∝": r"\propto", "∈": r"\in", "∞": r"\infty",
+    "→": r"\to", "←": r"\gets", "↑": r"\uparrow", "↓": r"\downarrow", "√": r"\surd",
+    "∑": r"\sum", "∂": r"\partial", "∇": r"\nabla", "ℓ": r"\ell", "ς": r"\varsigma",
+}  # fmt: skip
+# LaTeX has no command for a Greek letter that looks like a Latin one.
+_LIKE_LATIN = dict(zip("ΑΒΕΖΗΙΚΜΝΟΡΤΧο", "ABEZHIKMNOPTXo", strict=True))
 
 
-def _on_one_line(cell: object) -> str:
-    return " ".join(str(cell).split())
+class Best(str):
+    """The best cell of its column, which LaTeX and Markdown set in bold."""
+
+
+def on_one_line(text: object) -> str:
+    """Replaces line breaks, other control characters and runs of spaces with one space."""
+    return re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", str(text)).strip()
+
+
+def _in_latex(character: str) -> str:
+    plain = unicodedata.normalize("NFKC", character)
+    if character in _SYMBOLS:
+        return f"${_SYMBOLS[character]}$"
+    if script := re.match("<su(per|b)>", unicodedata.decomposition(character)):
+        return rf"\textsu{script[1]}script{{{''.join(map(_in_latex, plain))}}}"
+    if plain in _LIKE_LATIN:
+        return _LIKE_LATIN[plain]
+    if greek := re.fullmatch(r"GREEK (SMALL|CAPITAL) LETTER (\w+)", unicodedata.name(plain[0], "")):
+        name = greek[2].lower().replace("lamda", "lambda")
+        return f"$\\{name if greek[1] == 'SMALL' else name.title()}$"
+    return _LATEX.get(character, character)
 
 
 def as_text(table: Table) -> str:
@@ -37,6 +59,7 @@ def as_text(table: Table) -> str:
     model  runs
     u_u    3
     """
+    table = [list(map(on_one_line, row)) for row in table]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
     return "\n".join(lines)
@@ -54,9 +77,12 @@ def as_markdown(table: Table) -> str:
     | u\_u | 3 |
     """
 
+    def text(cell: str) -> str:
+        escaped = re.sub(r"([\\`*_\[\]<>|~&$])", r"\\\1", on_one_line(cell))
+        return f"**{escaped}**" if isinstance(cell, Best) else escaped
+
     def line(row: list[str]) -> str:
-        cells = (re.sub(r"([\\`*_\[\]<>|~&$])", r"\\\1", _on_one_line(cell)) for cell in row)
-        return f"| {' | '.join(cells)} |"
+        return f"| {' | '.join(map(text, row))} |"
 
     header, *rows = table
     return "\n".join([line(header), line(["---"] * len(header)), *map(line, rows)])
@@ -78,9 +104,12 @@ def as_latex(table: Table) -> str:
     \end{tabular}
     """
 
+    def text(cell: str) -> str:
+        escaped = "".join(map(_in_latex, unicodedata.normalize("NFC", on_one_line(cell))))
+        return rf"\textbf{{{escaped}}}" if isinstance(cell, Best) else escaped
+
     def line(row: list[str]) -> str:
-        cells = (_on_one_line(cell).translate(str.maketrans(_LATEX)) for cell in row)
-        return " & ".join(cells) + r" \\"
+        return " & ".join(map(text, row)) + r" \\"
 
     header, *rows = table
     start = rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}"

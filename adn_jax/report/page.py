@@ -36,8 +36,8 @@ th, td {{ max-width: 26rem; overflow-wrap: anywhere; vertical-align: top }}
 .short {{ white-space: nowrap }}
 img {{ max-width: 100%; display: block; margin: 1rem 0 }}
 </style></head><body><h1>adn-jax report</h1>
-<p>± is the standard deviation over seeds for task sequences, and the combined standard error
-over splits and seeds for multi-task runs. AA is the average accuracy over the tasks trained so
+<p>s.d. is the standard deviation over seeds, and s.e. the combined standard error
+over splits and seeds. AA is the average accuracy over the tasks trained so
 far. Tasks are numbered from 0.</p>"""
 
 
@@ -97,12 +97,18 @@ def _check_is_ours(page: Path) -> None:
         raise InputError(f"{out} holds other files; write the report to a new or empty folder")
 
 
-def write_report(folders: Sequence[str | os.PathLike[str]], out: str | os.PathLike[str]) -> Path:
+def write_report(
+    folders: Sequence[str | os.PathLike[str]],
+    out: str | os.PathLike[str],
+    columns: Sequence[str] | None = None,
+    percent: bool = False,
+) -> Path:
     """Writes report.html, results.csv, table.tex, table.md and the figures of some run folders.
 
     Args:
         folders: The run folders. If there are several, the page opens with their comparison.
         out: The folder to write into. It must be new, empty, or hold an earlier report.
+        columns, percent: As for `summary_table`. They shape table.tex and table.md.
 
     Returns:
         The path of report.html.
@@ -126,6 +132,8 @@ def write_report(folders: Sequence[str | os.PathLike[str]], out: str | os.PathLi
     runs = [run for results in loaded.values() for run in results.runs]
     if len(loaded) > 1:
         runs = [_of_folder(name, run) for name, results in loaded.items() for run in results.runs]
+    for_papers = summary_table(runs, columns, percent, per_task=True)
+    if len(loaded) > 1:
         parts += ["<h2>Comparison</h2>", _table(summary_table(runs))]
         add(plots.main_figures(runs), "comparison_")
         parts += ["<h3>Settings that differ</h3>", _table(_differences(loaded))]
@@ -140,8 +148,8 @@ def write_report(folders: Sequence[str | os.PathLike[str]], out: str | os.PathLi
     texts = {
         page.name: "\n".join([*parts, "</body></html>\n"]),
         "results.csv": tidy_csv(loaded),
-        "table.tex": as_latex(summary_table(runs)) + "\n",
-        "table.md": as_markdown(summary_table(runs)) + "\n",
+        "table.tex": as_latex(for_papers) + "\n",
+        "table.md": as_markdown(for_papers) + "\n",
     }
     for name, text in texts.items():
         with replacing(page.with_name(name)) as file:

@@ -9,8 +9,16 @@ from matplotlib.ticker import MaxNLocator
 
 from adn_jax.arithmetic import divide_up
 from adn_jax.report.statistics import mean_and_combined_error, mean_and_deviation
-from adn_jax.report.style import error_line, heat_map, legend_beside, panels, styles, wrapped
-from adn_jax.report.tables import is_continual, score_name
+from adn_jax.report.style import (
+    error_line,
+    heat_map,
+    legend_beside,
+    line_label,
+    panels,
+    styles,
+    wrapped,
+)
+from adn_jax.report.tables import SCORES_UP_TO_ONE, is_continual, score_name
 from adn_jax.results.conditions import by_condition, done, grouped
 from adn_jax.results.entry import Entry, is_whole
 from adn_jax.results.results import Results
@@ -84,7 +92,8 @@ def accuracy_matrices(runs: Runs) -> Figure:
     figure, axes = panels(divide_up(count, columns), columns, size=(3.3, 2.9))
     for ax, (label, members) in zip(axes.flat, _drawn(figure, conditions).items(), strict=False):
         mean = np.mean(np.array([run["accuracy"] for run in members], float), axis=0)
-        heat_map(ax, mean, f"test {score_name(members)}")
+        score = score_name(members)
+        heat_map(ax, mean, f"test {score}", (0, 1) if score in SCORES_UP_TO_ONE else ())
         ax.set(xlabel="tested on task", ylabel="after task")
         ax.set_title(wrapped(label, 34), fontsize=9)
     for ax in axes.flat[count:]:
@@ -198,7 +207,7 @@ def learning_curves(results: Results) -> Figure:
         curve = results.arrays(run)["curves/validation_accuracy"]
         curve = curve[~np.isnan(curve)]
         look = style | {"markersize": 4, "markevery": 0.15, "linewidth": 1.2}
-        name = wrapped(f"{label}, seed {run['seed']}", 60)
+        name = line_label(f"{label}, seed {run['seed']}", 60)
         axes[0, 0].plot(np.arange(1, len(curve) + 1), curve, label=name, **look)
     rows = "train" if all(map(is_whole, _finished(results))) else "validation"
     axes[0, 0].set(xlabel="epoch", ylabel=wrapped(f"{rows} {score_name(results.runs)}"))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from adn_jax.results.comparison import independent_values
 from adn_jax.results.conditions import grouped
 from adn_jax.results.entry import Entry
 
@@ -22,7 +23,8 @@ def mean_and_deviation(values: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
 def mean_and_combined_error(runs: Sequence[Entry], key: str) -> tuple[float, float]:
     """Returns the mean of a result over splits and seeds, and its combined standard error.
 
-    The standard errors between splits and within splits are added in quadrature.
+    It is the standard error of the splits' means, which vary with both the split and the seeds.
+    With one split it is that of the seeds, and with one run it is 0.
 
     Args:
         runs: The finished runs of one condition.
@@ -32,12 +34,9 @@ def mean_and_combined_error(runs: Sequence[Entry], key: str) -> tuple[float, flo
     >>> mean_and_combined_error(runs, "test_accuracy")
     (0.75, 0.25)
     """
-    by_split = grouped(runs, lambda run: run["split"]).values()
-    splits = [[run[key] for run in members] for members in by_split]
-    means, deviations = np.transpose([mean_and_deviation(values) for values in splits])
-    mean, between = mean_and_deviation(means)
-    within = np.mean(deviations**2 / list(map(len, splits)))
-    return float(mean), float(np.sqrt((between**2 + within) / len(splits)))
+    values = independent_values([(run["split"], run[key]) for run in runs])
+    mean, deviation = mean_and_deviation(values)
+    return float(mean), float(deviation / np.sqrt(len(values)))
 
 
 def best_of_each_split(runs: Sequence[Entry]) -> list[Entry]:

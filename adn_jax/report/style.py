@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -15,12 +16,15 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
 from adn_jax.arithmetic import divide_up
+from adn_jax.report.formats import on_one_line
+from adn_jax.results.comparison import decimals_for
 from adn_jax.store.files import replacing
 
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000", "#999999")
 MARKERS = "osD^v<>P"
 LINES = ("-", "--", ":", "-.", (0, (6, 1, 1, 1, 1, 1)))
 LEGEND_ROWS = 24
+_INVISIBLE = "\N{ZERO WIDTH SPACE}"
 _FIXED = {"u_u": 0, "u_c": 1, "c_u": 2, "c_c": 3, "mlp": 6, "modular": 0, "shared": 1, "dense": 6}
 
 
@@ -57,7 +61,13 @@ def literal(text: str) -> str:
 
 def wrapped(text: str, width: int = 44) -> str:
     """Escapes users' text, and wraps it into at most four short lines."""
-    return literal(textwrap.fill(text, width, max_lines=4, placeholder=" ..."))
+    return literal(textwrap.fill(on_one_line(text), width, max_lines=4, placeholder=" ..."))
+
+
+def line_label(text: str, width: int = 44) -> str:
+    """Wraps users' text for a legend, which would leave out a label that begins with `_`."""
+    label = wrapped(text, width)
+    return _INVISIBLE + label if label.startswith("_") else label
 
 
 def legend_beside(figure: Figure) -> None:
@@ -88,6 +98,8 @@ def legend_beside(figure: Figure) -> None:
         handlelength=3.5,
         ncols=divide_up(len(handles), LEGEND_ROWS),
     )
+    for text in legend.get_texts():
+        text.set_text(text.get_text().removeprefix(_INVISIBLE))
     size = np.array(legend.get_window_extent().size) / figure.dpi
     width, height = figure.get_size_inches()
     figure.set_size_inches(width + size[0], max(height, size[1] + 0.3))
@@ -119,17 +131,21 @@ def panels(
 def error_line(
     ax: Axes, x: ArrayLike, mean: ArrayLike, error: ArrayLike, label: str, **style: Any
 ) -> None:
-    ax.errorbar(x, mean, error, label=wrapped(label), capsize=2.5, markersize=4.5, **style)
+    ax.errorbar(x, mean, error, label=line_label(label), capsize=2.5, markersize=4.5, **style)
 
 
-def heat_map(ax: Axes, values: np.ndarray, label: str) -> None:
-    """Draws a matrix on a colour scale that includes 0 and 1. A small one shows its numbers."""
-    low, high = min(np.nanmin(values), 0), max(np.nanmax(values), 1)
+def heat_map(ax: Axes, values: np.ndarray, label: str, spanning: ArrayLike = (0, 1)) -> None:
+    """Draws a matrix on a colour scale that includes `spanning`. A small one shows its numbers."""
+    covered = np.append(values, spanning)
+    low, high = np.nanmin(covered), np.nanmax(covered)
+    decimals = decimals_for(covered) - 1
     image = ax.imshow(values, vmin=low, vmax=high, cmap="cividis")
     if len(values) <= 5:
         for (i, j), value in np.ndenumerate(values):
             colour = "black" if value > low + 0.55 * (high - low) else "white"
-            ax.text(j, i, f"{value:.2f}", ha="center", va="center", fontsize=8, color=colour)
+            ax.text(
+                j, i, f"{value:.{decimals}f}", ha="center", va="center", fontsize=8, color=colour
+            )
     ax.grid(False)
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
@@ -140,7 +156,8 @@ def figure_bytes(figure: Figure, kind: str) -> bytes:
     buffer = io.BytesIO()
     # The date is left out, so that the same numbers give the same file.
     metadata = {"CreationDate": None} if kind == "pdf" else None
-    figure.savefig(buffer, format=kind, dpi=130, metadata=metadata)
+    with matplotlib.rc_context({"pdf.fonttype": 42}):  # TrueType, since publishers refuse Type 3.
+        figure.savefig(buffer, format=kind, dpi=130, metadata=metadata)
     return buffer.getvalue()
 
 
@@ -157,6 +174,7 @@ def save_figure(figure: Figure, stem: str | os.PathLike[str]) -> Path:
     'empty.png'
     """
     for kind in ("pdf", "png"):
+        content = figure_bytes(figure, kind)
         with replacing(Path(f"{stem}.{kind}")) as file:
-            file.write(figure_bytes(figure, kind))
+            file.write(content)
     return Path(f"{stem}.png")

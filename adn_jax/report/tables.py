@@ -3,16 +3,21 @@
 import csv
 import io
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from adn_jax.errors import InputError
 from adn_jax.report import statistics
-from adn_jax.report.formats import Table
+from adn_jax.report.formats import Best, Table, on_one_line
+from adn_jax.results.comparison import decimals_for
 from adn_jax.results.conditions import by_condition, done, show
 from adn_jax.results.entry import Entry, is_whole
 from adn_jax.results.results import Results
 from adn_jax.store.content import MISSING
 
+SCORES_UP_TO_ONE = ("accuracy", "R²")
 _NO_METRICS = ("seed", "split", "classes", "unread")
 _MOST_TASKS_SHOWN = 10
 
@@ -51,57 +56,130 @@ def _notes(runs: Sequence[Entry]) -> str:
     return ", ".join(notes)
 
 
-def _continual_row(runs: Sequence[Entry]) -> dict[str, str]:
+class _Score(NamedTuple):
+    """A cell that holds a mean score. Its column decides how it is written."""
+
+    mean: float
+    spread: float | None = None  # It is None where there is only one run.
+    spread_name: str = ""
+    lower_is_better: bool = False
+
+
+_Row = dict[str, str | _Score]
+
+
+def _over_seeds(values: Sequence[float | None], lower_is_better: bool = False) -> _Score | str:
+    if any(value is None for value in values):
+        return "-"
+    mean, deviation = map(float, statistics.mean_and_deviation(np.array(values)))
+    return _Score(mean, deviation if len(values) > 1 else None, "s.d.", lower_is_better)
+
+
+def _continual_row(runs: Sequence[Entry], per_task: bool) -> _Row:
     score = score_name(runs)
-    final = np.mean(np.array([run["accuracy"][-1] for run in runs], float), axis=0)
-    by_task = [f"{value:.2f}" for value in final[:_MOST_TASKS_SHOWN]]
-    if len(final) > _MOST_TASKS_SHOWN:
-        by_task.append("...")
     average = "final AA" if score == "accuracy" else f"final average {score}"
     trained = [epochs for run in runs for epochs in run["epochs"] if epochs]
-    row = {
-        average: plus_minus([run["average_accuracy"][-1] for run in runs]),
-        "forgetting": plus_minus([run["forgetting"] for run in runs]),
+    row: _Row = {
+        average: _over_seeds([run["average_accuracy"][-1] for run in runs]),
+        "forgetting": _over_seeds([run["forgetting"] for run in runs], lower_is_better=True),
         "epochs/task": f"{np.mean(trained):.1f}",
-        f"final {score} by task": " ".join(by_task),
     }
+    final = np.mean(np.array([run["accuracy"][-1] for run in runs], float), axis=0)
+    if per_task:
+        row |= {f"task {task}": _Score(mean) for task, mean in enumerate(final)}
+    else:
+        shown = [f"{mean:.{_decimals(score, final) - 1}f}" for mean in final[:_MOST_TASKS_SHOWN]]
+        row[f"final {score} by task"] = " ".join(shown + ["..."] * (len(final) > len(shown)))
     if "task_inference" in runs[0]:
-        row["task inferred"] = f"{np.mean([run['task_inference'][-1] for run in runs]):.3f}"
+        row["task inferred"] = _Score(np.mean([run["task_inference"][-1] for run in runs]).item())
     return row
 
 
-def _multi_task_row(runs: Sequence[Entry]) -> dict[str, str]:
+def _multi_task_row(runs: Sequence[Entry]) -> _Row:
     rows = "train" if is_whole(runs[0]) else "test"
     mean, error = statistics.mean_and_combined_error(runs, f"{rows}_accuracy")
-    row = {
-        f"{rows} {score_name(runs)}": f"{mean:.3f} ± {error:.3f}",
+    row: _Row = {
+        f"{rows} {score_name(runs)}": _Score(mean, error if len(runs) > 1 else None, "s.e."),
         "operations": f"{statistics.mean_of(runs, 'operations'):.2e}",
         "learned": f"{sum(run['learned'] for run in runs)}/{len(runs)}",
     }
     if rows == "test" and len(best := statistics.best_of_each_split(runs)) < len(runs):
-        row["best seed per split"] = f"{statistics.mean_of(best, 'test_accuracy'):.3f}"
+        row["best seed per split"] = _Score(statistics.mean_of(best, "test_accuracy"))
     return row
 
 
-def summary_table(runs: Sequence[Entry] | Results) -> Table:
+def _decimals(score: str, values: ArrayLike) -> int:
+    """Returns the decimals to show. A user's own score may be of any size."""
+    return 3 if score in SCORES_UP_TO_ONE else decimals_for(values)
+
+
+def _column(name: str, rows: Sequence[_Row], runs: Sequence[Entry], percent: bool) -> list[str]:
+    """Returns a column's heading, which says what its ± is, and then its cells."""
+    cells = [row.get(name, "") for row in rows]
+    scores = [cell for cell in cells if isinstance(cell, _Score)]
+    factor = 100 if percent else 1
+    decimals = _decimals(score_name(runs), [score.mean for score in scores]) - 2 * percent
+    means = [score.mean for score in scores if np.isfinite(score.mean)]
+    best = None
+    if len(means) > 1 and len({score_name([run]) for run in runs}) == 1:
+        best = min(means) if scores[0].lower_is_better else max(means)
+
+    def number(value: float) -> str:
+        return f"{factor * value:.{decimals}f}"
+
+    def text(score: _Score) -> str:
+        written = number(score.mean)
+        is_best = best is not None and written == number(best)
+        if score.spread is not None:
+            written += f" ± {number(score.spread)}"
+        return Best(written) if is_best else written
+
+    units = ["%"] if percent and scores else []
+    units += {f"± {score.spread_name}" for score in scores if score.spread is not None}
+    heading = f"{name} ({', '.join(units)})" if units else name
+    return [heading, *(text(cell) if isinstance(cell, _Score) else cell for cell in cells)]
+
+
+def summary_table(
+    runs: Sequence[Entry] | Results,
+    columns: Sequence[str] | None = None,
+    percent: bool = False,
+    per_task: bool = False,
+) -> Table:
     """Summarises runs in one row per condition, for `as_text`, `as_markdown` or `as_latex`.
+
+    The last two set the best score of each column in bold.
 
     Args:
         runs: A folder's `Results`, or a list of its runs. Diverged runs are counted, and left out
             of the means.
+        columns: The columns to show after the model, by their headings without the brackets, such
+            as `final AA` or `task 0`. The default is all.
+        percent: Whether to write scores as percentages.
+        per_task: Whether each task's final score gets a column. It does with `columns` or
+            `percent` too.
 
     >>> summary_table([{"variant": "mlp", "overrides": {}, "status": "diverged"}])
     [['model', 'runs', 'notes'], ['mlp', '1', '1 diverged']]
     """
-    rows = []
-    for label, members in by_condition(runs.runs if isinstance(runs, Results) else runs).items():
-        row = {"model": label, "runs": str(len(members))}
-        if finished := done(members):
-            row |= (_continual_row if is_continual(members[0]) else _multi_task_row)(finished)
+    runs = runs.runs if isinstance(runs, Results) else runs
+    rows: list[_Row] = []
+    for label, members in by_condition(runs).items():
+        row: _Row = {"model": label, "runs": str(len(members))}
+        if (finished := done(members)) and is_continual(finished[0]):
+            row |= _continual_row(finished, per_task or percent or columns is not None)
+        elif finished:
+            row |= _multi_task_row(finished)
         rows.append(row | {"notes": _notes(members)})
-    columns = dict.fromkeys(name for row in rows for name, cell in row.items() if cell)
-    header = sorted(columns, key=lambda name: name == "notes") or ["model"]
-    return [header, *([row.get(name, "") for name in header] for row in rows)]
+    filled = dict.fromkeys(name for row in rows for name, cell in row.items() if cell)
+    names = sorted(filled, key=lambda name: name == "notes")
+    if columns is not None:
+        columns = [columns] if isinstance(columns, str) else columns
+        if unknown := [name for name in columns if name not in (*names, "notes")]:
+            raise InputError(f"the table has no column '{unknown[0]}'; use {', '.join(names):.400}")
+        names = columns
+    shown = [_column(name, rows, done(runs), percent) for name in dict.fromkeys(["model", *names])]
+    return [list(row) for row in zip(*shown, strict=True)]
 
 
 def missing_note(results: Results) -> str:
@@ -133,8 +211,11 @@ def _measurements(run: Entry) -> Iterator[tuple[str, int | str, int | str, float
 
 
 def _inert(cell: object) -> object:
-    """Keeps a spreadsheet from reading users' text as a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
+    """Keeps a spreadsheet from reading users' text as a formula, or as several rows."""
+    if not isinstance(cell, str):
+        return cell
+    text = on_one_line(cell)
+    return f"'{text}" if text.startswith(tuple("=+-@")) else text
 
 
 def tidy_csv(folders: dict[str, Results]) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from adn_jax.errors import InputError
 from adn_jax.results.conditions import by_condition, grouped
@@ -53,7 +54,26 @@ class Difference(NamedTuple):
     pairs: int
 
     def __str__(self) -> str:
-        return f"{self.mean:+.3f} [{self.low:+.3f}, {self.high:+.3f}]"
+        form = f"+.{decimals_for([self.low, self.high])}f"
+        return f"{self.mean:{form}} [{self.low:{form}}, {self.high:{form}}]"
+
+
+def decimals_for(scores: ArrayLike) -> int:
+    """Returns 3, or enough decimals for three digits where all scores are below 0.01 in size."""
+    sizes = np.abs(np.asarray(scores, float))
+    largest = sizes[np.isfinite(sizes)].max(initial=0)
+    return min(2 - math.floor(math.log10(largest)), 12) if 0 < largest < 0.01 else 3
+
+
+def independent_values(values: Sequence[tuple[int, float]]) -> list[float]:
+    """Returns each split's mean of some (split, value) pairs, or all values if there is one split.
+
+    The seeds of one split have the same rows, so among several splits they count only once.
+    """
+    splits = grouped(values, lambda pair: pair[0]).values()
+    if len(splits) == 1:
+        return [value for _, value in values]
+    return [float(np.mean([value for _, value in split])) for split in splits]
 
 
 def _repeat(run: Entry) -> Repeat:
@@ -117,11 +137,7 @@ def paired_difference(
     ]
     if left_out := len(first) + len(second) - 2 * len(leads):
         log.warning("warning: %d run(s) diverged or have no partner, and are left out", left_out)
-    splits = grouped(leads, lambda lead: lead[0]).values()
-    if len(splits) > 1:
-        values = [np.mean([lead for _, lead in split]) for split in splits]
-    else:
-        values = [lead for _, lead in leads]
+    values = independent_values(leads)
     if len(values) < 2:
         raise InputError(f"an interval needs two seeds that both have, not {len(values)}; run more")
     mean = float(np.mean(values))

@@ -10,11 +10,24 @@ from adn_jax.report.statistics import best_of_each_split, mean_and_combined_erro
 from tests.helpers import assert_close, tiny, train
 
 
-def test_the_combined_error_adds_splits_and_seeds_in_quadrature():
+def test_the_combined_error_is_that_of_the_splits_means():
     runs = [{"split": s, "validation_accuracy": v} for s, v in [(0, 1), (0, 3), (1, 5), (1, 7)]]
-    # The split means 2 and 6 have variance 8; each has a squared standard error of 1.
-    assert mean_and_combined_error(runs, "validation_accuracy") == pytest.approx((4, 4.5**0.5))
+    # The split means 2 and 6 have variance 8. The seeds of the first split have variance 2.
+    assert mean_and_combined_error(runs, "validation_accuracy") == pytest.approx((4, 2))
+    assert mean_and_combined_error(runs[:2], "validation_accuracy") == pytest.approx((2, 1))
     assert best_of_each_split(runs) == [runs[1], runs[3]]
+
+
+@pytest.mark.parametrize("between_splits", [0, 1])
+def test_the_combined_error_matches_how_much_the_mean_varies(between_splits):
+    rng = np.random.default_rng(0)
+    studies = rng.normal(size=(500, 5, 4)) + between_splits * rng.normal(size=(500, 5, 1))
+    errors = [
+        mean_and_combined_error([{"split": s, "v": v} for (s, _), v in np.ndenumerate(own)], "v")[1]
+        for own in studies
+    ]
+    expected = (1 / 20 + between_splits / 5) ** 0.5
+    assert np.mean(np.square(errors)) ** 0.5 == pytest.approx(expected, rel=0.05)
 
 
 @pytest.mark.slow
