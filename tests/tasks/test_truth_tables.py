@@ -8,6 +8,7 @@ import pytest
 
 import adn_jax as adn
 from adn_jax.losses import complete_loss
+from adn_jax.results.summary import _constant_score
 from adn_jax.tasks.boolean import boolean_tasks
 from adn_jax.tasks.graphs import all_inputs
 from adn_jax.tasks.readers.boolean_files import read_function
@@ -66,6 +67,8 @@ def test_dont_cares_are_neither_trained_nor_scored(tmp_path):
     tasks = boolean_tasks([function], 1, 0)
     labels = tasks.train.labels[0]
     assert labels.tolist() == [[1, -1], [1, 0], [-1, 1]]
+    # The best constant answer is 1, 1, and it misses half of the second row.
+    assert _constant_score("accuracy", tasks, 0) == pytest.approx(2.5 / 3)
     for name in (None, "binary_cross_entropy"):
         loss = complete_loss(name, tasks.loss)
         for free in (-9.0, 9.0):
