@@ -7,14 +7,15 @@
 const Lanes kOnes = Lanes{} + 1;
 
 inline Lanes exponential(Lanes x) {
-  typedef int32_t Integers __attribute__((vector_size(sizeof(Lanes))));
+  typedef uint32_t Integers __attribute__((vector_size(sizeof(Lanes))));
   x = x < -87.0f ? -87.0f * kOnes : x > 87.0f ? 87.0f * kOnes : x;
   const float rounder = 12582912.0f;  // Adding 1.5 × 2²³ drops the fraction.
-  const Lanes twos = (x * 1.44269504f + rounder) - rounder;
+  const Lanes rounded = x * 1.44269504f + rounder, twos = rounded - rounder;
   const Lanes rest = (x - twos * 0.693359375f) + twos * 2.12194440e-4f;  // The parts sum to ln 2.
   Lanes series = kOnes;
   for (int n = 7; n > 0; --n) series = 1 + series * (rest * (1.0f / n));
-  const Integers exponent_bits = (__builtin_convertvector(twos, Integers) + 127) << 23;
+  // The lowest bits of `rounded` hold `twos`. GCC 8 has no other way to convert a vector.
+  const Integers exponent_bits = ((Integers)rounded + 127) << 23;
   return series * (Lanes)exponent_bits;
 }
 
