@@ -29,6 +29,7 @@ from adn_jax.results.warm_starts import warm_start_of
 from adn_jax.sweep.program import MOST_EPOCHS_A_CHUNK, Functions, Held, Inputs
 from adn_jax.tasks import Tasks
 from adn_jax.tasks.assembly import shapes_of
+from adn_jax.tasks.sequence import NO_NAMES
 from adn_jax.training.evaluation import BLOCK_ROWS
 from adn_jax.training.recording import Probe, Readings
 from adn_jax.training.setup import Setup
@@ -78,7 +79,12 @@ def inputs_of(run: Run, tasks: Tasks, traced_keys: Iterable[str]) -> Inputs:
     values = {key: run.condition.settings[key] for key in traced_keys}
     with np.errstate(over="ignore"):
         traced = {key: np.float32(math.inf if v is None else v) for key, v in values.items()}
-    return Inputs(seed_key_data(run.seed), traced, tasks)
+    return Inputs(seed_key_data(run.seed), traced, _as_trained(tasks))
+
+
+def _as_trained(tasks: Tasks) -> Tasks:
+    """Leaves out what only a trained net needs, so that it cannot keep runs from one program."""
+    return tasks.replace(scaling=None, names=NO_NAMES)
 
 
 def group_runs(study: Study) -> tuple[list[Group], dict[Condition, set[str]]]:
@@ -108,7 +114,7 @@ def _signature(study: Study, condition: Condition, tasks: Tasks, model: object) 
     static_keys = [key for builder in learner_builders(settings) for key in builder.static]
     return (
         Same(model),
-        shapes_of(tasks),
+        shapes_of(_as_trained(tasks)),
         # Adam's weight decay is traced, and yet decides which engine applies.
         build_learner(settings, model, {}).engine,
         settings["train.init_from"] is None,

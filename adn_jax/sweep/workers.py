@@ -28,7 +28,7 @@ from adn_jax.store.content import arrays_path
 from adn_jax.store.folder import RunFolder
 from adn_jax.sweep.groups import Group, inputs_of
 from adn_jax.sweep.plan import Plan
-from adn_jax.sweep.program import Inputs, Program
+from adn_jax.sweep.program import Program
 from adn_jax.sweep.progress import Progress
 from adn_jax.sweep.wave import Wave
 from adn_jax.tasks import Tasks
@@ -185,7 +185,8 @@ class Workers:
         saved = {run: arrays for run, arrays in saved.items() if arrays}
         if saved:
             log.info("resuming %d run(s) from a checkpoint", len(saved))
-        inputs = {run: self._inputs(group, run) for run in runs}
+        tasks = {run: self._tasks(group, run) for run in runs}
+        inputs = {run: inputs_of(run, tasks[run], group.example.traced) for run in runs}
         # A random split may give a seed's tasks other numbers of rows, and so a program of its own.
         alike: dict[Hashable, list[Run]] = collections.defaultdict(list)
         for run in runs:
@@ -203,16 +204,16 @@ class Workers:
             )
             if self._train_to_the_end(group, members, wave):
                 outcomes = wave.outcomes(group.setup)
-                self._store(group, members, [inputs[run].tasks for run in members], outcomes)
+                self._store(group, members, [tasks[run] for run in members], outcomes)
 
-    def _inputs(self, group: Group, run: Run) -> Inputs:
+    def _tasks(self, group: Group, run: Run) -> Tasks:
         tasks = self.plan.study.tasks(run)
         if _sizes(tasks) != _sizes(group.example.tasks):
             raise InputError(
                 f"seed {run.seed} has other numbers of tasks, features or classes than the first; "
                 "task.source must give every seed the same"
             )
-        return inputs_of(run, tasks, group.example.traced)
+        return tasks
 
     def _warm_start(
         self, group: Group, runs: Sequence[Run]

@@ -103,9 +103,15 @@ def reorder(tasks: Tasks, order: Sequence[int]) -> Tasks:
             f"`order={','.join(map(str, order))}` must list tasks from 0 to "
             f"{tasks.num_tasks - 1}, each at most once"
         )
-    by_task = dataclasses.replace(tasks, x=None)
+    by_task = dataclasses.replace(tasks, x=None, scaling=None)
     picked = jax.tree.map(lambda leaf: leaf[np.array(order)], by_task)
-    return dataclasses.replace(picked, x=tasks.x)
+
+    def in_order(names: tuple[Any, ...]) -> tuple[Any, ...]:
+        return names and tuple(names[task] for task in order)
+
+    names = tasks.names
+    names = names._replace(tasks=in_order(names.tasks), class_groups=in_order(names.class_groups))
+    return dataclasses.replace(picked, x=tasks.x, scaling=tasks.scaling, names=names)
 
 
 def stack(sequences: Sequence[Tasks]) -> Tasks:

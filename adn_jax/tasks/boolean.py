@@ -11,7 +11,7 @@ from adn_jax.losses import DONT_CARE
 from adn_jax.randomness import Purpose, host_rng
 from adn_jax.tasks.assembly import Rows, assemble, split_rows
 from adn_jax.tasks.graphs import STUDY_GRAPHS, FunctionGraph, random_graph
-from adn_jax.tasks.sequence import Tasks
+from adn_jax.tasks.sequence import Names, Tasks
 
 
 class BooleanFunction(NamedTuple):
@@ -79,4 +79,14 @@ def boolean_tasks(
         is_whole=is_whole,
         outputs=first.y.shape[1],
         loss="masked_binary_cross_entropy" if has_dont_cares else "binary_cross_entropy",
+        names=Names(
+            _in_common([function.input_names for function in functions]),
+            _in_common([function.output_names for function in functions]),
+        ),
     )
+
+
+def _in_common(names: Sequence[Sequence[str] | None]) -> tuple[str, ...]:
+    """Returns the names that every function has. Otherwise the columns go by position."""
+    spellings = {tuple(name.lower() for name in own or ()) for own in names}
+    return spellings.pop() if len(spellings) == 1 else ()

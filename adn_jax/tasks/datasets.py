@@ -49,6 +49,7 @@ class Dataset(NamedTuple):
     parts: dict[str, Labelled]  # It has "train", and may have "validation" and "test".
     features: tuple[str, ...] = ()  # The names of a table's columns, if it has a header.
     targets: tuple[str, ...] = ()
+    task: str = ""  # It is the value of the task column that these rows have.
 
 
 def checked_rows(x: ArrayLike, y: ArrayLike, name: str) -> Labelled:
@@ -133,5 +134,6 @@ def by_task(dataset: Dataset) -> list[Dataset]:
         for key, part in parts.items():
             if not len(part.x):
                 raise InputError(f"{dataset.name}: task {name} has no {key} rows; add some")
-        datasets.append(dataset._replace(name=f"{dataset.name}, task {name}", parts=parts))
+        title = f"{dataset.name}, task {name}"
+        datasets.append(dataset._replace(name=title, parts=parts, task=name))
     return datasets

@@ -121,8 +121,12 @@ def split_images(
     splits = [
         (of_group(train, g), of_group(validation, g), of_group(test, g)) for g in class_groups
     ]
-    names = used if distinct_classes else _output_names(class_groups)
-    return combined.assemble(splits).replace(outputs=len(names), classes=tuple(names))
+    tasks = combined.assemble(splits)
+    if distinct_classes:
+        return tasks.replace(outputs=len(used), classes=tuple(used))
+    outputs = _output_names(class_groups)
+    names = tasks.names._replace(class_groups=tuple(map(tuple, class_groups)))
+    return tasks.replace(outputs=len(outputs), classes=tuple(outputs), names=names)
 
 
 def _output_names(groups: Groups) -> list[str]:

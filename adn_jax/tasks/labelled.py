@@ -21,7 +21,7 @@ from adn_jax.tasks.datasets import (
     name_of,
     numbered,
 )
-from adn_jax.tasks.sequence import Tasks
+from adn_jax.tasks.sequence import Names, Scaling, Tasks
 
 log = logging.getLogger("adn_jax")
 
@@ -73,6 +73,8 @@ class CombinedData:
     classes: tuple[str, ...] | None  # It is None for bits and values.
     input_shape: tuple[int, ...] | None
     kind: LabelKind
+    names: Names
+    scaling: Scaling | None = None
 
     @property
     def needs_split(self) -> bool:
@@ -86,6 +88,8 @@ class CombinedData:
             loss=_LOSSES[self.kind],
             classes=self.classes,
             input_shape=self.input_shape,
+            scaling=self.scaling,
+            names=self.names,
         )
 
 
@@ -183,7 +187,16 @@ def combine(
         classes=tuple(classes or ()) if kind == "classes" else None,
         input_shape=shape if len(shape) > 1 else None,
         kind=kind,
+        names=_names(datasets),
     )
+
+
+def _names(datasets: Sequence[Dataset]) -> Names:
+    named = next((dataset for dataset in datasets if dataset.features), datasets[0])
+    tasks = tuple(dataset.task for dataset in datasets)
+    # Several files may each have a task of one name, which then names none of them.
+    are_named = all(tasks) and len(set(tasks)) == len(tasks)
+    return Names(named.features, named.targets, tasks if are_named else ())
 
 
 def doubt_about_classes(combined: CombinedData) -> str | None:

@@ -65,6 +65,37 @@ class Split(flax.struct.PyTreeNode):
         return jnp.asarray(self.counts)[task] if self.padded else self.capacity
 
 
+class Scaling(NamedTuple):
+    """What standardised the rows: one value for each feature, or one for all."""
+
+    mean: Array
+    deviation: Array
+
+    def apply(self, x: Any) -> Any:
+        scaled = x - self.mean
+        scaled /= self.deviation
+        return scaled
+
+
+class Names(NamedTuple):
+    """What the user's data calls things. Each is empty where the data has no such names.
+
+    Attributes:
+        features: the columns of a row, in lower case.
+        targets: the columns of the labels.
+        tasks: each task's value in the task column.
+        class_groups: each task's classes, where the tasks share their outputs.
+    """
+
+    features: tuple[str, ...] = ()
+    targets: tuple[str, ...] = ()
+    tasks: tuple[str, ...] = ()
+    class_groups: tuple[tuple[str, ...], ...] = ()
+
+
+NO_NAMES = Names()
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Tasks:
@@ -88,6 +119,8 @@ class Tasks:
         input_shape: The shape of a row before it was flattened, if it had several axes.
         classes: What each class is called in the user's data.
         is_whole: Whether no row is held out, so that all three splits have the same rows.
+        scaling: What has been applied to the user's rows to give `x`, if anything.
+        names: The names of the user's columns and tasks.
 
     >>> from adn_jax.tasks import parity, with_cues
     >>> tasks = with_cues(parity(0, num_samples=10), contexts="one_hot")
@@ -112,6 +145,8 @@ class Tasks:
     input_shape: tuple[int, ...] | None = dataclasses.field(default=None, metadata={"static": True})
     classes: tuple[str, ...] | None = dataclasses.field(default=None, metadata={"static": True})
     is_whole: bool = dataclasses.field(default=False, metadata={"static": True})
+    scaling: Scaling | None = None
+    names: Names = dataclasses.field(default=NO_NAMES, metadata={"static": True})
 
     def replace(self, **changes: Any) -> "Tasks":
         """Returns a changed copy. Replacing an array drops the bound on its non-zero entries."""
@@ -158,4 +193,5 @@ class Tasks:
         """Returns the logits of the task's head."""
         if not self.head_per_task:
             return logits
-        return logits.reshape(len(logits), -1, self.outputs)[jnp.arange(len(logits)), task]
+        rows = logits.shape[0]  # Unlike len, this can be symbolic in an export.
+        return logits.reshape(rows, -1, self.outputs)[jnp.arange(rows), task]

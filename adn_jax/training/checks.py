@@ -11,6 +11,7 @@ from typing import Any
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from adn_jax.errors import InputError, explained
@@ -63,6 +64,19 @@ def check_tasks(tasks: object) -> None:
         if cue is not None and (cue.ndim != 2 or len(cue) != tasks.num_tasks):
             wanted = f"({tasks.num_tasks}, size)"
             raise InputError(f"tasks.{name} must have shape {wanted}, not {cue.shape}")
+
+
+def check_task_numbers(tasks: Tasks, task: Any) -> None:
+    check_tasks(tasks)
+    if task is None or isinstance(task, jax.core.Tracer):  # pyright: ignore[reportAttributeAccessIssue]
+        return
+    given = np.asarray(task)
+    unknown = given if given.dtype.kind not in "iu" else np.setdiff1d(given, range(tasks.num_tasks))
+    if unknown.size:
+        raise InputError(
+            f"there is no task {unknown.flat[0]!s:.40}; "
+            f"give a whole number from 0 to {tasks.num_tasks - 1}"
+        )
 
 
 def check_batch(tasks: Tasks, batch: Batch) -> None:

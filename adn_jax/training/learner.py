@@ -20,7 +20,7 @@ from adn_jax.models.convolutions import with_bfloat16_convolutions
 from adn_jax.models.tracing import remembered
 from adn_jax.strategies import Strategy
 from adn_jax.tasks import Batch, Split, Tasks
-from adn_jax.training import checks, evaluation, loop
+from adn_jax.training import checks, evaluation, loop, prediction
 from adn_jax.training.anatomy import anatomy
 from adn_jax.training.engines import Training, choose_engine, engine_for_tasks
 from adn_jax.training.engines.dense import DENSE
@@ -133,9 +133,16 @@ class Learner:
         """Returns each task's mean loss on a `split`. Unlike an accuracy, it has a gradient."""
         return self._run(_losses, tasks, state, fixed=(split,))
 
-    def predict(self, state: State, tasks: Tasks, x: chex.Array, task: chex.Numeric) -> jax.Array:
-        """Returns the model's outputs for the rows `x`, under the cues of the given `task`."""
-        return self._run(_predict, tasks, state, x, task)
+    def predict(
+        self, state: State, tasks: Tasks, x: chex.Array, task: chex.Numeric | None = None
+    ) -> jax.Array:
+        """Returns the model's outputs for rows `x` like those of `tasks.x`.
+
+        `task` is one task for all rows, or one for each. Without it, each row's task is inferred
+        as it is in testing.
+        """
+        checks.check_task_numbers(tasks, task)
+        return self._run(prediction.predict, tasks, state, x, task)
 
     def probe(
         self, state: State, tasks: Tasks, probe: Probe | str, untrained: Variables | None = None
@@ -170,13 +177,6 @@ def _losses(setup: Setup, state: State, split: str) -> jax.Array:
     if not is_stock(setup.model.source):  # A user's model has a gradient here on any engine.
         setup = dataclasses.replace(setup, engine=DENSE)
     return evaluation.losses(setup, state, _split(setup.tasks, split))
-
-
-def _predict(setup: Setup, state: State, x: jax.Array, task: jax.Array) -> jax.Array:
-    features = setup.tasks.x.shape[1]
-    if x.ndim < 2 or x[0].size != features:
-        raise InputError(f"x must have shape (rows, {features}), not {x.shape}")
-    return setup.forward(state, x.astype(jnp.float32), task).logits
 
 
 def _probe(setup: Setup, state: State, untrained: Variables | None, probe: Probe) -> dict[str, Any]:

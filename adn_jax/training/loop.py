@@ -10,6 +10,7 @@ from adn_jax.arithmetic import divide_up
 from adn_jax.errors import InputError, explained
 from adn_jax.models.interface import Variables
 from adn_jax.randomness import Purpose, key_data, key_for
+from adn_jax.strategies.base import Memory
 from adn_jax.tasks import Batch
 from adn_jax.training import checks, evaluation, restarts
 from adn_jax.training.batches import epoch_steps
@@ -27,10 +28,19 @@ def initial_variables(setup: Setup, run_key: jax.Array) -> Variables:
 
 
 def init(
-    setup: Setup, key: chex.PRNGKey, variables: Variables | None = None, is_checked: bool = False
+    setup: Setup,
+    key: chex.PRNGKey,
+    variables: Variables | None = None,
+    is_checked: bool = False,
+    strategy_state: Memory = None,
 ) -> State:
-    """Builds the first state. `is_checked` skips the checks of a setup that has passed them."""
-    start = functools.partial(_start, setup, variables=variables, is_checked=is_checked)
+    """Builds the first state. `is_checked` skips the checks of a setup that has passed them.
+
+    A `strategy_state` is what the tasks before `setup.first_task` have left.
+    """
+    start = functools.partial(
+        _start, setup, variables=variables, is_checked=is_checked, strategy_state=strategy_state
+    )
     if setup.restarts > 1:
         state = restarts.with_starts(setup.restarts, key_data(key), start)
     else:
@@ -45,7 +55,11 @@ def init(
 
 
 def _start(
-    setup: Setup, run_key: jax.Array, variables: Variables | None, is_checked: bool
+    setup: Setup,
+    run_key: jax.Array,
+    variables: Variables | None,
+    is_checked: bool,
+    strategy_state: Memory,
 ) -> State:
     zero, no = jnp.zeros((), jnp.int32), jnp.zeros((), bool)
     state = State(
@@ -72,7 +86,10 @@ def _start(
     if not is_checked:
         for use in checks.USES_BESIDE_THE_MODEL:
             checks.trace(use, setup, state)
-    state = _after_earlier_tasks(setup, state)
+    if strategy_state is None:
+        state = _after_earlier_tasks(setup, state)
+    else:
+        state = state.replace(strategy_state=strategy_state, task=zero + setup.first_task)
     return apply_hook(setup.strategy.start_task, state, lesson_of(setup, state))
 
 

@@ -122,7 +122,7 @@ class Setup:
         return self.knows_task and self.tasks.means is not None
 
     def model_inputs(self, x: jax.Array, task: jax.Array) -> tuple[jax.Array, jax.Array | None]:
-        x, context = self.tasks.model_inputs(x.reshape(len(x), *self.input_shape), task)
+        x, context = self.tasks.model_inputs(x.reshape(x.shape[0], *self.input_shape), task)
         return x.astype(jnp.int32) if self.takes_integers else x, context
 
     def network(self, variables: Variables, training: bool = False) -> Network:

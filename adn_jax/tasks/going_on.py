@@ -1,0 +1,88 @@
+"""Makes new tasks fit a net that was trained on earlier ones."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from adn_jax.errors import InputError
+from adn_jax.tasks.readers.files import listed
+from adn_jax.tasks.sequence import Split, Tasks
+
+
+def encoded_like(earlier: Tasks, tasks: Tasks) -> Tasks:
+    """Gives unscaled `tasks` the order of columns, the scaling and the classes of `earlier`."""
+    if tasks.x.shape[1] != earlier.x.shape[1]:
+        raise InputError(
+            f"the net of `init_from` takes {earlier.x.shape[1]} features, but these tasks have "
+            f"{tasks.x.shape[1]}; give it rows of the same kind"
+        )
+    _check_tasks_come_first(earlier, tasks)
+    tasks = _with_columns_of(earlier, tasks)
+    # A user's own `Tasks` may be scaled already.
+    if earlier.scaling is not None and tasks.scaling is None:
+        tasks = tasks.replace(x=earlier.scaling.apply(tasks.x), scaling=earlier.scaling)
+    if earlier.classes and tasks.classes and not tasks.names.class_groups:
+        return _with_classes_first(earlier.classes, tasks)
+    return tasks
+
+
+def with_cues_of(earlier: Tasks, tasks: Tasks) -> Tasks:
+    """Gives the tasks that `earlier` has too the cues and the mean inputs that they had there."""
+    changes = {}
+    for name in ("contexts", "task_vectors", "means"):
+        old, new = getattr(earlier, name), getattr(tasks, name)
+        if old is not None and new is not None and old.shape[1] <= new.shape[1]:
+            # A one-hot cue has grown by the further tasks.
+            old = np.pad(old[: len(new)], ((0, 0), (0, new.shape[1] - old.shape[1])))
+            if not np.array_equal(old, new[: len(old)]):
+                changes[name] = np.concatenate([old, new[len(old) :]])
+    return tasks.replace(**changes)
+
+
+def _check_tasks_come_first(earlier: Tasks, tasks: Tasks) -> None:
+    """Refuses tasks whose names show that a new one has taken an old one's place."""
+    for field, fix in (("tasks", "`order`"), ("class_groups", "`class_groups`")):
+        old, new = getattr(earlier.names, field), getattr(tasks.names, field)
+        is_misplaced = any(name in old and old.index(name) != task for task, name in enumerate(new))
+        if is_misplaced:
+            raise InputError(
+                f"the net of `init_from` had the tasks {listed(old)}, but these are {listed(new)}; "
+                f"list the old ones first, with {fix}"
+            )
+
+
+def _with_columns_of(earlier: Tasks, tasks: Tasks) -> Tasks:
+    wanted, found = earlier.names.features, tasks.names.features
+    if wanted and found and wanted != found:
+        if set(wanted) != set(found):
+            raise InputError(
+                f"the data has the columns [{listed(sorted({*found} - {*wanted}))}] where that of "
+                f"`init_from` had [{listed(sorted({*wanted} - {*found}))}]; give the same features "
+                "the same names"
+            )
+        tasks = tasks.replace(x=np.asarray(tasks.x)[:, [found.index(name) for name in wanted]])
+    tasks = tasks.replace(names=tasks.names._replace(features=wanted or found))
+    wanted, found = earlier.names.targets, tasks.names.targets
+    if tasks.train.labels.ndim < 3 or wanted == found or sorted(wanted) != sorted(found):
+        return tasks
+    order = [found.index(name) for name in wanted]
+    tasks = tasks.replace(names=tasks.names._replace(targets=wanted))
+    return _relabelled(tasks, lambda labels: labels[..., order])
+
+
+def _with_classes_first(old: tuple[str, ...], tasks: Tasks) -> Tasks:
+    """Keeps each old class at its output, and puts the new ones after them."""
+    found = tasks.classes or ()
+    classes = tuple(dict.fromkeys(old + found))
+    places = np.array([classes.index(name) for name in found], np.int32)
+    tasks = _relabelled(tasks, lambda labels: places[labels])
+    return tasks.replace(classes=classes, outputs=max(len(classes), tasks.outputs))
+
+
+def _relabelled(tasks: Tasks, change: Callable[[np.ndarray], np.ndarray]) -> Tasks:
+    splits: dict[str, Split] = {
+        name: getattr(tasks, name) for name in ("train", "validation", "test")
+    }
+    return tasks.replace(
+        **{name: s.replace(labels=change(np.asarray(s.labels))) for name, s in splits.items()}
+    )
