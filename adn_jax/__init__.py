@@ -8,6 +8,7 @@ from adn_jax.config.presets import preset
 from adn_jax.errors import InputError, Interrupted, RunError
 from adn_jax.losses import Loss
 from adn_jax.results.comparison import Choice, Difference
+from adn_jax.results.predictor import Predictor
 from adn_jax.results.results import Results, load_run
 from adn_jax.strategies import Strategy
 from adn_jax.sweep.hosts import join_hosts
@@ -26,6 +27,7 @@ __all__ = [
     "Interrupted",
     "Learner",
     "Loss",
+    "Predictor",
     "Probe",
     "Results",
     "RunError",

@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import json
 import os
 import re
 import sys
@@ -9,18 +10,26 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
+from adn_jax.cache import use_compilation_cache
 from adn_jax.config.config_dicts import Config
+from adn_jax.config.messages import naming_config_keys
 from adn_jax.config.presets import PRESETS, load_config
 from adn_jax.config.schema import SELECTORS, SETTINGS
 from adn_jax.config.study import check_config
 from adn_jax.config.sweeps import with_flags
 from adn_jax.errors import InputError, Interrupted, RunError
-from adn_jax.results.conditions import show
-from adn_jax.results.results import Results
-from adn_jax.store.content import MISSING
+from adn_jax.results.comparison import best_run
+from adn_jax.results.conditions import by_condition, show
+from adn_jax.results.entry import Entry, final_validation
+from adn_jax.results.predictor import Predictor
+from adn_jax.results.results import Results, load_run
+from adn_jax.store.content import MISSING, name_of
 from adn_jax.sweep import hosts, runner
 from adn_jax.sweep.machine import use_own_gpus
 from adn_jax.sweep.progress import log_to_stderr
+from adn_jax.tasks.readers.files import listed
+from adn_jax.tasks.readers.labelled_tables import Columns
+from adn_jax.tasks.readers.new_rows import Wanted, read_new_rows
 from adn_jax.training.anatomy import SUBNET_SHARE
 
 _OPTIONS = (
@@ -32,6 +41,7 @@ _OPTIONS = (
     "tensorboard",
     "shard",
 )
+_REOPENING = ("probe", "predict", "export")  # These may have to be told where data has moved.
 _CONFIG_HELP = "Any setting is changed by --config.KEY=VALUE; 'adn show PRESET' lists them."
 _MOVED_HELP = "If the data has moved, give its new place as --config.task.files=PATH."
 
@@ -83,12 +93,31 @@ def _parser() -> argparse.ArgumentParser:
     add("folder", metavar="DIR")
     add("--config", metavar="FILE", help="the config file, if it has models or tasks of your own")
     add("--share", type=float, default=SUBNET_SHARE, help="of a layer in a task's active subnet")
+    add = command(_predict, "write a trained net's labels for the rows of a file").add_argument
+    _add_choice_of_net(add)
+    add("file", metavar="FILE", help="a table, .npz or IDX file; it need not have labels")
+    add("--out", metavar="FILE.csv", required=True, help="where to write a line for each row")
+    add("--task-column", metavar="NAME", help="default: that of training, if the file has it")
+    add("--keep", metavar="A,B", help="further columns of the file, to copy to the output")
+    add("--quiet", action="store_true", help="no progress, only warnings")
+    add = command(_export, "write a trained net as one file that needs only JAX").add_argument
+    _add_choice_of_net(add)
+    add("--out", metavar="FILE", help="default: DIR/RUN.jax")
     add = command(_report, "write an HTML page, tables and figures that compare runs").add_argument
     add("folders", nargs="+", metavar="DIR")
     add("--out", metavar="DIR", help="default: the first folder's report/")
     add("--columns", metavar="A,B", help="of table.tex and table.md, such as 'final AA,task 0'")
     add("--percent", action="store_true", help="write their scores as percentages")
     return parser
+
+
+def _add_choice_of_net(add: Callable[..., object]) -> None:
+    add("folder", metavar="DIR")
+    add("--task", metavar="T", help="of all rows: its name, or else its number from 0")
+    add("--run", metavar="NAME", help="as in DIR/runs; default: the best by validation")
+    add("--variant", metavar="V", help="take the best run of this variant")
+    add("--seed", type=int, metavar="S", help="take the best run of this seed")
+    add("--config", metavar="FILE", help="the config file, if it has a model or gates of your own")
 
 
 def _split_config_flags(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
@@ -193,6 +222,81 @@ def _probe(args: argparse.Namespace) -> int:
     return 0
 
 
+def _chosen_net(args: argparse.Namespace) -> tuple[Results, Entry, Predictor]:
+    results = load_run(args.folder)
+    runs = results.select(args.variant, args.seed)
+    if args.run:
+        runs = [run for run in runs if name_of(run) == args.run.removesuffix(".npz")]
+    if results.runs and not runs:
+        names = listed(list(map(name_of, results.runs)))
+        raise InputError(f"no run of {args.folder} matches --run, --variant and --seed: {names}")
+    run = runs[0] if len(runs) == 1 else best_run(runs)
+    config = load_config(args.config) if args.config else None
+    predictor = results.predictor(run, config, args.changes.get("task.files"))
+    return results, run, predictor
+
+
+def _say_which(run: Entry) -> str:
+    validation = final_validation(run)
+    score = (
+        ""
+        if validation is None
+        else f", validation {run.get('score', 'accuracy')} {validation:.4f}"
+    )
+    return f"run {name_of(run)} ({next(iter(by_condition([run])))}, seed {run['seed']}{score})"
+
+
+@naming_config_keys()
+def _predict(args: argparse.Namespace) -> int:
+    from adn_jax.report.predictions import write_predictions
+
+    log_to_stderr(args.quiet)
+    use_compilation_cache()
+    path, out = Path(args.file), runner.local_folder(args.out)
+    if not path.exists():
+        raise InputError(f"{path} does not exist; give the file of rows to predict on")
+    if out.is_dir() or (out.exists() and out.samefile(path)):
+        raise InputError(f"--out {out} is a folder or the input itself; give a new file")
+    if args.task is not None and args.task_column:
+        raise InputError("--task and --task-column both give the task; leave one out")
+    results, run, predictor = _chosen_net(args)
+    settings = results.reopener().condition(run).settings
+    labels = settings["task.label_column"] or predictor.tasks.names.targets
+    task_column = args.task_column or settings["task.task_column"]
+    if predictor.needs_task and args.task is None and not task_column:
+        raise InputError(
+            "this net must be told its task; give --task or --task-column, or train it with "
+            "task.scenario=domain or class, under which it is inferred"
+        )
+    wanted = Wanted(
+        predictor.tasks.x.shape[1],
+        predictor.features,
+        Columns(labels, task_column, settings["rules.conventions"]),
+        needs_task_column=bool(args.task_column) or (predictor.needs_task and args.task is None),
+        keep=tuple(name.strip() for name in args.keep.split(",")) if args.keep else (),
+    )
+    summary = write_predictions(predictor, read_new_rows(path, wanted), out, args.task)
+    print(f"{_say_which(run)}: {summary}")
+    print(f"saved {out}", file=sys.stderr)
+    return 0
+
+
+def _export(args: argparse.Namespace) -> int:
+    log_to_stderr(quiet=True)
+    results, run, predictor = _chosen_net(args)
+    out = runner.local_folder(args.out or results.path / f"{name_of(run)}.jax")
+    predictor.export(out, args.task)
+    takes_task = predictor.needs_task and args.task is None
+    print(_say_which(run))
+    print(f"call(rows{', task' if takes_task else ''}) on {predictor.tasks.x.shape[1]} features")
+    described = {"features": predictor.features, "outputs": predictor.classes}
+    for title, names in (described | {"tasks": takes_task and predictor.task_names}).items():
+        if names:
+            print(f"{title}: {json.dumps(names, ensure_ascii=False)}")
+    print(f"saved {out}", file=sys.stderr)
+    return 0
+
+
 def _report(args: argparse.Namespace) -> int:
     from adn_jax.report import write_report
 
@@ -209,7 +313,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         rest, changes = _split_config_flags(sys.argv[1:] if argv is None else argv)
         args = _parser().parse_args(rest, argparse.Namespace(changes=changes))
-        unused = changes.keys() - ({"task.files"} if args.command == "probe" else set())
+        unused = changes.keys() - ({"task.files"} if args.command in _REOPENING else set())
         if unused and args.command not in ("run", "show"):
             raise InputError(f"'adn {args.command}' takes no --config.{min(unused)}; remove it")
         return args.action(args)

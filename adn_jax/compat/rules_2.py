@@ -13,6 +13,7 @@ def _engine(wanted: str, model: object) -> str:
 
 RULES: dict[str, Any] = {
     "rules.engine": _engine,
+    "rules.goes_on_with_whole_net": False,
     "rules.flat_units": True,
     "rules.xdg_silences": "weights",
     "rules.protect_counts_winners": False,

@@ -2,19 +2,20 @@
 
 import functools
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import chex
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from adn_jax.config.file_tasks import DataCache
 from adn_jax.config.objects import Same, describe, holds_object
 from adn_jax.config.study import Study
 from adn_jax.config.sweeps import Condition
+from adn_jax.models.interface import Params
 from adn_jax.tasks import Tasks
 from adn_jax.training import checks
-from adn_jax.training.loop import initial_variables
 from adn_jax.training.recording import Probe, Snapshot
 from adn_jax.training.setup import Setup
 from adn_jax.training.state import State
@@ -49,13 +50,18 @@ def _data_digest(cache: DataCache, source: Same, seed: int) -> str:
 
 
 def _use_model(setup: Setup, state: State) -> chex.ArrayTree:
-    def outputs(params: chex.ArrayTree) -> chex.ArrayTree:
-        return checks.use_model(setup, state.with_params(params))  # pyright: ignore[reportArgumentType]
+    """Applies the model to two made-up rows, so that the number of real rows does not count."""
+    inputs = setup.model_inputs(jnp.zeros((2, setup.tasks.x.shape[1])) + state.step, state.task)
+    keys = None, jax.random.wrap_key_data(state.key, impl="threefry2x32")
+
+    def outputs(params: Params) -> chex.ArrayTree:
+        variables = state.with_params(params).variables
+        return [setup.model.apply(variables, *inputs, key) for key in keys]  # pyright: ignore[reportReturnType]
 
     # The derivative counts too, since a stop_gradient changes nothing else.
     computed = jax.jvp(outputs, (state.params,), (state.params,))
     values = [leaf for leaf in jax.tree.leaves(computed) if leaf.dtype != jax.dtypes.float0]
-    return initial_variables(setup, state.key), values
+    return setup.model.init(keys[1], *inputs), values
 
 
 def _use_probes(probes: list[Probe], setup: Setup, state: State) -> chex.ArrayTree:
@@ -74,8 +80,6 @@ def program_digests(
     Traced keys count as placeholders, so runs that share a program share their digests.
     """
     settings = condition.settings
-    dense = condition.with_settings({"train.engine": "dense"})
-    learner = study.learner(dense, tasks, study.placeholders(condition))
     probes = [probe for probe in settings["record.probes"] if isinstance(probe, Probe)]
     uses: dict[str, checks.Use] = {
         "train.loss": checks.use_loss,
@@ -85,11 +89,25 @@ def program_digests(
         "record.probes": functools.partial(_use_probes, probes),
     }
     uses = {key: use for key, use in uses.items() if holds_object(describe(settings[key]))}
-    if condition.variant in study.models:
-        # It comes first, since a change of the model changes the others' programs too.
-        uses = {f"models['{condition.variant}']": _use_model} | uses
+    # The model comes first, since a change of it changes the others' programs too.
+    of_model = model_digests(study, condition, tasks, state)
+    return of_model | _digests(uses, study, condition, tasks, state)
 
+
+def model_digests(study: Study, condition: Condition, tasks: Tasks, state: State) -> dict[str, str]:
+    """Hashes the traced program of a user's own model. Ours need no hash."""
+    uses = (
+        {f"models['{condition.variant}']": _use_model} if condition.variant in study.models else {}
+    )
+    return _digests(uses, study, condition, tasks, state)
+
+
+def _digests(
+    uses: Mapping[str, checks.Use], study: Study, condition: Condition, tasks: Tasks, state: State
+) -> dict[str, str]:
     def text(use: checks.Use) -> bytes:
+        dense = condition.with_settings({"train.engine": "dense"})
+        learner = study.learner(dense, tasks, study.placeholders(condition))
         program = jax.jit(lambda tasks, state: learner.call(use, tasks, state))
         return program.trace(tasks, state).lower(lowering_platforms=("cpu",)).as_text().encode()
 

@@ -120,9 +120,11 @@ def from_one_set(
     seed: int,
     cache: DataCache,
 ) -> Tasks:
-    """Makes tasks of one set of rows with `divide`. Such rows are always standardised."""
+    """Makes tasks of one set of rows with `divide`. Such rows are standardised unasked."""
     combined = _one_set(settings, cache)
     cache.warn(doubt_about_classes(combined))
+    if not settings["rules.scales_rows"]:
+        return divide(settings, seed, cache, combined)
     per_feature = combined.input_shape is None and settings["task.standardise"]
     if combined.tasks[0].test is None or (per_feature and combined.needs_split):
         return standardised(divide(settings, seed, cache, combined), per_feature)

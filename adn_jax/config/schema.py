@@ -187,7 +187,7 @@ SETTINGS = {
 
     "record.probes": Setting((), several(_probe, 0), "probes to record, ours or your own"),
     "record.every": Setting(1, integer(), "epochs between the readings of per-epoch probes"),
-    "record.weights": Setting(True, boolean, "save each run's final weights"),
+    "record.weights": Setting(True, boolean, "save each run's trained net"),
 }
 
 # These keys say which runs a folder holds, and may grow. The settings say what a run is.
@@ -211,6 +211,8 @@ RULES = {
     "rules.keeps_own_temperature": True,
     "rules.room_for_tables": True,
     "rules.engine": keep_engine,
+    "rules.goes_on_with_whole_net": True,
+    "rules.scales_rows": True,
     "rules.flat_units": False,
     "rules.xdg_silences": "units",
     "rules.protect_counts_winners": True,

@@ -98,13 +98,15 @@ class Study:
         return own_variant(name, self.models[name], condition.settings, list(condition.swept))
 
     @naming_config_keys()
-    def tasks(self, run: Run) -> Tasks:
-        condition = run.condition
-        return build_tasks(condition.settings, self.variant(condition), run.seed, self.cache)
+    def tasks(self, run: Run, earlier: Tasks | None = None) -> Tasks:
+        """Builds a run's tasks. `earlier` are those of the net that it goes on from."""
+        settings, variant = run.condition.settings, self.variant(run.condition)
+        return build_tasks(settings, variant, run.seed, self.cache, earlier)
 
     def model(self, condition: Condition, tasks: Tasks, traced: Settings | None = None) -> object:
         """Builds the model. The values of `traced` replace those of their keys."""
-        functions = boolean_functions(condition.settings, self.cache)
+        is_ours = condition.variant in VARIANTS
+        functions = boolean_functions(condition.settings, self.cache) if is_ours else None
         settings = {**condition.settings, **(traced or {})}
         model = self.variant(condition).model(settings, tasks, functions)
         if type(model) is Modular and tasks.train.labels.dtype.kind == "f":

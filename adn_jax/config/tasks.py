@@ -11,6 +11,7 @@ from adn_jax.errors import InputError
 from adn_jax.tasks import Tasks, modular_addition, parity, with_cues
 from adn_jax.tasks.assembly import reorder
 from adn_jax.tasks.boolean import boolean_tasks
+from adn_jax.tasks.going_on import encoded_like, with_cues_of
 
 # With these keys and the seed unchanged, a task draws the same cues.
 CUE_KEYS = (
@@ -72,12 +73,12 @@ SOURCES: dict[str, Builder[Tasks]] = {
     ),
     "permuted_images": Builder(
         functools.partial(file_tasks.from_one_set, file_tasks.permute_features),
-        (*_OF_FILES, "task.scenario"),
+        (*_OF_FILES, "task.scenario", "rules.scales_rows"),
         ignores=file_tasks.unused_by_one_set,
     ),
     "split_images": Builder(
         functools.partial(file_tasks.from_one_set, file_tasks.split_classes),
-        (*_OF_FILES, *_OF_CLASS_SPLITS, "task.scenario"),
+        (*_OF_FILES, *_OF_CLASS_SPLITS, "task.scenario", "rules.scales_rows"),
         ignores=file_tasks.unused_by_one_set,
     ),
 }
@@ -168,15 +169,24 @@ def _source(settings: Settings) -> Builder[Tasks]:
     return settings["rules.own_source"]
 
 
-def build_tasks(settings: Settings, variant: Variant, seed: int, cache: DataCache) -> Tasks:
-    """Builds a run's tasks in their training order, with the variant's cues."""
+def build_tasks(
+    settings: Settings, variant: Variant, seed: int, cache: DataCache, earlier: Tasks | None = None
+) -> Tasks:
+    """Builds a run's tasks in their training order, with the variant's cues.
+
+    They take their encoding, and the cues of the first ones, from any `earlier` tasks.
+    """
     source = _source(settings)
     if settings["task.files"] and "task.files" not in source.keys:
         raise InputError("these tasks read no task.files; use own_data or a boolean preset")
-    tasks = source(settings, seed, cache)
+    unscaled = {"task.standardise": False, "rules.scales_rows": False}
+    tasks = source({**settings, **unscaled} if earlier else settings, seed, cache)
     if settings["task.order"]:
         tasks = reorder(tasks, settings["task.order"])
-    return settings["rules.cues"](settings, tasks, variant, seed)
+    if earlier is None:
+        return settings["rules.cues"](settings, tasks, variant, seed)
+    cued = settings["rules.cues"](settings, encoded_like(earlier, tasks), variant, seed)
+    return with_cues_of(earlier, cued)
 
 
 def keys_used_by_tasks(

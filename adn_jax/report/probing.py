@@ -16,24 +16,24 @@ from adn_jax.config.tasks import boolean_functions
 from adn_jax.errors import InputError
 from adn_jax.models import Modular, Variables
 from adn_jax.probes import read_wiring, routing
-from adn_jax.randomness import seed_key_data
+from adn_jax.randomness import Purpose, key_data, key_for, seed_key_data
 from adn_jax.report.circuits import circuit_diagrams
 from adn_jax.report.formats import Table
 from adn_jax.report.handing_over import Agreement, agreement, write_circuits
 from adn_jax.report.style import save_figure
 from adn_jax.report.subnets import anatomy_figure
 from adn_jax.report.tables import plus_minus
+from adn_jax.results.comparison import best_run
 from adn_jax.results.conditions import by_condition, done
-from adn_jax.results.entry import Entry, final_validation
+from adn_jax.results.entry import Entry
+from adn_jax.results.predictor import restored
 from adn_jax.results.results import Results, load_run
 from adn_jax.results.warm_starts import warm_start_of
-from adn_jax.store.arrays import flat_variables
 from adn_jax.store.content import name_of
 from adn_jax.store.files import plain, write_json
 from adn_jax.tasks.boolean import BooleanFunction
 from adn_jax.training.anatomy import SUBNET_SHARE, anatomy
 from adn_jax.training.learner import Learner
-from adn_jax.training.state import State
 
 MAX_FIGURES = 20
 
@@ -55,43 +55,38 @@ class Prober:
 
     def __call__(self, run: Entry) -> dict[str, Any]:
         """Reads the circuits of a modular net on Boolean tasks, and otherwise `anatomy`."""
-        study = self.reopen.study
-        condition, tasks = self.reopen(run)
-        model = study.model(condition, tasks)
+        condition, tasks = self.reopen.condition(run), self.reopen.tasks(run)
+        net = self.reopen.net(run)
+        model = self.reopen.model(run, net)
         variables = self.results.variables(run)
-        functions = boolean_functions(condition.settings, study.cache)
+        functions = boolean_functions(condition.settings, self.reopen.study.cache)
         if functions and isinstance(model, Modular):
             return _circuit_readings(model, variables, functions)
+        learner, state = restored(net, model, condition.settings)
         kind = json.dumps([run["variant"], run["overrides"]], sort_keys=True)
-        learner = self._learners.setdefault(kind, study.learner(condition, tasks))
-        state = learner.init(seed_key_data(run["seed"]), tasks)
-        trained = jax.tree.unflatten(jax.tree.structure(state.variables), _leaves(variables, state))
-        untrained = state.variables
-        if source := warm_start_of(study, Run(condition, run["seed"])):
-            untrained = source.variables(untrained, tasks.num_tasks)
-        state = state.replace(variables=trained)
+        learner = self._learners.setdefault(kind, learner)
+        key = seed_key_data(run["seed"])
+        if start := run.get("best_start"):
+            key = key_data(key_for(key, Purpose.RESTARTS, start))
+        fresh = learner.init(key, tasks)
+        untrained = fresh.variables
+        if source := warm_start_of(self.reopen.study, Run(condition, run["seed"])):
+            untrained, _ = source.start(fresh, tasks)
         readings = jax.device_get(learner.probe(state, tasks, anatomy(self.share), untrained))
         if isinstance(model, Modular):
             readings["wiring"] = read_wiring(model, variables)._asdict()
         return readings
 
     def agreements(self, run: Entry, circuits: Sequence[routing.Circuit]) -> list[Agreement]:
-        study = self.reopen.study
-        condition, tasks = self.reopen(run)
-        model = study.model(condition, tasks)
+        model = self.reopen.model(run, self.reopen.net(run))
         assert isinstance(model, Modular)
         variables = self.results.variables(run)
-        functions = boolean_functions(condition.settings, study.cache) or ()
+        settings = self.reopen.condition(run).settings
+        functions = boolean_functions(settings, self.reopen.study.cache) or ()
         return [
             agreement(circuit, model, variables, task, function)
             for task, (circuit, function) in enumerate(zip(circuits, functions, strict=True))
         ]
-
-
-def _leaves(stored: Variables, state: State) -> list[jax.Array]:
-    """Lists the variables in the state's order, since a file does not tell lists from tuples."""
-    flat = flat_variables(stored)
-    return [flat[name] for name in flat_variables(state.variables)]
 
 
 def _circuit_readings(
@@ -141,12 +136,6 @@ def _figure(readings: dict[str, Any]) -> Figure | None:
     return anatomy_figure(readings) if readings["overlap"] else None
 
 
-def _best(runs: Sequence[Entry]) -> int:
-    """Picks a run by its validation score and then its training score, so by no test row."""
-    scores = [(final_validation(run) or 0, run.get("train_accuracy", 0)) for run in runs]
-    return scores.index(max(scores))
-
-
 def write_probes(
     folder: str | os.PathLike[str],
     config: Config | None = None,
@@ -190,7 +179,7 @@ def probe_folder(
         rows.append({"model": label} | means)
         drawn = {0}
         if "circuits" in readings[0]:
-            drawn.add(best := _best(runs))
+            drawn.add(best := runs.index(best_run(runs)))
             circuits = readings[best]["circuits"]
             agreements = probe.agreements(runs[best], circuits)
             readings[best]["agreement"] = [agrees._asdict() for agrees in agreements]

@@ -210,7 +210,7 @@ def _measurements(run: Entry) -> Iterator[tuple[str, int | str, int | str, float
                 yield metric, after, task, int(cell) if isinstance(cell, bool) else cell
 
 
-def _inert(cell: object) -> object:
+def inert(cell: object) -> object:
     """Keeps a spreadsheet from reading users' text as a formula, or as several rows."""
     if not isinstance(cell, str):
         return cell
@@ -226,11 +226,11 @@ def tidy_csv(folders: dict[str, Results]) -> str:
     writer = csv.writer(text, lineterminator="\n")
     header = ["folder", "variant", "seed", "split", *keys, "status"]
     header += ["metric", "after_task", "task", "value", "condition", "score"]
-    writer.writerow(map(_inert, header))
+    writer.writerow(map(inert, header))
     for name, results in folders.items():
         for run in results.runs:
             swept = [show(results.setting(run, key)) for key in keys]
             first = [name, run["variant"], run["seed"], run["split"], *swept, run["status"]]
             last = [run.get("condition", ""), score_name([run])]
-            writer.writerows(map(_inert, [*first, *cells, *last]) for cells in _measurements(run))
+            writer.writerows(map(inert, [*first, *cells, *last]) for cells in _measurements(run))
     return text.getvalue()

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from adn_jax.errors import InputError
-from adn_jax.results.conditions import by_condition, grouped
+from adn_jax.results.conditions import by_condition, done, grouped
 from adn_jax.results.entry import Entry, final_validation
 
 Repeat = tuple[int, int]  # A split and a seed.
@@ -115,6 +115,17 @@ def best_condition(runs: Sequence[Entry]) -> tuple[str, float, list[Entry]]:
     if means[label] == -math.inf:
         raise InputError("every condition diverged on some seed; try a lower train.learning_rate")
     return label, means[label], candidates[label]
+
+
+def best_run(runs: Sequence[Entry]) -> Entry:
+    """Picks a run by its final validation score and then its training score, so by no test row."""
+    if not (finished := done(runs)):
+        raise InputError("there is no finished run to choose from; train one to its end first")
+    _check_one_score(finished)
+    scores = [(final_validation(run), run.get("train_accuracy") or 0) for run in finished]
+    if len(finished) > 1 and any(validation is None for validation, _ in scores):
+        raise InputError("some runs are older than validation_matrix; choose one yourself")
+    return finished[scores.index(max(scores))]
 
 
 def paired_difference(

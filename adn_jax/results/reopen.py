@@ -1,8 +1,8 @@
-"""Builds a finished run's tasks and model again, without training."""
+"""Puts a finished run's net, tasks and model together again, without training."""
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import NoReturn
 
@@ -10,26 +10,33 @@ import jax
 
 from adn_jax import compat
 from adn_jax.config import header
+from adn_jax.config.builder import Settings
 from adn_jax.config.config_dicts import Config, flatten, parse_value
-from adn_jax.config.digests import data_digests, program_digests
+from adn_jax.config.digests import data_digests, model_digests
+from adn_jax.config.file_tasks import file_digests
+from adn_jax.config.learners import build_learner
+from adn_jax.config.messages import naming_config_keys
 from adn_jax.config.objects import Json, holds_object
 from adn_jax.config.presets import load_config
 from adn_jax.config.schema import SETTINGS
+from adn_jax.config.strategies import strategy_builders
 from adn_jax.config.study import Study, check_config, condition_key
 from adn_jax.config.sweeps import Condition, Run
 from adn_jax.errors import InputError
 from adn_jax.randomness import seed_key_data
 from adn_jax.results.entry import Entry
-from adn_jax.results.warm_starts import with_sizes_of
-from adn_jax.store.content import Content
+from adn_jax.results.nets import TrainedNet, read_model, read_net, read_tasks
+from adn_jax.store.arrays import named_leaves
+from adn_jax.store.content import Content, name_of
 from adn_jax.strategies import Strategy
 from adn_jax.tasks import Tasks
 
 # A trained model's outputs depend on none of these, so a stand-in serves for a user's object.
 _STAND_INS = {"train.optimizer": "adamw", "train.schedule": "constant", "record.probes": ()}
+_HOOKS_THAT_LEARN = ("start_task", "after_step", "end_step", "end_epoch", "end_task")
 
 
-def _not_stored(key: str, *_: object) -> NoReturn:
+def _not_stored(key: str, *_: object, **__: object) -> NoReturn:
     raise InputError(
         f"{key} is your own code, which a run folder does not store; "
         "give the config too (--config FILE)"
@@ -41,7 +48,9 @@ def _restored(key: str, label: Json) -> object:
     if not holds_object(label):
         return parse_value(key, label)
     missing = functools.partial(_not_stored, key)
-    return (Strategy(init=missing),) if key == "train.strategy" else _STAND_INS.get(key, missing)
+    if key == "train.strategy":
+        return (Strategy(init=missing, gate=missing),)
+    return _STAND_INS.get(key, missing)
 
 
 def _stored_study(config: Json) -> Study:
@@ -53,11 +62,11 @@ def _stored_study(config: Json) -> Study:
 
 
 class Reopener:
-    """The study of a run folder, checked against the config and the data that it ran with.
+    """The study of a run folder. It checks the config and the data against those that it ran with.
 
     Args:
         config: needed only for the user's own objects.
-        files: the data's new place, if it has moved.
+        files: the data's new place, if it has moved. The data is read only where it is needed.
     """
 
     def __init__(
@@ -69,20 +78,11 @@ class Reopener:
         else:
             study = check_config(load_config(config) if isinstance(config, str) else config)
             study = header.with_labels_of(stored, study)
+            self._refuse(header.value_differences(stored, stored | {"config": study.to_json()}))
         moved = {} if files is None else {"task.files": parse_value("task.files", files)}
         self.study = study.with_values(compat.rules_of(stored) | moved)
         self._conditions = {self._key(c.variant, c.overrides): c for c in self.study.conditions}
         self._checked_models: set[str] = set()
-        for name in self.study.values["task.files"]:
-            if not Path(name).exists():
-                raise InputError(
-                    f"{name} is gone; give its new place with --config.task.files=PATH, "
-                    "or from Python with files=PATH"
-                )
-        wanted = header.header_of(self.study, {}, seed=0)
-        if config is None:
-            wanted["config"] = stored["config"]
-        self._refuse(header.value_differences(stored, wanted))
 
     def condition(self, entry: Entry) -> Condition:
         """Returns a run's condition, with the user's objects if the config was given."""
@@ -93,26 +93,81 @@ class Reopener:
         return self.study.completed(Condition(variant, swept, labels))
 
     def tasks(self, entry: Entry) -> Tasks:
+        """Builds a run's tasks again, from its data."""
+        self.study.cache.once(self._check_files)
         condition = self.condition(entry)
         seed = self.stored["objects"]["seed"]
         self._check_digests(condition, data_digests(self.study, condition, seed))
-        return self.study.tasks(Run(condition, entry["seed"]))
+        # A warm start took its encoding from a source that may be gone, and stored it.
+        is_encoded = "init_from" in entry and condition.settings["rules.goes_on_with_whole_net"]
+        earlier = read_tasks(self.path, entry) if is_encoded else None
+        return self.study.tasks(Run(condition, entry["seed"]), earlier)
 
-    def __call__(self, entry: Entry) -> tuple[Condition, Tasks]:
-        """Returns all from which `study` builds the run's model and learner."""
-        condition, tasks = self.condition(entry), self.tasks(entry)
-        if "init_from" in entry:  # It took its sizes from its source, which may be gone.
-            condition = with_sizes_of(condition, self.path, entry)
-        key = self._key(condition.variant, condition.overrides)
-        if condition.variant in self.study.models and key not in self._checked_models:
-            self._checked_models.add(key)
-            state = jax.eval_shape(
-                self.study.learner(condition, tasks).init, seed_key_data(0), tasks
+    def net_tasks(self, entry: Entry) -> Tasks:
+        """Returns the tasks of a run's net. Only a run that did not store them needs its data."""
+        if stored := read_tasks(self.path, entry):
+            return stored
+        try:
+            return self.tasks(entry)
+        except InputError as error:
+            reason = f"an older version wrote {name_of(entry)} without its cues and scaling"
+            raise InputError(f"{reason}, so its data is needed: {error}") from None
+
+    @naming_config_keys()
+    def net(
+        self,
+        entry: Entry,
+        settings: Settings | None = None,
+        own_model: Callable[[Tasks], object] | None = None,
+    ) -> TrainedNet:
+        """Reads a run's net. The other arguments can lend it the objects that the folder lacks."""
+        if entry["status"] != "done":
+            raise InputError(f"{name_of(entry)} diverged, so it has no net; choose another run")
+        read_model(self.path, entry)  # A run without weights is refused before any data is read.
+        settings = settings or self.condition(entry).settings
+        hides = settings["task.scenario"] == "class" and settings["task.unseen_classes"] == "hide"
+        net = read_net(self.path, entry, self.net_tasks(entry), hides)
+        if net.strategy_state is not None:
+            return net
+        # An older run kept no state of its strategy. Gates that never change can be drawn again.
+        members = [builder(settings) for builder in strategy_builders(settings)]
+        gating = [member for member in members if member.gates_by_task]
+        if any(getattr(member, hook) for member in gating for hook in _HOOKS_THAT_LEARN):
+            raise InputError(
+                f"{self.path} was written before folders kept a strategy's state, so it lacks "
+                "your strategy's learned gates; train the run again"
             )
-            digests = program_digests(self.study, condition, tasks, state)
-            name = f"models['{condition.variant}']"
-            self._check_digests(condition, {name: digests[name]})
-        return condition, tasks
+        if not gating:
+            return net._replace(gates_by_task=False)
+        model = net.model or (own_model or functools.partial(self._own_model, entry))(net.tasks)
+        learner = build_learner({**settings, "train.first_task": None}, model, {})
+        state = learner.init(seed_key_data(entry["seed"]), net.tasks).strategy_state
+        return net._replace(strategy_state=named_leaves({"strategy_state": state}))
+
+    def model(self, entry: Entry, net: TrainedNet) -> object:
+        """Returns the net's model. A user's own comes from the config, and must be unchanged."""
+        return net.model or self._own_model(entry, net.tasks)
+
+    def _own_model(self, entry: Entry, tasks: Tasks) -> object:
+        condition = self.condition(entry)
+        model = self.study.model(condition, tasks)
+        if (key := self._key(condition.variant, condition.overrides)) not in self._checked_models:
+            self._checked_models.add(key)
+            learner = build_learner(condition.settings, model, {})
+            state = jax.eval_shape(learner.init, seed_key_data(0), tasks)
+            self._check_digests(condition, model_digests(self.study, condition, tasks, state))
+        return model
+
+    def _check_files(self) -> None:
+        names = self.study.values["task.files"]
+        for name in names:
+            if not Path(name).exists():
+                raise InputError(
+                    f"{name} is gone; give its new place with --config.task.files=PATH, "
+                    "or from Python with files=PATH"
+                )
+        wanted = self.stored | {"file_digests": file_digests(names)}
+        self._refuse(header.value_differences(self.stored, wanted))
 
     def _check_digests(self, condition: Condition, digests: dict[str, str]) -> None:
         by_condition = {self._key(condition.variant, condition.overrides): digests}

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import json
+import logging
 import numbers
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -28,11 +29,18 @@ from adn_jax.config.objects import (
 from adn_jax.config.study import for_variant, stored_value
 from adn_jax.errors import InputError
 from adn_jax.models import Variables
-from adn_jax.results.comparison import Choice, Difference, best_condition, paired_difference
+from adn_jax.results.comparison import (
+    Choice,
+    Difference,
+    best_condition,
+    best_run,
+    paired_difference,
+)
 from adn_jax.results.conditions import SPLIT_KEY, by_condition, show
 from adn_jax.results.entry import Entry, final_test, final_validation
+from adn_jax.results.nets import gates_by_task, read_model
+from adn_jax.results.predictor import Predictor
 from adn_jax.results.reopen import Reopener
-from adn_jax.results.stored_models import model_from_json
 from adn_jax.store.arrays import Arrays, nested_variables
 from adn_jax.store.content import Content, read_content, read_run, read_weights
 from adn_jax.tasks import Tasks
@@ -42,6 +50,7 @@ if TYPE_CHECKING:
 
 # A stored curve is as long as the longest task took. Up to this size it is padded to the cap.
 _MOST_PADDED_VALUES = 2**20
+log = logging.getLogger("adn_jax")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -198,13 +207,28 @@ class Results:
 
     def model(self, run: Entry) -> tuple[nn.Module, Variables]:
         """Returns a run's model and variables, for `model.apply(variables, x, context)`."""
-        stored = json.loads(str(read_weights(self.path, run, "model")["model"]))
-        if stored is None:
+        if (model := read_model(self.path, run)) is None:
             raise InputError(
                 f"'{run['variant']}' is your own module, whose code is not stored; "
-                "apply it to results.variables(run)"
+                "apply it to results.variables(run), or use results.predictor"
             )
-        return model_from_json(stored), self.variables(run)
+        if gates_by_task(self.path, run) or "xdg" in self.setting(run, "train.strategy"):
+            log.warning("warning: this model lacks its strategy's gates; use results.predictor")
+        return model, self.variables(run)
+
+    def predictor(
+        self, run: Entry | None = None, config: Config | None = None, files: object = None
+    ) -> Predictor:
+        """Returns a run's whole net, which takes rows as they stand in your file.
+
+        Args:
+            run: an entry of `runs`. By default it is the one with the best validation score.
+            config: the run's config, which a loaded folder needs for a model or gates of your own.
+            files: the data's new place. Only a run of version 0.1 or 0.2 needs its data.
+        """
+        run, reopener = run or best_run(self.runs), self.reopener(config, files)
+        net = reopener.net(run)
+        return Predictor(net, reopener.model(run, net), reopener.condition(run).settings)
 
     def tasks(self, run: Entry, config: Config | None = None, files: object = None) -> Tasks:
         """Returns the data and cues that a run trained on.

@@ -1,162 +1,314 @@
-"""`train.init_from`: runs that go on from the finished runs of another folder."""
+"""`train.init_from`: runs that go on from the trained nets of another folder."""
 
 import dataclasses
+import functools
 import hashlib
 import json
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import chex
 import jax
 import numpy as np
 
+from adn_jax import compat
 from adn_jax.config.builder import Settings
+from adn_jax.config.messages import naming_config_keys
 from adn_jax.config.models import VARIANTS
-from adn_jax.config.objects import Json, describe
-from adn_jax.config.study import Study, stored_value
+from adn_jax.config.objects import Json, describe, holds_object, without_hashes
+from adn_jax.config.study import Study, for_variant, stored_value
 from adn_jax.config.sweeps import Condition, Run
 from adn_jax.config.tasks import CUE_KEYS
 from adn_jax.errors import InputError
-from adn_jax.models import Variables
+from adn_jax.models import Modular, Variables
+from adn_jax.randomness import seed_key_data
 from adn_jax.results.conditions import done, grouped, show
 from adn_jax.results.entry import Entry
-from adn_jax.store.arrays import flat_variables
-from adn_jax.store.content import arrays_path, name_of, read_content, read_weights
+from adn_jax.results.nets import gates_by_task, read_model
+from adn_jax.results.predictor import restored
+from adn_jax.results.reopen import Reopener
+from adn_jax.store.arrays import filled, filled_variables
+from adn_jax.store.content import MISSING, arrays_path, name_of, read_content, read_run
+from adn_jax.strategies.base import Memory
+from adn_jax.tasks import Tasks
+from adn_jax.training.state import State
 
 KEY = "train.init_from"
-_WEIGHTS = ("variables/params/", "variables/frozen/")
+_CHECKED_ROWS = 32  # So many rows of each old task show whether its outputs have changed.
 
 
-class WarmStart(NamedTuple):
-    """The finished run that another run starts from. Its folder is only ever read."""
+@dataclasses.dataclass(frozen=True)
+class WarmStart:
+    """A run, and the finished run of another folder that it starts from. That is only read."""
 
-    folder: Path
+    study: Study
+    run: Run
+    source: Reopener
     entry: Entry
 
     @property
     def tasks_trained(self) -> int:
         return len(self.entry["task_accuracy" if "task_accuracy" in self.entry else "accuracy"])
 
+    @functools.cached_property
+    def earlier(self) -> Tasks | None:
+        """The source's tasks, or None if only its weights can be taken over."""
+        if not self.run.condition.settings["rules.goes_on_with_whole_net"]:
+            return None
+        try:
+            return self.source.net_tasks(self.entry)
+        except InputError as error:
+            self.study.cache.warn(
+                f"{KEY}: {self.source.path} has only weights, so it is not checked that the old "
+                f"tasks' outputs stay as they are ({error})"
+            )
+            return None
+
+    def tasks(self) -> Tasks:
+        """Returns the run's tasks, with the source's columns, scaling, classes and cues."""
+        return self.study.tasks(self.run, self.earlier)
+
+    @functools.cached_property
+    def carries_strategy(self) -> bool:
+        """Whether the run goes on after the source's last task, under the same strategy."""
+        settings = self.run.condition.settings
+        old = _setting(self.source.stored["config"], self.entry, "train.strategy")
+        return (
+            self.earlier is not None
+            and settings["train.first_task"] == self.tasks_trained
+            and without_hashes(old) == without_hashes(describe(settings["train.strategy"]))
+            and gates_by_task(self.source.path, self.entry) is not None
+        )
+
+    def start(self, fresh: State, tasks: Tasks) -> tuple[Variables, Memory]:
+        """Returns the variables to start from, and the strategy's state or None.
+
+        Whatever further tasks add to an array is taken from the run's `fresh` state.
+        """
+        stored = read_run(self.source.path, self.entry, "variables/", "strategy_state/")
+        weights = {name: array for name, array in stored.items() if name.startswith("variables/")}
+        grow = functools.partial(self._grown, tasks)
+        try:
+            variables = filled_variables(fresh.variables, weights, functools.partial(grow, True))
+            if not self.carries_strategy:
+                return variables, None
+            template = {"strategy_state": fresh.strategy_state}
+            state = filled(template, stored, "its strategy", functools.partial(grow, False))
+        except InputError as error:
+            raise InputError(f"{KEY}: {error}") from None
+        return variables, state["strategy_state"]
+
     def description(self) -> dict[str, str]:
         """Returns what the new run's entry says of its source."""
-        name = name_of(self.entry)
-        with arrays_path(self.folder, name).open("rb") as file:
+        folder, name = self.source.path, name_of(self.entry)
+        with arrays_path(folder, name).open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
-        return {"folder": str(self.folder), "run": name, "sha256": digest}
+        return {"folder": str(folder), "run": name, "sha256": digest}
 
-    def variables(self, fresh: Variables, num_tasks: int) -> Variables:
-        """Returns the source's variables. What further tasks add stays as it is in `fresh`."""
-        weights = read_weights(self.folder, self.entry, "variables/")
-        stored = {_place(name): array for name, array in weights.items()}
-        wanted = {_place(name): leaf for name, leaf in flat_variables(fresh).items()}
-        if unmatched := stored.keys() ^ wanted.keys():
+    def check(self, tasks: Tasks, shapes: State) -> None:
+        """Refuses a start that would change the old tasks' outputs before anything trains."""
+        if self.earlier is None:
+            blank = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes.variables)
+            self.start(shapes.replace(variables=blank), tasks)
+            if (old := self.entry.get("classes")) and old != list(tasks.classes or ())[: len(old)]:
+                self._refuse_if_whole_net(f"its classes were {show(old):.80}")
+            return
+        condition = self.run.condition.with_settings({"train.engine": "dense", "train.restarts": 1})
+        learner = self.study.learner(condition, tasks)
+        state = learner.init(seed_key_data(self.run.seed), tasks)
+        variables, strategy_state = self.start(state, tasks)
+        state = state.replace(variables=variables)
+        if strategy_state is not None:
+            state = state.replace(strategy_state=strategy_state)
+        old_net = self._old_net()
+        if old_net is None:
+            return
+        for task in range(min(self.tasks_trained, tasks.num_tasks)):
+            x = tasks.batch(tasks.test, task, np.arange(_CHECKED_ROWS)).x
+            if not _are_alike(old_net(x, task), learner.predict(state, tasks, x, task), tasks):
+                self._refuse_if_whole_net(
+                    f"task {task} would get other outputs before any training"
+                )
+
+    def _refuse_if_whole_net(self, reason: str) -> None:
+        if self.run.condition.settings["rules.goes_on_with_whole_net"]:
             raise InputError(
-                f"{KEY}: only one of the two models has {min(unmatched)}; "
-                f"use the model settings of {self.folder}"
+                f"{KEY}: {reason}; use the model settings and the gating strategy of "
+                f"{self.source.path}, and list its tasks first"
             )
-        may_grow = num_tasks > self.tasks_trained
-        leaves = [_grown(name, stored[name], leaf, may_grow) for name, leaf in wanted.items()]
-        return jax.tree.unflatten(jax.tree.structure(fresh), leaves)
+
+    def _old_net(self) -> Any:
+        """Returns the source as a function of rows and a task. It borrows the user's objects."""
+        source, condition = self.source, self.run.condition
+        settings = {**source.condition(self.entry).settings, "train.loss": None}
+        if holds_object(describe(settings["train.strategy"])):
+            settings["train.strategy"] = condition.settings["train.strategy"]
+        net = source.net(self.entry, settings, lambda tasks: self.study.model(condition, tasks))
+        try:
+            model = net.model or self.study.model(condition, net.tasks)
+            learner, state = restored(net, model, settings | {"train.engine": "dense"})
+        except InputError:
+            if net.model:
+                raise
+            self.study.cache.warn(
+                f"{KEY}: your model cannot be built at its old sizes, so it is not checked that "
+                "the old tasks' outputs stay as they are"
+            )
+            return None
+        return functools.partial(learner.predict, state, net.tasks)
+
+    def _grown(
+        self, tasks: Tasks, is_model: bool, name: str, old: np.ndarray, fresh: Any
+    ) -> np.ndarray:
+        """Puts an array of the source into a larger one, for further tasks or classes."""
+        earlier = self.earlier
+        adds_classes = earlier is not None and tasks.outputs > earlier.outputs
+        may_grow = adds_classes or tasks.num_tasks > self.tasks_trained
+        if not may_grow or old.ndim != fresh.ndim or np.any(np.less(fresh.shape, old.shape)):
+            raise InputError(
+                f"{name} has shape {old.shape} there, but {fresh.shape} here; "
+                "use the same model sizes and features, and list the old tasks first"
+            )
+        grown = np.array(fresh)
+        widths = old.shape[-1], fresh.shape[-1]
+        if earlier and adds_classes and widths == (earlier.model_outputs, tasks.model_outputs):
+            old = _with_further_outputs(old, earlier.outputs, grown, tasks.outputs, is_model)
+        grown[tuple(map(slice, old.shape))] = old
+        return grown
+
+
+def _with_further_outputs(
+    old: np.ndarray, outputs: int, fresh: np.ndarray, new_outputs: int, is_model: bool
+) -> np.ndarray:
+    """Widens each head on the last axis of `old` from `outputs` to `new_outputs`."""
+    heads = old.reshape(*old.shape[:-1], -1, outputs)
+    wider = fresh.reshape(*fresh.shape[:-1], -1, new_outputs)
+    wider = wider[tuple(map(slice, heads.shape[:-1]))].copy()
+    if is_model:
+        # A new class starts as a copy of the first with a lower bias, so that it never wins.
+        is_bias = old.ndim == 1 and old.dtype.kind == "f"
+        wider[...] = heads[..., :1] - 1 if is_bias else heads[..., :1]
+    wider[..., :outputs] = heads
+    return wider.reshape(*old.shape[:-1], -1)
+
+
+def _are_alike(before: jax.Array, after: jax.Array, tasks: Tasks) -> bool:
+    old, new = np.asarray(before), np.asarray(after)
+    kept, added = new[:, : old.shape[1]], new[:, old.shape[1] :]
+    if kept.shape != old.shape:
+        return False
+    is_outvoted = tasks.train.labels.ndim == 2 and (added > kept.max(axis=1)[:, None]).any()
+    # A rounding error can change the winners of a rare row.
+    are_close = np.isclose(kept, old, rtol=1e-3, atol=1e-3).all(axis=1)
+    return bool(are_close.mean() > 0.9 and not is_outvoted)
 
 
 def warm_start_of(study: Study, run: Run) -> WarmStart | None:
-    """Finds the source's run of the same variant and seed, if the run has a source."""
+    """Finds the source's run of the same variant, seed and swept values, if there is a source."""
     settings, variant = run.condition.settings, run.condition.variant
     if settings[KEY] is None:
         return None
-    folder = Path(settings[KEY])
-    config, finished = study.cache.once(_finished_runs, folder)
-    candidates = found = finished.get((variant, run.seed), [])
-    if len(found) > 1:
-        found = [entry for entry in found if _has_settings(entry, settings)]
-    if len(found) != 1:
-        swept = {key for entry in candidates for key in entry["overrides"]}
-        fix = f"set {', '.join(sorted(swept))} as one has them" if swept else "use those it has"
-        raise InputError(
-            f"{KEY}: {folder} has {len(found)} finished runs of {variant} with seed {run.seed} "
-            f"to start from; {fix}"
+    source, entries = study.cache.once(_opened, Path(settings[KEY]))
+    config, of_variant = source.stored["config"], entries.get(variant, [])
+    candidates = done(entry for entry in of_variant if entry["seed"] == run.seed)
+    if settings["rules.goes_on_with_whole_net"]:
+        keys = study.cache.once(_varying_keys, source, variant)
+        found = [e for e in candidates if all(_has(config, e, run.condition, k) for k in keys)]
+    else:
+        keys = {key for entry in candidates for key in entry["overrides"]}
+        matching = (
+            e for e in candidates if all(_has(config, e, run.condition, k) for k in e["overrides"])
         )
-    _check_cues(config, found[0], settings)
-    return WarmStart(folder, found[0])
+        found = list(matching) if len(candidates) > 1 else candidates
+    if len(found) != 1:
+        fix = f"set {', '.join(sorted(keys))} as a finished one has" if keys else "use those it has"
+        raise InputError(
+            f"{KEY}: {source.path} has {len(found)} finished runs of {variant} with seed "
+            f"{run.seed} to start from; {fix}"
+        )
+    for key in CUE_KEYS:
+        if not _has(config, found[0], run.condition, key):
+            old = show(_setting(config, found[0], key))
+            raise InputError(f"{KEY}: its cues were drawn with {key}={old}; set that again")
+    return WarmStart(study, run, source, found[0])
 
 
+@naming_config_keys()
 def with_warm_starts(study: Study) -> Study:
     """Fills in what each condition takes from its source: its sizes, and the tasks to skip."""
 
     def inheriting(condition: Condition) -> Condition:
-        run = Run(condition, study.seeds[0])
-        if (source := warm_start_of(study, run)) is None:
+        if (start := warm_start_of(study, Run(condition, study.seeds[0]))) is None:
             return condition
-        adds_tasks = study.tasks(run).num_tasks > source.tasks_trained
+        values = _sizes(start.source.path, start.entry)
+        for key, size in values.items():
+            if condition.settings[key] not in (None, size):
+                raise InputError(f"{KEY}: {key} was {show(size)}; use the same model sizes")
+        adds_tasks = start.tasks().num_tasks > start.tasks_trained
         if adds_tasks and condition.settings["train.protocol"] == "continual":
-            condition = _filled(condition, {"train.first_task": source.tasks_trained})
-        return with_sizes_of(condition, *source)
+            values["train.first_task"] = start.tasks_trained
+        _warn_of_other_data(start)
+        unset = {key: value for key, value in values.items() if condition.settings[key] is None}
+        return condition.with_settings(unset)
 
     return dataclasses.replace(study, conditions=list(map(inheriting, study.conditions)))
 
 
-def with_sizes_of(condition: Condition, folder: Path, entry: Entry) -> Condition:
-    """Fills in a stored model's sizes, some of which would otherwise follow the number of tasks."""
-    sizes = _sizes(folder, entry)
-    for key, size in sizes.items():
-        if condition.settings[key] not in (None, size):
-            raise InputError(f"{KEY}: {key} was {show(size)}; use the same model sizes")
-    return _filled(condition, sizes)
-
-
-def _filled(condition: Condition, values: Settings) -> Condition:
-    unset = {key: value for key, value in values.items() if condition.settings[key] is None}
-    return condition.with_settings(unset)
+def _warn_of_other_data(start: WarmStart) -> None:
+    new, old = start.run.condition.settings, start.source.condition(start.entry).settings
+    if new["task.standardise"] and start.earlier and start.earlier.scaling is None:
+        start.study.cache.warn(
+            f"{KEY}: its rows were not scaled, so task.standardise has no effect"
+        )
+    keys: Sequence[str] = ("task.train_fraction", "task.split_seed")
+    if new["task.class_groups"] or describe(new["task.source"]) == "split_images":
+        keys = (*keys, "rules.splits_by_class")
+    if any(old[key] != new[key] for key in keys):
+        start.study.cache.warn(
+            f"{KEY}: {start.source.path} split its rows in another way, so the old tasks may now "
+            "be tested on rows that they trained on"
+        )
 
 
 def _sizes(folder: Path, entry: Entry) -> dict[str, Any]:
-    model = json.loads(str(read_weights(folder, entry, "model")["model"]))
+    """Returns a stored model's sizes, some of which would otherwise follow the number of tasks."""
+    model: Any = read_model(folder, entry)
     if entry["variant"] not in VARIANTS:  # A user's model takes no sizes from the config.
         return {}
-    if model["class"] != "Modular":
-        segments = {"model.segments": model["segments"]} if "segments" in model else {}
-        return segments | {"model.hidden": tuple(model["hidden"])}
-    widths = "model.slots" if model["pool"] else "model.modules"
-    names = ("pool", "module_inputs", "module_hidden")
-    sizes = {f"model.{name}": model[name] for name in names if model[name]}
-    return sizes | {widths: tuple(model["layers"])}
+    if isinstance(model, Modular):
+        names = ("pool", "module_inputs", "module_hidden")
+        sizes = {f"model.{name}": size for name in names if (size := getattr(model, name))}
+        return sizes | {"model.slots" if model.pool else "model.modules": model.layers}
+    names = [name for name in ("segments", "hidden") if hasattr(model, name)]
+    return {f"model.{name}": getattr(model, name) for name in names}
 
 
-def _finished_runs(folder: Path) -> tuple[Json, dict[tuple[str, int], list[Entry]]]:
-    content = read_content(folder)
-    finished = grouped(done(content["runs"]), lambda run: (run["variant"], run["seed"]))
-    return content["config"], finished
+def _opened(folder: Path) -> tuple[Reopener, dict[str, list[Entry]]]:
+    content = compat.upgraded(read_content(folder))
+    return Reopener(folder, content), grouped(content["runs"], lambda run: run["variant"])
 
 
-def _has_settings(entry: Entry, settings: Settings) -> bool:
-    swept = entry["overrides"].items()
-    return all(key in settings and describe(settings[key]) == label for key, label in swept)
+def _varying_keys(source: Reopener, variant: str) -> set[str]:
+    """Returns the keys in which a variant's runs differ, those still to be trained included."""
+    config = source.stored["config"]
+    entries = [entry for entry in source.stored["runs"] if entry["variant"] == variant]
+    planned = config["sweep"] if source.stored.get(MISSING) else {}
+    varying = set()
+    for key in {*planned, *(key for entry in entries for key in entry["overrides"])}:
+        values = [*planned.get(key, ()), *(_setting(config, entry, key) for entry in entries)]
+        if len(set(map(json.dumps, values))) > 1:
+            varying.add(key)
+    return varying
 
 
-def _check_cues(config: Json, entry: Entry, settings: Settings) -> None:
-    for key in CUE_KEYS:
-        old = entry["overrides"].get(key, stored_value(config, key, entry["variant"]))
-        if old != describe(settings[key]):
-            raise InputError(f"{KEY}: its cues were drawn with {key}={show(old)}; set that again")
+def _setting(config: Json, entry: Entry, key: str) -> Json:
+    if key in entry["overrides"]:
+        return for_variant(key, entry["overrides"][key], entry["variant"])
+    return stored_value(config, key, entry["variant"])
 
 
-def _place(name: str) -> str:
-    """Drops a weight's collection from its name, since only one model may have it frozen."""
-    for prefix in _WEIGHTS:
-        name = name.replace(prefix, "variables/", 1)
-    return name.removeprefix("variables/")
-
-
-def _grown(name: str, old: np.ndarray, fresh: chex.Array, may_grow: bool) -> np.ndarray:
-    if old.shape == fresh.shape:
-        return old
-    differences = np.subtract(fresh.shape, old.shape) if old.ndim == fresh.ndim else np.array([-1])
-    # A further task adds to one axis: a selection's rows, a head's outputs or a one-hot's inputs.
-    if not may_grow or (differences < 0).any() or np.count_nonzero(differences) > 1:
-        raise InputError(
-            f"{KEY}: {name} has shape {old.shape} there, but {fresh.shape} here; "
-            "use the same model sizes and features, and list the old tasks first"
-        )
-    grown = np.array(fresh)
-    grown[tuple(slice(size) for size in old.shape)] = old
-    return grown
+def _has(config: Json, entry: Entry, condition: Condition, key: str) -> bool:
+    """Whether a source's run had the value that `condition` has."""
+    settings: Settings = condition.settings
+    labels = describe(settings.get(key)), condition.overrides.get(key, ...)
+    return _setting(config, entry, key) in labels

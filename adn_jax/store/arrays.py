@@ -10,11 +10,16 @@ from typing import Any
 import chex
 import flax.traverse_util
 import jax
+import jax.numpy as jnp
 import numpy as np
 
+from adn_jax.errors import InputError
 from adn_jax.store.files import replacing
 
 Arrays = dict[str, np.ndarray]
+# It takes a name, the stored array and the template's, whose shapes differ.
+Resize = Callable[[str, np.ndarray, Any], np.ndarray]
+_WEIGHTS = re.compile(r"^variables/((params|frozen)/)?")
 # Reading a damaged archive can raise any of these, since NumPy parses a header as Python.
 DAMAGE = (
     OSError,
@@ -45,12 +50,63 @@ def read_arrays(path: Path, wanted: Callable[[str], bool] = lambda name: True) -
     return arrays
 
 
-def named_leaves(tree: chex.ArrayTree) -> dict[str, Any]:
+def named_leaves(tree: Any) -> dict[str, Any]:
     """Names each leaf by its path, in the order of `jax.tree.leaves`."""
     return {
-        jax.tree_util.keystr(path, simple=True, separator="/"): leaf
+        jax.tree_util.keystr(path, simple=True, separator="/"): _without_key_type(leaf)
         for path, leaf in jax.tree.leaves_with_path(tree)
     }
+
+
+def _is_key(leaf: Any) -> bool:
+    return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _without_key_type(leaf: Any) -> Any:
+    """Turns a random key, which NumPy cannot hold, into its data."""
+    if not _is_key(leaf):
+        return leaf
+    if isinstance(leaf, jax.ShapeDtypeStruct):
+        return jax.eval_shape(jax.random.key_data, leaf)
+    return jax.random.key_data(leaf)
+
+
+def filled(template: Any, arrays: Arrays, what: str, resize: Resize | None = None) -> Any:
+    """Returns a pytree like `template` with the `arrays` that `named_leaves` would name so.
+
+    `what` names their origin in an error.
+    """
+    return _filled(template, named_leaves(template), arrays, what, resize)
+
+
+def filled_variables(template: Any, arrays: Arrays, resize: Resize | None = None) -> Any:
+    """Does the same for `flat_variables`. A weight may be frozen in only one of the two."""
+    stored = {_WEIGHTS.sub("", name): array for name, array in arrays.items()}
+    wanted = {_WEIGHTS.sub("", name): leaf for name, leaf in flat_variables(template).items()}
+    if unmatched := stored.keys() ^ wanted.keys():
+        raise InputError(
+            f"only one of the two models has {min(unmatched)}; use the stored model's settings"
+        )
+    return _filled(template, wanted, stored, "the stored model", resize)
+
+
+def _filled(
+    template: Any, wanted: Mapping[str, Any], arrays: Arrays, what: str, resize: Resize | None
+) -> Any:
+    leaves = []
+    for (name, shaped), leaf in zip(wanted.items(), jax.tree.leaves(template), strict=True):
+        array = arrays.get(name)
+        if array is not None and array.shape != shaped.shape and resize:
+            array = resize(name, array, shaped)
+        if array is None or array.shape != shaped.shape:
+            raise InputError(
+                f"{what} has no {name} of shape {shaped.shape}, so one of your objects has "
+                "changed; undo that, or use another folder"
+            )
+        if _is_key(leaf):
+            array = jax.random.wrap_key_data(jnp.asarray(array), dtype=leaf.dtype)
+        leaves.append(array)
+    return jax.tree.unflatten(jax.tree.structure(template), leaves)
 
 
 def flat_variables(variables: chex.ArrayTree) -> dict[str, Any]:

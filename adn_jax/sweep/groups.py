@@ -26,6 +26,7 @@ from adn_jax.config.sweeps import Condition, Run
 from adn_jax.errors import explained
 from adn_jax.randomness import seed_key_data
 from adn_jax.results.warm_starts import warm_start_of
+from adn_jax.store.content import name_of
 from adn_jax.sweep.program import MOST_EPOCHS_A_CHUNK, Functions, Held, Inputs
 from adn_jax.tasks import Tasks
 from adn_jax.tasks.assembly import shapes_of
@@ -90,13 +91,14 @@ def _as_trained(tasks: Tasks) -> Tasks:
 def group_runs(study: Study) -> tuple[list[Group], dict[Condition, set[str]]]:
     """Returns the groups, and the keys that have an effect on each condition.
 
-    It compiles nothing, and raises on any setting, file or object that cannot work.
+    It raises on any setting, file or object that cannot work. Only a warm start's check compiles.
     """
     groups: dict[Hashable, Group] = {}
-    used_keys = {}
+    used_keys, checked_starts = {}, set()
     for condition in study.conditions:
         runs = [Run(condition, seed) for seed in study.seeds]
-        tasks = study.tasks(runs[0])
+        start, *_ = [warm_start_of(study, run) for run in runs]
+        tasks = start.tasks() if start else study.tasks(runs[0])
         model = study.model(condition, tasks, study.placeholders(condition))
         signature = _signature(study, condition, tasks, model)
         if signature not in groups:
@@ -105,7 +107,9 @@ def group_runs(study: Study) -> tuple[list[Group], dict[Condition, set[str]]]:
         group.runs.extend(runs)
         state, _ = group.held
         used_keys[condition] = study.used_keys(condition, model, state.params)
-        _check_warm_starts(study, runs, state, tasks)
+        if start and (pair := (group, start.source, name_of(start.entry))) not in checked_starts:
+            checked_starts.add(pair)
+            start.check(tasks, state)
     return list(groups.values()), used_keys
 
 
@@ -174,13 +178,6 @@ def _reading_shapes(
                 "layers that pass through expose" if name == "activations" else "dendrites",
             )
     return shapes
-
-
-def _check_warm_starts(study: Study, runs: Sequence[Run], state: State, tasks: Tasks) -> None:
-    source, *_ = [warm_start_of(study, run) for run in runs]
-    if source:
-        blank = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), state.variables)
-        source.variables(blank, tasks.num_tasks)
 
 
 def _footprint(

@@ -13,6 +13,7 @@ import numpy as np
 
 from adn_jax.array_types import Array, Device
 from adn_jax.models import Variables
+from adn_jax.strategies.base import Memory
 from adn_jax.tasks import Tasks
 from adn_jax.training import checks, loop
 from adn_jax.training.learner import Learner
@@ -23,6 +24,7 @@ from adn_jax.training.state import EpochInfo, State
 MOST_EPOCHS_A_CHUNK = 1024
 References = tuple[chex.ArrayTree, ...]  # There is one for each probe.
 Held = tuple[State, References]  # A device holds this of each run.
+Warm = tuple[Variables, Memory]  # A warm start's variables, and its strategy's state or None.
 _DONATING = ("advance", "end_task", "start_next")
 
 
@@ -45,13 +47,14 @@ class Functions(NamedTuple):
         self,
         inputs: Inputs,
         is_padding: jax.Array,
-        variables: Variables | None = None,
+        warm: Warm | None = None,
         is_checked: bool = False,
     ) -> Held:
         checks.check_tasks(inputs.tasks)
         learner = self.learner(inputs.traced)
         key = jnp.asarray(inputs.key)
-        state = learner.call(loop.init, inputs.tasks, key, variables, is_checked)
+        variables, strategy_state = warm or (None, None)
+        state = learner.call(loop.init, inputs.tasks, key, variables, is_checked, strategy_state)
         references = tuple(probe.reference(state.variables) for probe in self.probes)
         return state.replace(task_done=is_padding, finished=is_padding), references
 

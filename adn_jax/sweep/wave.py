@@ -5,16 +5,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from adn_jax.array_types import Array, Device
-from adn_jax.errors import InputError
-from adn_jax.models import Variables
 from adn_jax.results.summary import Outcome
-from adn_jax.store.arrays import Arrays, named_leaves
-from adn_jax.sweep.program import Inputs, Program
+from adn_jax.store.arrays import Arrays, filled, named_leaves
+from adn_jax.sweep.program import Inputs, Program, Warm
 from adn_jax.training.setup import Setup
-from adn_jax.training.state import EpochInfo
+from adn_jax.training.state import EpochInfo, State
 
 CURVES = EpochInfo._fields
 _RECORDED = "recorded/"
@@ -96,7 +95,7 @@ class Wave:
     Args:
         inputs: those of each run.
         saved: each run's checkpoint, or none at all for runs that begin.
-        warm_start: takes a run's place and its fresh variables, and gives those to start from.
+        warm_start: takes a run's place and its fresh state, and gives what it starts from.
     """
 
     def __init__(
@@ -105,7 +104,7 @@ class Wave:
         device: Device,
         inputs: Sequence[Inputs],
         saved: Sequence[Arrays] = (),
-        warm_start: Callable[[int, Variables], Variables] | None = None,
+        warm_start: Callable[[int, State], Warm] | None = None,
     ) -> None:
         self.program, self.device, self.size = program, device, len(inputs)
         self.inputs = self._place(inputs)
@@ -114,7 +113,7 @@ class Wave:
             self.records = [Record() for _ in inputs]
             self.state, self.references = self._call("start", self.inputs, is_padding, None)
             if warm_start:
-                fresh = _fetch(self.state.variables)
+                fresh = self.state.replace(opt_state=(), starts=None)
                 given = self._place(
                     [warm_start(run, _of_run(fresh, run)) for run in range(self.size)]
                 )
@@ -178,6 +177,11 @@ class Wave:
             )
         return outcomes
 
+    def strategy_states(self) -> list[Arrays]:
+        """Returns the state of each run's strategy, as named arrays."""
+        states = _fetch(named_leaves({"strategy_state": self.state.strategy_state}))
+        return [_of_run(states, run) for run in range(self.size)]
+
     def _call(self, name: str, *arguments: Any) -> Any:
         return self.program(name, self.device, *arguments)
 
@@ -185,7 +189,8 @@ class Wave:
         padded = [*runs, *[runs[0]] * (self.program.width - len(runs))]
 
         def stack(first: Array, *others: Array) -> jax.Array:
-            stacked = np.stack([first, *others]) if others else np.asarray(first)[None]
+            numpy = jnp if isinstance(first, jax.Array) else np  # NumPy cannot hold random keys.
+            stacked = numpy.stack([first, *others]) if others else numpy.asarray(first)[None]
             return jax.device_put(stacked, self.device)
 
         return jax.tree.map(stack, *padded)
@@ -206,14 +211,5 @@ class Wave:
 
     def _restored(self, saved: Arrays) -> Any:
         state, references = self.program.template
-        template = {"state": state, "references": references}
-        leaves = []
-        for name, leaf in named_leaves(template).items():
-            if name not in saved or saved[name].shape != leaf.shape:
-                raise InputError(
-                    f"a checkpoint has no {name} of shape {leaf.shape}, so one of your objects has "
-                    "changed; undo that, or choose another --out"
-                )
-            leaves.append(saved[name])
-        restored = jax.tree.unflatten(jax.tree.structure(template), leaves)
+        restored = filled({"state": state, "references": references}, saved, "a checkpoint")
         return restored["state"], restored["references"]

@@ -2,37 +2,35 @@
 
 import collections
 import functools
-import json
 import logging
 import queue
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 
 import jax
-import numpy as np
 
 from adn_jax import kernels
 from adn_jax.array_types import Device
 from adn_jax.config.learners import epochs_between_readings
 from adn_jax.config.sweeps import Run
 from adn_jax.errors import InputError
-from adn_jax.models import Variables
 from adn_jax.results.entry import Entry
-from adn_jax.results.stored_models import model_to_json
-from adn_jax.results.summary import Outcome, summarise
-from adn_jax.results.warm_starts import warm_start_of
-from adn_jax.store.arrays import flat_variables, write_arrays
+from adn_jax.results.nets import net_arrays, tasks_arrays
+from adn_jax.results.summary import summarise
+from adn_jax.results.warm_starts import WarmStart, warm_start_of
+from adn_jax.store.arrays import write_arrays
 from adn_jax.store.content import arrays_path
 from adn_jax.store.folder import RunFolder
 from adn_jax.sweep.groups import Group, inputs_of
 from adn_jax.sweep.plan import Plan
-from adn_jax.sweep.program import Program
+from adn_jax.sweep.program import Program, Warm
 from adn_jax.sweep.progress import Progress
 from adn_jax.sweep.wave import Wave
 from adn_jax.tasks import Tasks
 from adn_jax.tasks.assembly import shapes_of
+from adn_jax.training.state import State
 
 CHUNK_SECONDS = 1.0
 CHECKPOINT_SECONDS = 60.0
@@ -185,12 +183,18 @@ class Workers:
         saved = {run: arrays for run, arrays in saved.items() if arrays}
         if saved:
             log.info("resuming %d run(s) from a checkpoint", len(saved))
-        tasks = {run: self._tasks(group, run) for run in runs}
+        starts = {run: start for run in runs if (start := warm_start_of(self.plan.study, run))}
+        tasks = {run: self._tasks(group, run, starts.get(run)) for run in runs}
         inputs = {run: inputs_of(run, tasks[run], group.example.traced) for run in runs}
         # A random split may give a seed's tasks other numbers of rows, and so a program of its own.
         alike: dict[Hashable, list[Run]] = collections.defaultdict(list)
         for run in runs:
-            alike[run in saved, shapes_of(inputs[run].tasks)].append(run)
+            carries_strategy = run in starts and starts[run].carries_strategy
+            alike[run in saved, carries_strategy, shapes_of(inputs[run].tasks)].append(run)
+
+        def warm_start(members: Sequence[Run], place: int, fresh: State) -> Warm:
+            return starts[members[place]].start(fresh, tasks[members[place]])
+
         for members in alike.values():
             if self.stopping.is_set():
                 return
@@ -200,28 +204,19 @@ class Workers:
                 [inputs[run] for run in members],
                 # They are taken out, so that the wave holds the only copy.
                 [saved.pop(run) for run in members if run in saved],
-                self._warm_start(group, members),
+                functools.partial(warm_start, members) if starts else None,
             )
             if self._train_to_the_end(group, members, wave):
-                outcomes = wave.outcomes(group.setup)
-                self._store(group, members, [tasks[run] for run in members], outcomes)
+                self._store(group, members, wave, tasks, starts)
 
-    def _tasks(self, group: Group, run: Run) -> Tasks:
-        tasks = self.plan.study.tasks(run)
+    def _tasks(self, group: Group, run: Run, start: WarmStart | None) -> Tasks:
+        tasks = start.tasks() if start else self.plan.study.tasks(run)
         if _sizes(tasks) != _sizes(group.example.tasks):
             raise InputError(
                 f"seed {run.seed} has other numbers of tasks, features or classes than the first; "
                 "task.source must give every seed the same"
             )
         return tasks
-
-    def _warm_start(
-        self, group: Group, runs: Sequence[Run]
-    ) -> Callable[[int, Variables], Variables] | None:
-        sources = [source for run in runs if (source := warm_start_of(self.plan.study, run))]
-        if not sources:
-            return None
-        return lambda run, fresh: sources[run].variables(fresh, group.example.tasks.num_tasks)
 
     def _train_to_the_end(self, group: Group, runs: Sequence[Run], wave: Wave) -> bool:
         """Returns whether the wave finished. If told to stop, it saves and gives up."""
@@ -252,22 +247,30 @@ class Workers:
         return seconds_between_saves(save_seconds)
 
     def _store(
-        self, group: Group, runs: Sequence[Run], tasks: Sequence[Tasks], outcomes: Sequence[Outcome]
+        self,
+        group: Group,
+        runs: Sequence[Run],
+        wave: Wave,
+        tasks: Mapping[Run, Tasks],
+        starts: Mapping[Run, WarmStart],
     ) -> None:
-        study, entries = self.plan.study, []
-        for run, own_tasks, outcome in zip(runs, tasks, outcomes, strict=True):
+        entries = []
+        ends = zip(runs, wave.outcomes(group.setup), wave.strategy_states(), strict=True)
+        for run, outcome, strategy_state in ends:
             condition = run.condition
-            model = study.model(condition, own_tasks)
-            entry = summarise(run, group.setup, model, own_tasks, outcome)
+            model = self.plan.study.model(condition, tasks[run])
+            entry = summarise(run, group.setup, model, tasks[run], outcome)
             if unread := sorted(condition.swept.keys() - self.plan.used_keys[condition]):
                 entry["unread"] = unread
-            if source := warm_start_of(study, run):
-                entry["init_from"] = source.description()
+            if run in starts:
+                entry["init_from"] = starts[run].description()
             entries.append(entry)
-            arrays = outcome.arrays
+            arrays = dict(outcome.arrays)
             if condition.settings["record.weights"]:
-                arrays = arrays | flat_variables(outcome.variables)
-                arrays["model"] = np.array(json.dumps(model_to_json(model)))
+                arrays |= net_arrays(group.setup, model, outcome.variables, strategy_state)
+            # The tasks of a warm start could not be built again from the config alone.
+            if condition.settings["record.weights"] or run in starts:
+                arrays |= tasks_arrays(tasks[run])
             write_arrays(arrays_path(self.folder.path, run.name), arrays)
         self.folder.add(entries)
         for entry in entries:

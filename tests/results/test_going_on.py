@@ -1,13 +1,19 @@
 """`train.init_from`: training goes on from a finished run."""
 
+import shutil
+
 import jax
 import numpy as np
 import optax
+import pandas as pd
 import pytest
 
 import adn_jax as adn
+from adn_jax.config.study import check_config
+from adn_jax.results.warm_starts import warm_start_of
 from tests.helpers import assert_close, assert_identical, parts, tiny, train
 
+RATE = "train.learning_rate"
 ROOM = {"task.context_size": 30, "task.task_vector_size": 30}
 
 
@@ -82,8 +88,83 @@ def test_a_task_joins_a_frozen_pool_of_modules(tmp_path):
         ({"model.hidden": 80, "task.num_tasks": 3}, "use the same model sizes"),
         ({"task.vector_ones": 5}, "task.vector_ones=10"),
         ({"model.weight_sparsity": 0}, "only one of the two models has"),
+        ({"model.kappa": 0.5}, "task 0 would get other outputs before any training"),
+        ({"train.strategy": "xdg"}, "task 0 would get other outputs before any training"),
     ],
 )
 def test_a_source_that_does_not_fit_is_refused(source, changes, named):
     with pytest.raises(adn.InputError, match=named):
         adn.dry_run(tiny(ROOM | {"train.init_from": source.path} | changes))
+
+
+def pets(path, labels, offset=0.0, columns="ab"):
+    """Writes two classes that the sign of the column `a` tells apart."""
+    x = np.random.default_rng(len(path.name)).normal(size=(100, 2))
+    x[:, 0] += np.sign(x[:, 0])
+    frame = pd.DataFrame(x + offset, columns=["a", "b"])[list(columns)]
+    frame.assign(label=np.where(x[:, 0] > 0, *labels)).to_csv(path, index=False)
+    return path
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scenario", ["shared_head", "task"])
+def test_old_tasks_keep_their_classes_columns_and_scaling(tmp_path, scenario):
+    def config(files, more=None):
+        changes = {"task.files": files, "task.standardise": True, "task.scenario": scenario}
+        changes |= {
+            "variants": "mlp",
+            "seeds": 1,
+            "model.hidden": 16,
+            "task.task_vector": "one_hot",
+        }
+        return adn.preset("own_data", changes | {"train.learning_rate": 0.05} | (more or {}))
+
+    first = pets(tmp_path / "old.csv", ("cat", "dog"))
+    old = train(config([first]), tmp_path / "old")
+    pets(first, ("cat", "dog"), columns="ba")
+    further = pets(tmp_path / "further.csv", ("ant", "bee"), offset=50)
+    frozen = {"train.init_from": old.path, "train.learning_rate": 1e-12, "train.max_epochs": 1}
+    new = train(config([first, further], frozen), tmp_path / "new")
+    (run,) = new.runs
+    assert run["classes"] == ["cat", "dog", "ant", "bee"] and run["epochs"] == [0, 1]
+    assert run["untrained_accuracy"][0] == old.runs[0]["accuracy"][0][0] == 1
+    rows = np.random.default_rng(0).normal(size=(20, 2))
+    before = old.predictor()(rows)
+    shutil.rmtree(old.path)
+    assert_close(new.predictor()(rows, task=0)[:, :2], before, 1e-5)
+    assert new.tasks(run).classes == ("cat", "dog", "ant", "bee")
+
+
+@pytest.mark.slow
+def test_a_strategy_s_state_carries_on_as_in_one_go(tmp_path):
+    changes = ROOM | {"variants": "mlp", "train.strategy": "si,derpp", "train.replay_capacity": 20}
+    changes |= {"task.num_bits": 10, "task.vector_ones": 6, "train.max_epochs": 1}
+    four = train(tiny(changes | {"task.num_tasks": 4}), tmp_path)
+    five = train(tiny(changes | {"task.num_tasks": 5, "train.init_from": four.path}))
+    one_go = train(tiny(changes | {"task.num_tasks": 5}))
+    assert five.runs[0]["accuracy"][-1] == one_go.runs[0]["accuracy"][-1]
+    assert_close(five.variables(five.runs[0]), one_go.variables(one_go.runs[0]), 1e-5)
+
+
+@pytest.mark.slow
+def test_a_swept_source_gives_each_run_its_own_or_none(source, tmp_path):
+    def plan(folder, changes):
+        return adn.dry_run(tiny(ROOM | {"train.init_from": folder} | changes))
+
+    def source_of(folder, rate):
+        config = tiny(ROOM | {"train.init_from": folder, RATE: rate})
+        study = check_config(config)
+        return warm_start_of(study, study.runs()[0]).entry["overrides"]
+
+    extended = shutil.copytree(source.path, tmp_path / "extended")
+    train(tiny(ROOM | {"sweep": {RATE: (0.02,)}}), extended)
+    assert (source_of(extended, 0.01), source_of(extended, 0.02)) == ({}, {RATE: 0.02})
+    with pytest.raises(adn.InputError, match=f"0 finished runs.*set {RATE}"):
+        plan(extended, {RATE: 0.03})
+
+    both = {"sweep": {RATE: (1e-6, 0.02)}}
+    train(tiny(ROOM | both), tmp_path / "half", shard="0/2")
+    with pytest.raises(adn.InputError, match="0 finished runs"):
+        plan(tmp_path / "half", both)
+    train(tiny(ROOM | both), tmp_path / "half")
+    assert source_of(tmp_path / "half", 1e-6) == {RATE: 1e-6}

@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 from adn_jax.errors import InputError
 
+BLOCK_BYTES = 2**24
+
 
 class Conventions(NamedTuple):
     """The conventions of other programs that the readers follow. An older folder turns some off."""
@@ -57,12 +59,23 @@ def opened(path: Path) -> Iterator[BufferedIOBase]:
 
 def read_text(path: Path, limit: int) -> str:
     """Returns the file's text with Unix line ends. It may be at most `limit` bytes, unpacked."""
-    from bs4.dammit import UnicodeDammit  # It loads slowly, and most runs read no text.
-
     with opened(path) as file:
         check_size(path, path.stat().st_size, limit)
         data = file.read(limit + 1)
     check_size(path, len(data), limit)
+    return _decoded(path, data)
+
+
+def text_blocks(path: Path) -> Iterator[str]:
+    """Yields the text of a file of any size, in blocks of whole lines."""
+    with opened(path) as file:
+        while data := file.read(BLOCK_BYTES):
+            yield _decoded(path, data + file.readline(BLOCK_BYTES))
+
+
+def _decoded(path: Path, data: bytes) -> str:
+    from bs4.dammit import UnicodeDammit  # It loads slowly, and most runs read no text.
+
     if not data:  # Older versions of the library would give "b''".
         return ""
     text = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""

@@ -41,9 +41,9 @@ def table_dataset(table: Table, columns: Columns) -> Dataset:
             f"{table.path}: labels, tasks and features each need columns of their own; "
             "check `columns.labels` and `columns.task`"
         )
-    mark = _decimal_mark(table, features + labels)
+    mark = decimal_mark(table, features + labels)
     others = sorted(set(range(len(table.names))) - set(features))
-    lines, cells, x = _all_rows(table, features, others, mark)
+    lines, cells, x = all_rows(table, features, others, mark)
     cells = dict(zip(others, cells.T, strict=True))
     missing = MISSING if columns.conventions.missing_labels else ("", "nan", "NaN")
     values = [_labels(table, column, cells[column], lines, mark, missing) for column in text]
@@ -62,11 +62,11 @@ def table_dataset(table: Table, columns: Columns) -> Dataset:
     return dataset._replace(features=names, targets=tuple(table.names[c] for c in labels))
 
 
-def _all_rows(table: Table, features: list[int], others: list[int], mark: str) -> Chunk:
+def all_rows(table: Table, features: list[int], others: list[int], mark: str) -> Chunk:
     """Reads the whole table, with the `features` as numbers and the `others` as text."""
     # This has room for as many rows as the text could hold. Unused pages cost no memory.
     x = np.empty((len(table.text) // (2 * len(features)) + 1, len(features)), np.float32)
-    all_lines, all_text, filled = [], [], 0
+    all_lines, all_text, filled = [np.zeros(0, int)], [np.empty((0, len(others)), object)], 0
     for lines, text, numbers in table.chunks(others, mark):
         if not np.isfinite(numbers).all():
             row, feature = np.argwhere(~np.isfinite(numbers))[0]
@@ -81,7 +81,7 @@ def _all_rows(table: Table, features: list[int], others: list[int], mark: str) -
     return Chunk(np.concatenate(all_lines), np.concatenate(all_text), x[:filled])
 
 
-def _decimal_mark(table: Table, columns: list[int]) -> str:
+def decimal_mark(table: Table, columns: list[int]) -> str:
     """Returns the decimal mark of the first number that can be read in only one way."""
     # The mark is a point unless a cell has a comma, or semicolons separate the cells.
     if table.delimiter == ",":

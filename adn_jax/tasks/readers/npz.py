@@ -1,8 +1,10 @@
 """NumPy's `.npz` archives. Nothing is ever unpickled."""
 
+import contextlib
+import sys
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -35,14 +37,23 @@ def array_names(columns: Columns) -> Names:
 
 
 def read_npz(path: Path, names: Names) -> Dataset:
+    with opened_npz(path, MAX_BYTES) as file:
+        return _dataset(path, file, names)
+
+
+@contextlib.contextmanager
+def opened_npz(path: Path, limit: int = sys.maxsize) -> Iterator[np.lib.npyio.NpzFile]:
+    """Opens an archive of at most `limit` bytes, unpacked, and names it in any error."""
     try:
         with zipfile.ZipFile(path) as archive:
-            check_size(path, sum(entry.file_size for entry in archive.infolist()), MAX_BYTES)
+            check_size(path, sum(entry.file_size for entry in archive.infolist()), limit)
         with np.load(path, allow_pickle=False) as file:
-            return _dataset(path, file, names)
+            yield file
     except InputError:
         raise
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error):
+    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        if "Object arrays" in str(error):
+            raise InputError(f"{path}: pickled objects; save numbers or str only") from None
         raise InputError(f"{path}: truncated or not an .npz file; save it again") from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}; check `path`") from None

@@ -37,11 +37,23 @@ class Table(NamedTuple):
     start: int  # The first line below the header.
     delimiter: str
     notes: list[str]  # What the warning about this file will say.
+    earlier_lines: int = 0  # So many lines of the file come before `text`.
+
+    def followed_by(self, text: str) -> "Table":
+        """Returns the table of the file's next lines."""
+        earlier_lines = self.earlier_lines + self.text.count("\n") - 1
+        # The added line stands for the last one so far, so that a comment can follow it.
+        text, skipped = _values_only(f"\n{text}", 1, self.delimiter, self.names * self.has_header)
+        if skipped:
+            lines = [earlier_lines + line for line in skipped]
+            self.notes.append(f"skipped comments or headers on line {listed(lines)}")
+        return self._replace(text=text, start=2, earlier_lines=earlier_lines)
 
     def error(self, line: int, column: int, problem: str) -> InputError:
         """Returns the error for a bad cell, or for its row if that has the wrong length."""
         start, end = _offset(self.text, line), _offset(self.text, line + 1)
         cells = split(self.text[start:end], self.delimiter)
+        line += self.earlier_lines
         if len(cells) > len(self.names) or len(cells) <= column:
             return InputError(
                 f"{self.path}, line {line}: {len(cells)} values, but the table has "
@@ -75,7 +87,9 @@ class Table(NamedTuple):
             frame = self._parse(f"{first}\n{self.text[start:end]}", line - 1, mark)
             lines = np.arange(line - 1, line - 1 + len(frame))
             rows = _filled_rows(frame)
-            text = np.stack([frame.pop(c).to_numpy(object, na_value="") for c in as_text], axis=1)
+            text = np.empty((len(frame), len(as_text)), object)
+            for place, column in enumerate(as_text):
+                text[:, place] = frame.pop(column).to_numpy(object, na_value="")
             for column in frame.columns[[dtype.kind not in "iuf" for dtype in frame.dtypes]]:
                 frame[column] = [number(str(cell), mark) for cell in frame[column]]
             with np.errstate(over="ignore"):
@@ -110,7 +124,10 @@ class Table(NamedTuple):
 
 def read_table(path: Path, limit: int, wanted: Collection[str], conventions: Conventions) -> Table:
     """Reads a table's text and layout. The lower-case names in `wanted` help to find the header."""
-    text = read_text(path, limit)
+    return table_of(path, read_text(path, limit), wanted, conventions)
+
+
+def table_of(path: Path, text: str, wanted: Collection[str], conventions: Conventions) -> Table:
     lines = text[: _offset(text, _FIRST_LINES + 1)].split("\n")
     layout = find_layout(lines, wanted)
     if not layout.fit:

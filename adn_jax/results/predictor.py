@@ -1,0 +1,232 @@
+"""Applies a trained net to a user's rows, and exports it."""
+
+import functools
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import ArrayLike
+
+from adn_jax.config.builder import Settings
+from adn_jax.config.learners import build_learner
+from adn_jax.config.messages import naming_config_keys
+from adn_jax.errors import InputError, explained
+from adn_jax.randomness import seed_key_data
+from adn_jax.results.nets import TrainedNet
+from adn_jax.store.arrays import filled, filled_variables
+from adn_jax.store.files import replacing
+from adn_jax.tasks.datasets import checked_rows
+from adn_jax.tasks.readers.files import listed
+from adn_jax.training import checks, prediction
+from adn_jax.training.learner import Learner
+from adn_jax.training.setup import Setup
+from adn_jax.training.state import State
+
+Task = int | str | ArrayLike | None
+# The model always gets so many rows at once, so it need not cope with a symbolic batch.
+_BLOCK_ROWS = 64
+_CALL_ROWS = 4096  # One call to the device takes at most so many rows.
+_PLATFORMS = ("cpu", "cuda", "tpu")
+# Outputs depend on none of these, so a user's objects in them need not be at hand.
+_FOR_PREDICTION = {
+    "train.loss": None,
+    "train.engine": "dense",
+    "task.unseen_classes": "keep",
+}
+
+
+@naming_config_keys()
+def restored(net: TrainedNet, model: object, settings: Settings) -> tuple[Learner, State]:
+    """Returns a learner of the net, and the state after its last task. That state cannot train."""
+    changes: dict[str, Any] = {"train.first_task": None, "train.restarts": 1}
+    if net.gates_by_task is False:
+        changes["train.strategy"] = ("none",)
+    learner = build_learner({**settings, **changes}, model, {})
+    state: State = jax.eval_shape(learner.init, seed_key_data(0), net.tasks)
+    setup = learner.setup(net.tasks)
+    strategy_state = ()
+    if setup.strategy.gates_by_task:
+        assert net.strategy_state is not None
+        template = {"strategy_state": state.strategy_state}
+        strategy_state = filled(template, net.strategy_state, "the run's file")["strategy_state"]
+    variables = filled_variables(state.variables, net.variables)
+    rest = state.replace(variables={}, opt_state=(), strategy_state=(), best_params=None)
+    rest = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), rest)
+    last_task = np.int32(setup.protocol.turns(net.tasks) - 1)
+    return learner, rest.replace(variables=variables, strategy_state=strategy_state, task=last_task)
+
+
+class Predictor:
+    """A trained net with its scaling, cues and classes. `Results.predictor` returns one.
+
+    Call it on rows as they stand in your file, without their labels, to get the net's outputs.
+    A data frame's columns are matched by name.
+
+    Attributes:
+        features: the names of a row's columns in their order, if the data had any.
+        classes: the label of each output, or None for bits and values.
+        task_names: each task's value in the task column, if there was one.
+        needs_task: whether a call must give the task, since the net cannot infer it.
+
+    >>> import adn_jax as adn
+    >>> x = np.linspace(-5, 5, 200)[:, None]
+    >>> changes = {"task.source": [(x, np.where(x[:, 0] > 0, "high", "low"))], "seeds": 1}
+    >>> config = adn.preset("own_data", changes | {"variants": "mlp", "model.hidden": 32})
+    >>> adn.run(config, quiet=True).predictor().classify([[-4.0], [4.0]]).tolist()
+    ['low', 'high']
+    """
+
+    def __init__(self, net: TrainedNet, model: object, settings: Settings) -> None:
+        self.tasks = net.tasks
+        self.features, self.task_names = net.tasks.names.features, net.tasks.names.tasks
+        self.classes = net.tasks.classes
+        self._known_classes = net.known_classes
+        self._learner, state = restored(net, model, {**settings, **_FOR_PREDICTION})
+        self._state = jax.device_put(state)
+        setup = self._learner.setup(net.tasks)
+        self.needs_task = prediction.needs_task(setup)
+        self.infers_task = setup.infers_task
+        self._jitted = jax.jit(self._apply)
+
+    def __call__(self, rows: ArrayLike, task: Task = None) -> np.ndarray:
+        """Returns the outputs `[row, output]`, which are logits unless the net does regression.
+
+        Args:
+            rows: an array or a data frame.
+            task: the task of all rows, or of each: its number from 0, or as text its value in the
+                task column. Without it, each row's task is inferred.
+        """
+        outputs, _ = self.outputs_and_tasks(rows, task)
+        return outputs
+
+    def classify(self, rows: ArrayLike, task: Task = None) -> np.ndarray:
+        """Returns each row's label as your data has it. The arguments are those of a call."""
+        outputs, tasks = self.outputs_and_tasks(rows, task)
+        return self.labels(outputs, None if task is None else tasks)
+
+    @naming_config_keys()
+    def outputs_and_tasks(
+        self, rows: ArrayLike, task: Task = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the outputs, and the number of the task that each row was taken for."""
+        x = self._checked(rows)
+        numbers = None if task is None else self._task_numbers(task, len(x))
+        # Only a few sizes are compiled, so a short last part is filled up with its last row.
+        size = min(_CALL_ROWS, max(_BLOCK_ROWS, 1 << (len(x) - 1).bit_length()))
+        parts = []
+        for start in range(0, len(x), size):
+            part = np.minimum(np.arange(start, start + size), len(x) - 1)
+            given = None if numbers is None else numbers[part]
+            parts.append(jax.device_get(self._jitted(self._state, x[part], given)))
+        outputs, tasks = (np.concatenate(arrays)[: len(x)] for arrays in zip(*parts, strict=True))
+        return outputs, tasks
+
+    def labels(self, outputs: np.ndarray, tasks: np.ndarray | None = None) -> np.ndarray:
+        """Turns outputs into labels. Where tasks share their outputs, `tasks` says whose to use."""
+        if self.tasks.train.labels.ndim > 2:
+            values = outputs if self.does_regression else (outputs > 0).astype(int)
+            return values[:, 0] if values.shape[1] == 1 else values
+        if self.classes is None:
+            return outputs.argmax(axis=1)
+        groups = self.tasks.names.class_groups
+        if tasks is None or not groups:
+            return _as_in_the_data(self.classes)[outputs[:, : len(self.classes)].argmax(axis=1)]
+        sizes = np.array([len(group) for group in groups])
+        is_own = np.arange(outputs.shape[1]) < sizes[tasks, None]
+        places = (np.cumsum(sizes) - sizes)[tasks] + np.where(is_own, outputs, -np.inf).argmax(1)
+        return _as_in_the_data([name for group in groups for name in group])[places]
+
+    @property
+    def does_regression(self) -> bool:
+        return self.tasks.train.labels.dtype.kind == "f"
+
+    @naming_config_keys()
+    def export(self, path: str | os.PathLike[str], task: int | str | None = None) -> None:
+        """Writes the net as one file, which `jax.export.deserialize` loads without adn-jax.
+
+        The loaded net is called as `call(rows)` on float32 rows `[row, feature]`, or as
+        `call(rows, task)` if it `needs_task`.
+
+        Args:
+            path: the file to write.
+            task: builds one task into the file, so that calls give none.
+        """
+        fixed = None if task is None else self._task_numbers(task, 1)[0]
+
+        def net(rows: jax.Array, task: Any = fixed) -> jax.Array:
+            tasks = None if task is None else jnp.broadcast_to(task, rows.shape[:1])
+            return self._apply(self._state, rows, tasks)[0]
+
+        shape = (*jax.export.symbolic_shape("rows"), self.tasks.x.shape[1])
+        arguments = [jax.ShapeDtypeStruct(shape, np.float32)]
+        if self.needs_task and task is None:
+            arguments.append(jax.ShapeDtypeStruct((), np.int32))
+        with explained("exporting the model", "jax.export cannot store callbacks or custom calls"):
+            exported = jax.export.export(jax.jit(net), platforms=_PLATFORMS)(*arguments)
+        with replacing(Path(path)) as file:
+            file.write(exported.serialize())
+
+    def _apply(
+        self, state: State, rows: jax.Array, task: jax.Array | None
+    ) -> tuple[jax.Array, jax.Array]:
+        outputs, task = self._learner.call(_on_users_rows, self.tasks, state, rows, task)
+        if self._known_classes is not None:
+            outputs = jnp.where(self._known_classes, outputs, -1e9)
+        return outputs, task
+
+    def _checked(self, rows: Any) -> np.ndarray:
+        if hasattr(rows, "columns") and self.features:
+            columns = {str(name).strip().lower(): name for name in rows.columns}
+            if missing := [name for name in self.features if name not in columns]:
+                raise InputError(f"the rows lack the column {listed(missing)}; add it")
+            rows = rows[[columns[name] for name in self.features]]
+        x = checked_rows(rows, np.zeros(np.shape(rows)[:1]), "rows").x
+        width = self.tasks.x.shape[1]
+        if x[0].size != width:
+            raise InputError(
+                f"the net takes rows of {width} features, without labels, but these have shape "
+                f"{x.shape}"
+            )
+        return x.reshape(len(x), width)
+
+    def _task_numbers(self, task: Task, rows: int) -> np.ndarray:
+        given = np.asarray(task)
+        if given.shape not in ((), (rows,)):
+            raise InputError(f"give one task, or one for each of {rows} rows, not {given.shape}")
+        if given.dtype.kind in "OU":
+            names = self.task_names or [str(number) for number in range(self.tasks.num_tasks)]
+            distinct, places = np.unique(given.astype(str), return_inverse=True)
+            if unknown := [name for name in distinct if name not in names]:
+                raise InputError(f"there is no task '{unknown[0]:.40}'; use {listed(names)}")
+            given = np.array([names.index(name) for name in distinct])[places]
+        checks.check_task_numbers(self.tasks, given)
+        return np.broadcast_to(given.astype(np.int32), rows)
+
+
+def _on_users_rows(
+    setup: Setup, state: State, rows: jax.Array, task: jax.Array | None
+) -> tuple[jax.Array, jax.Array]:
+    """Scales the rows, finds their tasks, and returns the outputs and those tasks."""
+    tasks, count = setup.tasks, rows.shape[0]
+    x = rows if tasks.scaling is None else tasks.scaling.apply(rows)
+    if task is None:
+        task = prediction.inferred_tasks(setup, state, x)
+    elif tasks.columns is not None:
+        x = jnp.take_along_axis(x, jnp.asarray(tasks.columns)[task], axis=1)
+    # Sorted by task, most blocks need only one pass through the model.
+    order = jnp.argsort(task)
+    places = jnp.arange((count + _BLOCK_ROWS - 1) // _BLOCK_ROWS * _BLOCK_ROWS)
+    blocks = order[jnp.minimum(places, jnp.asarray(count) - 1)].reshape(-1, _BLOCK_ROWS)
+    of_block = functools.partial(prediction.outputs_by_task, setup, state)
+    outputs = jax.lax.map(lambda block: of_block(x[block], task[block]), blocks)
+    return outputs.reshape(-1, tasks.outputs)[jnp.argsort(order)], task
+
+
+def _as_in_the_data(names: Sequence[str]) -> np.ndarray:
+    """Returns labels as whole numbers if they all are, and otherwise as text."""
+    is_number = all(name.removeprefix("-").isdecimal() and str(int(name)) == name for name in names)
+    return np.array([int(name) for name in names] if is_number else names)
