@@ -157,7 +157,7 @@ def test_an_older_run_predicts_with_its_data_and_says_so_without(
     tmp_path, monkeypatch, release, name
 ):
     folder = old_folder(tmp_path, release, name)
-    with pytest.raises(adn.InputError, match="so its data is needed.*is gone; give its new"):
+    with pytest.raises(adn.InputError, match=r"so its data is needed.*is gone; give its new"):
         adn.load_run(folder).predictor()
     monkeypatch.chdir(ROOT / "tests" / "data" / release / "inputs")
     config = RELEASES[release].cases[name].config()
