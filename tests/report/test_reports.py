@@ -70,7 +70,10 @@ def test_probing_a_finished_run_finds_what_training_recorded(tmp_path, adn_comma
 
 @pytest.mark.slow
 def test_probing_an_own_model_needs_its_config(tmp_path):
-    config = tiny({"variants": "mine", "models": {"mine": adn.models.MLP(1, (16,))}})
+    class Mine(adn.models.MLP):
+        pass
+
+    config = tiny({"variants": "mine", "models": {"mine": Mine(1, (16,))}})
     train(config, tmp_path)
     with pytest.raises(adn.InputError, match="--config FILE"):
         adn.report.write_probes(tmp_path)
