@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,15 +13,24 @@ from adn_jax.models import ADN, Variables
 from adn_jax.models.interface import Params
 
 
-def load_dendritic_mlp(state: Mapping[str, Any], kappa: float) -> tuple[ADN, Variables]:
+def load_dendritic_mlp(
+    state: Mapping[str, Any],
+    kappa: float | None = None,
+    activation: Literal["kwta", "relu"] = "kwta",
+    gating: str = "absolute_max",
+) -> tuple[ADN, Variables]:
     """Converts Numenta's PyTorch `DendriticMLP` into an `ADN` and its variables.
 
     `model.apply(variables, x, context)` then gives the same logits, with several heads side by
-    side. A state dict does not store the gating rule, so absolute-max gating is assumed.
+    side. If masked weights have moved from zero they are kept, and the model has `masks="initial"`.
+    A net whose segments have biases is refused. A state dict stores none of the last three
+    arguments.
 
     Args:
         state: the net's `state_dict()`, of tensors or NumPy arrays.
-        kappa: the share of each layer's units that win, which a state dict does not store.
+        kappa: the share of each layer's units that win. A ReLU net needs none.
+        activation: `"kwta"`, or `"relu"` for a net that was built with `kw=False`.
+        gating: how segments make a gate; see `layers.DendriticGate`.
 
     >>> state = {
     ...     "_layers.0.module.weight": np.ones((8, 3)),
@@ -35,12 +44,17 @@ def load_dendritic_mlp(state: Mapping[str, Any], kappa: float) -> tuple[ADN, Var
     """
     if not isinstance(state, Mapping):
         raise InputError(f"expected a state dict, not a {type(state).__name__}; use .state_dict()")
+    if activation not in ("kwta", "relu"):
+        raise InputError(f"`activation` must be kwta or relu, not {activation!r:.40}")
+    if activation == "kwta" and kappa is None:
+        raise InputError("give `kappa`, the share of the units that win, or `activation=relu`")
+    _check_no_segment_biases(state)
     params: Params = {}
     masks: Params = {}
 
     def add(module: str, name: str, weights: np.ndarray, live: np.ndarray) -> None:
         # PyTorch puts units first and inputs last; we do the reverse.
-        params.setdefault(module, {})[name] = jnp.asarray(np.where(live, weights, 0).T)
+        params.setdefault(module, {})[name] = jnp.asarray(weights.T)
         masks[module] = {name: jnp.asarray(live.T)}
 
     def add_linear(module: str, prefixes: list[str]) -> None:
@@ -53,7 +67,8 @@ def load_dendritic_mlp(state: Mapping[str, Any], kappa: float) -> tuple[ADN, Var
     for layer in range(_count(state, "_layers")):
         add_linear(f"linear_{layer}", [f"_layers.{layer}"])
         hidden.append(params[f"linear_{layer}"]["bias"].size)
-        num_winners(kappa, hidden[-1])
+        if kappa is not None and activation == "kwta":
+            num_winners(kappa, hidden[-1])
         if any(name.startswith(f"_layers.{layer}.segments.") for name in state):
             weights, live = _masked(state, f"_layers.{layer}.segments")
             shape = (hidden[-1], -1, weights.shape[-1])  # A single segment has no axis.
@@ -65,15 +80,33 @@ def load_dendritic_mlp(state: Mapping[str, Any], kappa: float) -> tuple[ADN, Var
     def sparsity(module: str, name: str) -> float:
         return 1 - float(np.mean(masks[module][name])) if module in masks else 0.0
 
+    # Numenta's layers use all their weights, and zero the masked ones only when asked to.
+    have_moved = any(
+        np.any(np.asarray(params[module][name])[~np.asarray(live)])
+        for module in masks
+        for name, live in masks[module].items()
+    )
     model = ADN(
         outputs=params["head"]["bias"].size,
         hidden=tuple(hidden),
-        kappa=kappa,
+        kappa=kappa or 1.0,
         segments=segments,
         weight_sparsity=sparsity("linear_0", "kernel"),
         dendrite_sparsity=sparsity("dendrites_0", "segments"),
+        activation=activation,
+        gating=gating,
+        masks="initial" if have_moved else "fixed",
     )
-    return model, {"params": params, "masks": masks}
+    return model, {"params": params} if have_moved else {"params": params, "masks": masks}
+
+
+def _check_no_segment_biases(state: Mapping[str, Any]) -> None:
+    for name in state:
+        if re.search(r"\.segments\.(module\.)?bias", name) and _array(state, name).any():
+            raise InputError(
+                f"'{name}' gives the segments biases, which an ADN's do not have; append them to "
+                "the segments' weights as a further context entry, which is always 1"
+            )
 
 
 def _count(state: Mapping[str, Any], group: str) -> int:

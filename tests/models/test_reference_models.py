@@ -31,14 +31,19 @@ def test_adn_outputs_and_gradients():
     agree(model.apply(variables, file["x"], file["context"]), file["logits"])
     grads = jax.grad(loss, (0, 1, 2))(variables["params"], file["x"], file["context"])
     expected = load_dendritic_mlp(state | under("grad/", file), kappa)[1]["params"]
+    for module, masks in variables["masks"].items():  # Numenta's masked weights get a gradient too.
+        expected[module] |= {name: expected[module][name] * live for name, live in masks.items()}
     agree(grads, (expected, file["grad_x"], file["grad_context"]))
 
 
 @pytest.mark.slow
-def test_a_state_dict_with_one_segment_and_two_heads_matches_numpy():
+@pytest.mark.parametrize(("masks", "activation"), [("fixed", "kwta"), ("initial", "relu")])
+def test_a_state_dict_with_one_segment_and_two_heads_matches_numpy(masks, activation):
     rng = np.random.default_rng(0)
     w, b, u, x, c = (rng.normal(size=s) for s in [(6, 4), 6, (6, 3), (5, 4), (5, 3)])
     dead, heads = rng.random((6, 4)) < 0.5, rng.normal(size=(2, 2, 6))
+    if masks == "fixed":  # Otherwise the masked weights have moved from zero.
+        w *= ~dead
     state = {
         "_layers.0.module.weight": w,
         "_layers.0.module.bias": b,
@@ -48,10 +53,14 @@ def test_a_state_dict_with_one_segment_and_two_heads_matches_numpy():
     for i, head in enumerate(heads):
         state[f"_output_layers.{i}.output_linear.module.weight"] = head
         state[f"_output_layers.{i}.output_linear.module.bias"] = np.zeros(2)
-    y = (x @ (w * ~dead).T + b) / (1 + np.exp(-c @ u.T))
-    y *= y >= np.sort(y)[:, [-2]]
-    model, variables = load_dendritic_mlp(state, 1 / 3)
+    y = (x @ w.T + b) / (1 + np.exp(-c @ u.T))
+    y *= y >= (np.sort(y)[:, [-2]] if activation == "kwta" else 0)
+    model, variables = load_dendritic_mlp(state, 1 / 3, activation)
+    assert model.masks == masks
     agree(model.apply(variables, x, c), y @ heads.reshape(4, 6).T)
+    for biases in ("_layers.0.segments.biases", "_layers.0.segments.module.bias"):
+        with pytest.raises(InputError, match="gives the segments biases"):
+            load_dendritic_mlp(state | {biases: np.ones(6)}, 1 / 3)
     del state["_layers.0.module.bias"]
     with pytest.raises(InputError, match=r"_layers\.0\.module\.bias"):
         load_dendritic_mlp(state, 1 / 3)
