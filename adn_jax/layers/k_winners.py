@@ -37,7 +37,9 @@ def num_winners(kappa: float, units: int) -> int:
 def spread(values: jax.Array, winners: jax.Array, units: int) -> jax.Array:
     """Builds an array `[..., units]` that holds `values` at `winners` and zero elsewhere."""
     zeros = jnp.zeros((*values.shape[:-1], units), values.dtype)
-    return jnp.put_along_axis(zeros, winners, values, axis=-1, inplace=False)
+    # This is `put_along_axis`, which cannot be exported with a symbolic batch.
+    rows = [jax.lax.broadcasted_iota(int, winners.shape, axis) for axis in range(winners.ndim - 1)]
+    return zeros.at[*rows, winners].set(values)
 
 
 def k_winners(y: jax.Array, k: int, boosts: jax.Array | None = None) -> jax.Array:

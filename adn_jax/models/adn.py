@@ -79,7 +79,8 @@ class ADN(nn.Module):
     ) -> jax.Array:
         if self.trunk is not None:
             require_linen("trunk", self.trunk)
-            x = call_part(self.trunk, x, context, train, self.frozen_trunk).reshape(len(x), -1)
+            features = call_part(self.trunk, x, context, train, self.frozen_trunk)
+            x = features.reshape(x.shape[0], -1)  # Unlike len, this can be symbolic in an export.
         elif self.frozen_trunk:
             raise InputError("`frozen_trunk` is set, but there is no `trunk`; give one")
         linear = functools.partial(SparseLinear, sparsity=self.weight_sparsity, masks=self.masks)

@@ -71,7 +71,7 @@ def _run_copies(module: nn.Module, training: bool, frozen: bool, x: jax.Array) -
 
     def run(module: nn.Module, rows: jax.Array) -> jax.Array:
         y = call_part(module, rows, None, training, frozen)
-        if y.shape not in ((len(rows),), (len(rows), 1)):
+        if y.shape not in (rows.shape[:1], (rows.shape[0], 1)):
             raise InputError(
                 f"`module` must return one number for each row of its inputs {rows.shape}, "
                 f"not an array of shape {y.shape}"
@@ -193,7 +193,7 @@ class Modular(nn.Module):
     @nn.compact
     @full_precision()
     def __call__(self, x: jax.Array, task: jax.Array, train: bool = False) -> jax.Array:
-        task = self._one_hots(task, len(x))
+        task = self._one_hots(task, x.shape[0])
         select = Selection(self.temperature, self.gumbel_noise, name="selection")
         size = self.pool or 0
         pool = self._modules(size, "pool", train) if size else None
