@@ -21,6 +21,8 @@ def average_accuracy(accuracy: ArrayLike) -> jax.Array:
 def forgetting(accuracy: ArrayLike) -> jax.Array | None:
     """Computes how far the earlier tasks end below their best accuracy, on average.
 
+    The best is taken before the last task, so a task that the last one improves counts as negative.
+
     Args:
         accuracy: the matrix `[i, j]` of test accuracies on task j after task i. With a single
             task, the result is None.
@@ -31,7 +33,8 @@ def forgetting(accuracy: ArrayLike) -> jax.Array | None:
     accuracy = jnp.asarray(accuracy)
     if len(accuracy) < 2:
         return None
-    return jnp.mean(jnp.tril(accuracy)[:-1, :-1].max(axis=0) - accuracy[-1, :-1])
+    since_trained = jnp.where(jnp.tri(len(accuracy) - 1, dtype=bool), accuracy[:-1, :-1], -jnp.inf)
+    return jnp.mean(since_trained.max(axis=0) - accuracy[-1, :-1])
 
 
 def backward_transfer(accuracy: ArrayLike) -> jax.Array | None:
