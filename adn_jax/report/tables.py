@@ -18,7 +18,7 @@ from adn_jax.results.results import Results
 from adn_jax.store.content import MISSING
 
 SCORES_UP_TO_ONE = ("accuracy", "R²")
-_NO_METRICS = ("seed", "split", "classes", "unread")
+_NO_METRICS = ("seed", "split", "classes", "unread", "test_rows")
 _MOST_TASKS_SHOWN = 10
 
 
@@ -75,12 +75,21 @@ def _over_seeds(values: Sequence[float | None], lower_is_better: bool = False) -
     return _Score(mean, deviation if len(values) > 1 else None, "s.d.", lower_is_better)
 
 
+def _over_rows(runs: Sequence[Entry]) -> _Row:
+    """Returns the score over all test rows, if the tasks differ in size."""
+    if all(len(set(run.get("test_rows", ()))) < 2 for run in runs):
+        return {}
+    scores = [run.get("accuracy_over_rows") for run in runs]
+    return {f"{score_name(runs)} over all rows": _over_seeds(scores)}
+
+
 def _continual_row(runs: Sequence[Entry], per_task: bool) -> _Row:
     score = score_name(runs)
     average = "final AA" if score == "accuracy" else f"final average {score}"
     trained = [epochs for run in runs for epochs in run["epochs"] if epochs]
     row: _Row = {
         average: _over_seeds([run["average_accuracy"][-1] for run in runs]),
+        **_over_rows(runs),
         "forgetting": _over_seeds([run["forgetting"] for run in runs], lower_is_better=True),
         "epochs/task": f"{np.mean(trained):.1f}",
     }
@@ -100,6 +109,7 @@ def _multi_task_row(runs: Sequence[Entry]) -> _Row:
     mean, error = statistics.mean_and_combined_error(runs, f"{rows}_accuracy")
     row: _Row = {
         f"{rows} {score_name(runs)}": _Score(mean, error if len(runs) > 1 else None, "s.e."),
+        **_over_rows(runs),
         "operations": f"{statistics.mean_of(runs, 'operations'):.2e}",
         "learned": f"{sum(run['learned'] for run in runs)}/{len(runs)}",
     }

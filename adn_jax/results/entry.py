@@ -23,6 +23,8 @@ class Entry(TypedDict, total=False):
     live_parameters: int
     score: str
     environment: dict[str, Any]
+    test_rows: list[int]
+    accuracy_over_rows: float | None
 
     # These are there where they apply.
     condition: str

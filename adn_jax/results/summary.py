@@ -47,6 +47,10 @@ def summarise(run: Run, setup: Setup, model: object, tasks: Tasks, outcome: Outc
         entry |= _multi_task(settings, score, model, tasks, outcome)
     else:
         entry |= _continual(settings, outcome)
+    if not tasks.is_whole:
+        rows = np.asarray(tasks.test.counts)
+        final = _after_each_task(outcome, "accuracy")[-1]
+        entry |= {"test_rows": rows, "accuracy_over_rows": np.average(final, weights=rows)}
     # The number of workers is left out, since it has no part in a result.
     entry["environment"] = {
         "versions": versions(),
