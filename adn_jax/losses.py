@@ -11,6 +11,7 @@ from adn_jax.errors import InputError
 
 PerRow = Callable[[jax.Array, jax.Array], jax.Array]
 DONT_CARE = -1  # The label of a bit that may be either, under `masked_binary_cross_entropy`.
+HIDDEN_LOGIT = -1e9  # It is finite, so that a row of a hidden class has a finite loss.
 
 
 class Loss(NamedTuple):
@@ -73,6 +74,24 @@ def _absolute_error(outputs: jax.Array, labels: jax.Array) -> jax.Array:
     return jnp.mean(jnp.abs(outputs - labels), axis=-1)
 
 
+# A row's likelihood is the product over its outputs, so these add up where the losses average.
+def _logistic_sum(logits: jax.Array, labels: jax.Array) -> jax.Array:
+    return jnp.sum(optax.sigmoid_binary_cross_entropy(logits, labels), axis=-1)
+
+
+def _masked_logistic_sum(logits: jax.Array, labels: jax.Array) -> jax.Array:
+    losses = optax.sigmoid_binary_cross_entropy(logits, labels)
+    return jnp.sum(losses, axis=-1, where=labels != DONT_CARE)
+
+
+def _squared_error_sum(outputs: jax.Array, labels: jax.Array) -> jax.Array:
+    return jnp.sum((outputs - labels) ** 2, axis=-1)
+
+
+def _absolute_error_sum(outputs: jax.Array, labels: jax.Array) -> jax.Array:
+    return jnp.sum(jnp.abs(outputs - labels), axis=-1)
+
+
 def _bits_correct(logits: jax.Array, labels: jax.Array) -> jax.Array:
     return jnp.mean((logits > 0) == (labels > 0), axis=-1)
 
@@ -90,14 +109,14 @@ def _minus_squared_error(outputs: jax.Array, labels: jax.Array) -> jax.Array:
 
 
 LOSSES = {
-    "hinge": Loss(_hinge, _bits_correct, _logistic, "accuracy"),
-    "binary_cross_entropy": Loss(_logistic, _bits_correct, _logistic, "accuracy"),
+    "hinge": Loss(_hinge, _bits_correct, _logistic_sum, "accuracy"),
+    "binary_cross_entropy": Loss(_logistic, _bits_correct, _logistic_sum, "accuracy"),
     "masked_binary_cross_entropy": Loss(
-        _masked_logistic, _masked_bits_correct, _masked_logistic, "accuracy"
+        _masked_logistic, _masked_bits_correct, _masked_logistic_sum, "accuracy"
     ),
     "cross_entropy": Loss(_cross_entropy, _class_correct, _cross_entropy, "accuracy"),
-    "squared_error": Loss(_squared_error, _minus_squared_error, _squared_error, "R²", True),
-    "absolute_error": Loss(_absolute_error, _minus_squared_error, _absolute_error, "R²", True),
+    "squared_error": Loss(_squared_error, _minus_squared_error, _squared_error_sum, "R²", True),
+    "absolute_error": Loss(_absolute_error, _minus_squared_error, _absolute_error_sum, "R²", True),
 }
 # Each loss needs one kind of label.
 LABELS = {
@@ -147,8 +166,7 @@ def among_classes(loss: Loss, classes: jax.Array) -> Loss:
     """Restricts a loss and its score to the outputs that the Boolean mask `classes` marks."""
 
     def hiding(function: PerRow) -> PerRow:
-        # The logit stays finite, so that a row of a hidden class has a finite loss.
-        return lambda logits, labels: function(jnp.where(classes, logits, -1e9), labels)
+        return lambda logits, labels: function(jnp.where(classes, logits, HIDDEN_LOGIT), labels)
 
     names = ("value", "score", "negative_log_likelihood")
     return loss._replace(**{name: hiding(getattr(loss, name)) for name in names})  # pyright: ignore[reportArgumentType]

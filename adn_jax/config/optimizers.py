@@ -16,7 +16,14 @@ from adn_jax.config.builder import Builder, Settings
 from adn_jax.config.objects import Same
 from adn_jax.errors import InputError, explained
 from adn_jax.models.interface import Params
-from adn_jax.training.optimizers import EPSILON, KnownAdam, Rates, descend
+from adn_jax.training.optimizers import (
+    EPSILON,
+    AnyOptimizer,
+    KnownAdam,
+    Rates,
+    as_transformation,
+    descend,
+)
 
 Optimizer = optax.GradientTransformation
 _SELECTION = jax.tree_util.DictKey("selection")
@@ -91,8 +98,8 @@ def optimizer_builder(settings: Settings) -> Builder[Optimizer]:
     chosen = settings["train.optimizer"]
     if isinstance(chosen, str):
         return OPTIMIZERS[chosen]
-    if isinstance(chosen, Optimizer):
-        return Builder(lambda _: chosen)
+    if isinstance(chosen, AnyOptimizer):
+        return Builder(lambda _: as_transformation(chosen))
     build = functools.partial(_from_rate, chosen)
     if _needs_plain_rate(Same(chosen)):
         return Builder(build, static=("train.learning_rate",))
@@ -115,9 +122,9 @@ def build_optimizer(settings: Settings, traced: Settings) -> Optimizer:
 def _from_rate(function: Callable[[chex.Numeric], Any], settings: Settings) -> Optimizer:
     with explained("train.optimizer", "it is called with the learning rate"):
         built = function(settings["train.learning_rate"])
-    if not isinstance(built, Optimizer):
+    if not isinstance(built, AnyOptimizer):
         raise InputError(f"train.optimizer must return an Optax optimiser, not {built!r:.40}")
-    return built
+    return as_transformation(built)
 
 
 @functools.lru_cache(maxsize=64)
@@ -125,7 +132,7 @@ def _needs_plain_rate(function: Same) -> bool:
     """Whether a user's function branches on the rate, as Optax's warm-up schedules do."""
 
     def one_step(rate: jax.Array) -> optax.Updates:
-        optimizer = optax.with_extra_args_support(function.value(rate))
+        optimizer = optax.with_extra_args_support(as_transformation(function.value(rate)))
         return optimizer.update(rate, optimizer.init(rate), rate, value=rate)[0]
 
     try:

@@ -6,7 +6,7 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from adn_jax.losses import valid_mean
+from adn_jax.losses import HIDDEN_LOGIT, valid_mean
 from adn_jax.strategies.base import Lesson, Params, Strategy
 
 
@@ -19,8 +19,7 @@ class Teacher(NamedTuple):
 
 def _divergence(old: jax.Array, new: jax.Array, known: jax.Array | bool = True) -> jax.Array:
     """Computes the Kullback-Leibler divergence between softmaxes over the `known` classes."""
-    # A logit of -inf would give a gradient of NaN.
-    old, new = (jax.nn.log_softmax(jnp.where(known, logits, -1e9)) for logits in (old, new))
+    old, new = (jax.nn.log_softmax(jnp.where(known, logits, HIDDEN_LOGIT)) for logits in (old, new))
     return jnp.sum(jnp.exp(old) * (old - new), axis=-1)
 
 

@@ -1,14 +1,16 @@
 """Cues: the contexts and task vectors that tell a model which task it is on."""
 
+import functools
 from typing import Literal
 
 import chex
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from adn_jax.errors import InputError
 from adn_jax.randomness import Purpose, host_rng
-from adn_jax.tasks.sequence import Tasks
+from adn_jax.tasks.sequence import Split, Tasks
 
 Cue = str | chex.Array | None
 SCENARIOS = ("shared_head", "task", "domain", "class")
@@ -72,6 +74,18 @@ def input_means(tasks: Tasks) -> np.ndarray:
     return np.take_along_axis(means, np.asarray(tasks.columns), axis=1)
 
 
+def classes_by_task(tasks: Tasks) -> jax.Array | None:
+    """Marks the classes `[task, output]` that each task has, or returns None for other labels."""
+    if tasks.train.labels.ndim > 2:
+        return None
+    return _has_class(tasks.outputs, tasks.train, tasks.validation, tasks.test)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _has_class(outputs: int, *splits: Split) -> jax.Array:
+    return jnp.array([split.has_class(outputs) for split in splits]).any(axis=0)
+
+
 def with_cues(
     tasks: Tasks,
     seed: int = 0,
@@ -93,8 +107,9 @@ def with_cues(
         seed: The vectors are those that a run of this seed draws.
         contexts, task_vectors: `"u"` (uncorrelated), `"c"` (correlated), `"one_hot"`, `"mean"`
             (the task's mean training input), None, or your own array `[task, size]`.
-        scenario: `"shared_head"` has one head, and `"task"` has one per task. Under `"domain"` and
-            `"class"`, a test row gets the cues of the task whose mean input is nearest.
+        scenario: `"shared_head"` has one head, and `"task"` has one per task, which answers only
+            with that task's classes. Under `"domain"` and `"class"`, a test row gets the cues of
+            the task whose mean input is nearest.
         context_size, task_vector_size: The numbers of entries of U and C vectors.
         vector_ones, vector_kind: The `ones` and `kind` of `cue_vectors`.
         correlation: The cosine between two C vectors.
@@ -145,6 +160,7 @@ def with_cues(
         task_vectors=None if vectors is None else vectors * np.float32(task_vector_scale),
         active_vector=active_vector,
         head_per_task=scenario == "task",
+        head_classes=classes_by_task(tasks) if scenario == "task" else None,
         means=input_means(tasks) if scenario in ("domain", "class") else None,
     )
 

@@ -36,6 +36,9 @@ def _splits_by_class(
     if not splits:
         raise InputError(f"{parts.name}: no training row has a class of `class_groups`; add some")
     train, validation, test = (Rows.joined(pieces) for pieces in zip(*splits, strict=True))
+    if len(set().union(*groups)) < sum(map(len, groups)):
+        # A task would otherwise begin with the classes that it has in common with earlier ones.
+        train = train.take(host_rng(split_seed, Purpose.SPLIT).permutation(len(train.rows)))
     return train, parts.validation or validation, parts.test or test
 
 

@@ -46,6 +46,10 @@ class Parts(NamedTuple):
     validation: Rows | None = None
     test: Rows | None = None
 
+    @property
+    def needs_split(self) -> bool:
+        return self.validation is None or self.test is None
+
     def split(
         self, train_fraction: float, rng: np.random.RandomState, by_class: bool = False
     ) -> Splits:
@@ -78,7 +82,16 @@ class CombinedData:
 
     @property
     def needs_split(self) -> bool:
-        return any(task.validation is None or task.test is None for task in self.tasks)
+        return any(task.needs_split for task in self.tasks)
+
+    def shuffled(self, split_seed: int) -> "CombinedData":
+        """Shuffles the training rows of the tasks that need no split, as a split would have."""
+        tasks = list(self.tasks)
+        for task, parts in enumerate(tasks):
+            if not parts.needs_split:
+                order = host_rng(split_seed, Purpose.SPLIT, task).permutation(len(parts.train.rows))
+                tasks[task] = parts._replace(train=parts.train.take(order))
+        return dataclasses.replace(self, tasks=tasks)
 
     def assemble(self, splits: Sequence[Splits]) -> Tasks:
         return assemble(

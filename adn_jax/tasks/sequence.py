@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from adn_jax.array_types import Array
+from adn_jax.losses import HIDDEN_LOGIT
 
 Index = int | jax.Array
 # This maps each array to the field that bounds its number of non-zero entries.
@@ -38,6 +39,9 @@ class Batch(NamedTuple):
 class Split(flax.struct.PyTreeNode):
     """The training, validation or test rows of every task, padded to one length.
 
+    A task's training rows must lie in random order, since `replay`, `agem` and `ewc` take the first
+    few as a sample. Our own functions build them so.
+
     Attributes:
         rows: Indices into `Tasks.x`, as `[task, position]`.
         labels: The classes `[task, position]`, or the bits or values `[task, position, output]`.
@@ -63,6 +67,12 @@ class Split(flax.struct.PyTreeNode):
     def count(self, task: Index) -> Index:
         """Returns the task's number of rows. Without padding it is an int, so loops are static."""
         return jnp.asarray(self.counts)[task] if self.padded else self.capacity
+
+    def has_class(self, outputs: int) -> jax.Array:
+        """Marks `[task, class]` where the task has a row of that class."""
+        is_row = jnp.arange(self.capacity) < jnp.asarray(self.counts)[:, None]
+        task = jnp.arange(len(is_row))[:, None]
+        return jnp.zeros((len(is_row), outputs), bool).at[task, self.labels].max(is_row)
 
 
 class Scaling(NamedTuple):
@@ -121,6 +131,8 @@ class Tasks:
         is_whole: Whether no row is held out, so that all three splits have the same rows.
         scaling: What has been applied to the user's rows to give `x`, if anything.
         names: The names of the user's columns and tasks.
+        head_classes: The classes with which each task's own head may answer, as Booleans
+            `[task, output]`. The others get a logit of -1e9.
 
     >>> from adn_jax.tasks import parity, with_cues
     >>> tasks = with_cues(parity(0, num_samples=10), contexts="one_hot")
@@ -147,6 +159,7 @@ class Tasks:
     is_whole: bool = dataclasses.field(default=False, metadata={"static": True})
     scaling: Scaling | None = None
     names: Names = dataclasses.field(default=NO_NAMES, metadata={"static": True})
+    head_classes: Array | None = None
 
     def replace(self, **changes: Any) -> "Tasks":
         """Returns a changed copy. Replacing an array drops the bound on its non-zero entries."""
@@ -194,4 +207,7 @@ class Tasks:
         if not self.head_per_task:
             return logits
         rows = logits.shape[0]  # Unlike len, this can be symbolic in an export.
-        return logits.reshape(rows, -1, self.outputs)[jnp.arange(rows), task]
+        logits = logits.reshape(rows, -1, self.outputs)[jnp.arange(rows), task]
+        if self.head_classes is None:
+            return logits
+        return jnp.where(jnp.asarray(self.head_classes)[task], logits, HIDDEN_LOGIT)

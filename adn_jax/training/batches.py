@@ -24,6 +24,14 @@ def shuffled(key: chex.PRNGKey, valid: jax.Array, batch_size: int) -> jax.Array:
     return padded.reshape(-1, batch_size)
 
 
+def with_noise(setup: Setup, batch: Batch, step_key: chex.PRNGKey) -> Batch:
+    """Adds the input noise to the batch of a single step."""
+    if setup.input_noise is None:
+        return batch
+    noise = jax.random.normal(jax.random.fold_in(step_key, Purpose.NOISE), batch.x.shape)
+    return batch._replace(x=batch.x + setup.input_noise * noise)
+
+
 def epoch_steps(setup: Setup, state: State, differentiable: bool) -> Steps:
     """Prepares an epoch's batches, with their input noise and the mask of trainable params."""
     tasks, protocol = setup.tasks, setup.protocol

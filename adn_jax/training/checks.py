@@ -4,6 +4,7 @@ Each `use_` function returns all that its part computes, so its program also ide
 """
 
 import functools
+import logging
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -19,9 +20,11 @@ from adn_jax.models.interface import Params, Variables
 from adn_jax.strategies import Lesson, Strategy
 from adn_jax.tasks import Batch, Tasks
 from adn_jax.training.lessons import lesson_of
-from adn_jax.training.optimizers import reset_where
+from adn_jax.training.optimizers import extra_arguments, has_part, reset_where
 from adn_jax.training.setup import Setup
 from adn_jax.training.state import State
+
+log = logging.getLogger("adn_jax")
 
 Use = Callable[[Setup, State], object]
 
@@ -135,6 +138,20 @@ def use_loss(setup: Setup, state: State) -> chex.ArrayTree:
     return results
 
 
+def check_optimizer_state(opt_state: optax.OptState) -> None:
+    """Refuses, or warns of, the optimisers that keep a second set of weights."""
+    if has_part(opt_state, optax.LookaheadState):
+        raise InputError(
+            "optax.lookahead needs a fast and a slow copy of the params, but a learner has one; "
+            "use the optimiser inside it alone"
+        )
+    if has_part(opt_state, optax.contrib.ScheduleFreeState):
+        log.warning(
+            "warning: a schedule-free optimiser is scored and saved at its training weights, not "
+            "at their average; optax.contrib.schedule_free_eval_params gives that from a state"
+        )
+
+
 def use_optimizer(
     setup: Setup, state: State
 ) -> tuple[optax.Updates, optax.OptState, optax.OptState]:
@@ -142,9 +159,11 @@ def use_optimizer(
         return jnp.asarray(sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(params)))
 
     params = state.params
-    extra = {"value": size(params), "grad": params, "value_fn": size}
+    # Under restarts only the starts have an optimiser state.
+    before = state.opt_state if state.starts is None else setup.optimizer.init(params)
+    extra = extra_arguments(before, size(params), params, size)
     with explained("the optimiser's update", "it may ask for value, grad and value_fn"):
-        updates, opt_state = setup.optimizer.update(params, state.opt_state, params, **extra)
+        updates, opt_state = setup.optimizer.update(params, before, params, **extra)
     return updates, opt_state, setup.optimizer.init(params)
 
 

@@ -152,11 +152,7 @@ def mean_activity(
 
 def classes_seen(tasks: Tasks) -> jax.Array:
     """Marks `[task, class]` where the class has training rows in that task or an earlier one."""
-    split = tasks.train
-    is_row = jnp.arange(split.capacity) < jnp.asarray(split.counts)[:, None]
-    task = jnp.arange(tasks.num_tasks)[:, None]
-    rows = jnp.zeros((tasks.num_tasks, tasks.outputs)).at[task, split.labels].add(is_row)
-    return jnp.cumsum(rows, axis=0) > 0
+    return jnp.cumsum(tasks.train.has_class(tasks.outputs), axis=0) > 0
 
 
 def nearest_mean(x: jax.Array, means: jax.Array, seen: jax.Array | int) -> jax.Array:

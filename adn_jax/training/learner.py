@@ -13,7 +13,7 @@ import optax
 
 from adn_jax.array_types import Array
 from adn_jax.errors import InputError, explained
-from adn_jax.losses import LossLike, complete_loss
+from adn_jax.losses import HIDDEN_LOGIT, LossLike, complete_loss
 from adn_jax.models import Variables
 from adn_jax.models.calling import as_model, is_stock
 from adn_jax.models.convolutions import with_bfloat16_convolutions
@@ -22,10 +22,10 @@ from adn_jax.strategies import Strategy
 from adn_jax.tasks import Batch, Split, Tasks
 from adn_jax.training import checks, evaluation, loop, prediction
 from adn_jax.training.anatomy import anatomy
-from adn_jax.training.engines import Training, choose_engine, engine_for_tasks
+from adn_jax.training.engines import Training, choose_engine, with_engine_for_tasks
 from adn_jax.training.engines.dense import DENSE
 from adn_jax.training.input_shapes import with_input_form
-from adn_jax.training.optimizers import adam_rates
+from adn_jax.training.optimizers import AnyOptimizer, adam_rates, as_transformation
 from adn_jax.training.protocols import PROTOCOLS
 from adn_jax.training.recording import PROBES, Probe, Snapshot
 from adn_jax.training.schedules import SCHEDULES, Schedule
@@ -45,7 +45,8 @@ class Learner:
     Make one with `learner`. Each function takes the `Tasks` of the run, and most take its `State`.
 
     Attributes:
-        engine: the name of the engine that computes the epochs.
+        engine: the name of the engine that computes the epochs. Some tasks rule out a fast one,
+            so `setup(tasks).engine.name` and `setup(tasks).engine_note` have the last word.
         engine_note: why `auto` did not take a faster engine, if there is one.
     """
 
@@ -102,7 +103,10 @@ class Learner:
         return self._run(loop.init, tasks, key, variables)
 
     def step(self, state: State, tasks: Tasks, batch: Batch) -> tuple[State, StepInfo]:
-        """Takes one optimiser step, always on the dense engine.
+        """Takes one optimiser step, with input noise, always on the dense engine.
+
+        It does not validate or call a strategy's `end_epoch`. Where all tasks train at once,
+        `next_task` keeps the weights of steps after the last epoch, in place of the best epoch's.
 
         Args:
             state: the state before the step.
@@ -130,7 +134,10 @@ class Learner:
         return self._run(_scores, tasks, state, fixed=(split,))
 
     def loss(self, state: State, tasks: Tasks, split: SplitName = "test") -> jax.Array:
-        """Returns each task's mean loss on a `split`. Unlike an accuracy, it has a gradient."""
+        """Returns each task's mean loss on a `split`. Unlike an accuracy, it has a gradient.
+
+        The model is told the task, also where `evaluate` infers it.
+        """
         return self._run(_losses, tasks, state, fixed=(split,))
 
     def predict(
@@ -142,7 +149,7 @@ class Learner:
         as it is in testing.
         """
         checks.check_task_numbers(tasks, task)
-        return self._run(prediction.predict, tasks, state, x, task)
+        return self._run(_predict, tasks, state, x, task)
 
     def probe(
         self, state: State, tasks: Tasks, probe: Probe | str, untrained: Variables | None = None
@@ -179,9 +186,18 @@ def _losses(setup: Setup, state: State, split: str) -> jax.Array:
     return evaluation.losses(setup, state, _split(setup.tasks, split))
 
 
+def _predict(setup: Setup, state: State, x: jax.Array, task: jax.Array | None) -> jax.Array:
+    logits = prediction.predict(setup, state, x, task)
+    if setup.seen_classes is None:
+        return logits
+    # From the last task on nothing is hidden, so a trained net needs no training rows.
+    is_last = state.task + 1 == setup.protocol.turns(setup.tasks)
+    return jnp.where(setup.seen_classes[state.task] | is_last, logits, HIDDEN_LOGIT)
+
+
 def _probe(setup: Setup, state: State, untrained: Variables | None, probe: Probe) -> dict[str, Any]:
     with explained("the probe", "it is called as read(snapshot) and returns named arrays"):
-        reference = probe.reference(untrained or loop.initial_variables(setup, state.key))
+        reference = probe.reference(untrained or loop.variables_at_start(setup, state))
         readings = probe.read(Snapshot(setup, state, reference))
     if not readings:
         raise InputError("the probe found nothing to read: it needs dendrites or exposed layers")
@@ -207,7 +223,7 @@ def _count(name: str, value: object) -> int:
 
 def learner(
     model: object,
-    optimizer: optax.GradientTransformation,
+    optimizer: AnyOptimizer,
     strategy: Strategy | None = None,
     *,
     batch_size: int | None = 32,
@@ -230,7 +246,7 @@ def learner(
 
     Args:
         model: a Linen module, an NNX module or a function from `rngs` to one, or `(init, apply)`.
-        optimizer: any Optax optimiser.
+        optimizer: any Optax optimiser but `lookahead`.
         strategy: against forgetting, such as `strategies.si(1.0)`.
         batch_size: rows per step; None for all of them.
         max_epochs: the cap per task.
@@ -245,7 +261,8 @@ def learner(
         precision: of matrix products and convolutions, `"float32"` or `"bfloat16"`.
         schedule: a factor on the updates over each task's `max_epochs`: `"constant"`, `"linear"`,
             `"cosine"`, `"warmup_cosine"`, or a function of the share of steps taken.
-        hide_unseen_classes: leaves classes that no task so far had out of the loss and the score.
+        hide_unseen_classes: leaves classes that no task so far had out of the loss, the score and
+            `predict`.
         first_task: the tasks before it count as learned, as by weights given to `init`.
         restarts: under `"multi_task"`, so many starts train side by side. The start and the epoch
             that score best on the training and validation rows together are kept.
@@ -263,8 +280,9 @@ def learner(
     """
     strategy = Strategy() if strategy is None else strategy
     checks.check_strategy(strategy)
-    if not isinstance(optimizer, optax.GradientTransformation):
+    if not isinstance(optimizer, AnyOptimizer):
         raise InputError(f"an optimiser is Optax's, as optax.adam(1e-3), not {optimizer!r:.40}")
+    optimizer = as_transformation(optimizer)
     if protocol not in PROTOCOLS:
         raise InputError(f"`protocol` must be {' or '.join(PROTOCOLS)}, not '{protocol}'")
     if precision not in PRECISIONS:
@@ -328,9 +346,9 @@ def learner(
             restarts=restarts,
             stop_at_zero_loss=stop_at_zero_loss,
             flat_units=flat_units,
+            engine_note=engine_note,
         )
         shaped = with_input_form(flat)
-        checked = engine_for_tasks(engine, shaped, lambda: _variable_shapes(shaped))
-        return dataclasses.replace(shaped, engine=checked)
+        return with_engine_for_tasks(engine, shaped, lambda: _variable_shapes(shaped))
 
     return Learner(chosen.name, precision, setup, engine_note)

@@ -5,6 +5,7 @@ import functools
 import chex
 import jax
 import jax.numpy as jnp
+import optax
 
 from adn_jax.arithmetic import divide_up
 from adn_jax.errors import InputError, explained
@@ -13,7 +14,7 @@ from adn_jax.randomness import Purpose, key_data, key_for
 from adn_jax.strategies.base import Memory
 from adn_jax.tasks import Batch
 from adn_jax.training import checks, evaluation, restarts
-from adn_jax.training.batches import epoch_steps
+from adn_jax.training.batches import epoch_steps, with_noise
 from adn_jax.training.engines.dense import steps_key, train_step
 from adn_jax.training.lessons import apply_hook, lesson_of, trainable_params
 from adn_jax.training.setup import Setup, Totals
@@ -25,6 +26,11 @@ def initial_variables(setup: Setup, run_key: jax.Array) -> Variables:
     with explained("the model", checks.how_models_are_called(*inputs)):
         variables = setup.model.init(key_for(run_key, Purpose.WEIGHTS), *inputs)
     return checks.with_params(variables)
+
+
+def variables_at_start(setup: Setup, state: State) -> Variables:
+    """Draws the initial variables again. Under restarts, they are those of the state's start."""
+    return initial_variables(setup, restarts.start_key(state))
 
 
 def init(
@@ -80,6 +86,8 @@ def _start(
         checks.trace(checks.use_model, setup, state)
     with explained("the optimiser's init", "pass an Optax optimiser"):
         state = state.replace(opt_state=setup.optimizer.init(state.params))
+    if not is_checked:
+        checks.check_optimizer_state(state.opt_state)
     with explained("the strategy's init", "it is called as init(params, lesson)"):
         memory = setup.strategy.init(state.params, lesson_of(setup, state))
         state = state.replace(strategy_state=jax.tree.map(jnp.asarray, memory))
@@ -110,10 +118,20 @@ def step(setup: Setup, state: State, batch: Batch) -> tuple[State, StepInfo]:
     key = jax.random.fold_in(steps_key(state), state.step)
     trainable = trainable_params(setup, state)
     share = state.step / divide_up(setup.protocol.rows(setup.tasks, state.task).sum(), len(batch.x))
+    batch = with_noise(setup, batch, key)
     state, totals = train_step(setup.during(state.task), state, batch, trainable, key, share)
     rows = jnp.maximum(batch.valid.sum(), 1)
     score = evaluation.training_score(setup, totals.score / rows, state.task)
+    state = _stopped_if_diverged(state, totals)
     return state.replace(step=state.step + 1), StepInfo(totals.loss / rows, score)
+
+
+def _stopped_if_diverged(state: State, totals: Totals) -> State:
+    # κWTA can hide a NaN from the loss, so the weights are checked too.
+    diverged = state.diverged | ~evaluation.is_finite((totals, state.params))
+    return state.replace(
+        task_done=state.task_done | diverged, finished=state.finished | diverged, diverged=diverged
+    )
 
 
 def epoch(setup: Setup, state: State, differentiable: bool = True) -> tuple[State, EpochInfo]:
@@ -142,15 +160,12 @@ def epoch(setup: Setup, state: State, differentiable: bool = True) -> tuple[Stat
         )
         state = state.with_params(params).replace(strategy_state=memory)
         learned &= jnp.logical_not(goes_on)
-    # κWTA can hide a NaN from the loss, so the weights are checked too.
-    diverged = state.diverged | ~evaluation.is_finite((totals, state.params))
     state = state.replace(
         epoch=epochs,
         step=jnp.zeros_like(state.step),
-        task_done=learned | diverged | (epochs >= setup.max_epochs),
-        finished=state.finished | diverged,
-        diverged=diverged,
+        task_done=learned | (epochs >= setup.max_epochs),
     )
+    state = _stopped_if_diverged(state, totals)
     rows = setup.protocol.rows(setup.tasks, state.task).sum()
     train_score = evaluation.training_score(setup, totals.score / rows, state.task)
     return state, EpochInfo(totals.loss / rows, train_score, validation)
@@ -179,7 +194,9 @@ def end_task(setup: Setup, state: State) -> State:
 
     def end(state: State) -> State:
         if state.best_state is not None:
-            state = state.replace(variables=restarts.best_variables(state))
+            # No validation has judged the single steps since the last epoch, so they stay.
+            best = restarts.best_variables(state)
+            state = state.replace(variables=optax.tree.where(state.step > 0, state.variables, best))
         return apply_hook(setup.strategy.end_task, state, lesson_of(setup, state))
 
     if not (setup.protocol.all_at_once or setup.strategy.end_task):

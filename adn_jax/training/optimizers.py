@@ -58,6 +58,32 @@ class KnownAdam(optax.GradientTransformationExtraArgs):
         return known
 
 
+# `MultiSteps` has `init` and `update`, but is no transformation.
+AnyOptimizer = optax.GradientTransformation | optax.MultiSteps
+
+
+def as_transformation(optimizer: AnyOptimizer) -> optax.GradientTransformation:
+    if isinstance(optimizer, optax.MultiSteps):
+        return optax.GradientTransformationExtraArgs(optimizer.init, optimizer.update)  # pyright: ignore[reportArgumentType]
+    return optimizer
+
+
+def has_part(opt_state: optax.OptState, kind: type) -> bool:
+    """Tells whether a state of this class lies anywhere in an optimiser's state."""
+    parts = jax.tree.leaves(opt_state, is_leaf=lambda part: isinstance(part, kind))
+    return any(isinstance(part, kind) for part in parts)
+
+
+def extra_arguments(
+    opt_state: optax.OptState, loss: jax.Array, grads: Params, loss_of: Callable[[Params], Any]
+) -> dict[str, Any]:
+    """Returns what an optimiser's update may ask for, under Optax's names."""
+    extra = {"value": loss, "grad": grads, "value_fn": loss_of}
+    if has_part(opt_state, optax.contrib.SophiaState):
+        extra["obj_fn"] = loss_of
+    return extra
+
+
 def descend(rate_of: RateOfParam) -> optax.GradientTransformation:
     """Scales each update by minus its param's rate."""
 

@@ -82,6 +82,20 @@ def best_variables(state: State) -> Variables:
     return {**variables, **(state.best_state or {}), "params": state.best_params}
 
 
+def start_key(state: State) -> jax.Array:
+    """Returns the key of the start that the state's variables come from."""
+    if (starts := state.starts) is None:
+        return state.key
+    # They are the leading start's during training, and the best epoch's once it has ended.
+    equal = jax.tree.map(
+        lambda each, own: (each == own).reshape(len(each), -1).all(axis=1),
+        starts.states.params,
+        state.params,
+    )
+    is_leader = jnp.array(jax.tree.leaves(equal)).all(axis=0)
+    return starts.states.key[jnp.where(is_leader.any(), is_leader.argmax(), starts.best_start)]
+
+
 def keep_best(state: State, score: jax.Array, improved: jax.Array) -> State:
     """Records the variables as the best so far, if they have `improved`."""
     now = (score, state.params, model_state(state.variables))

@@ -99,6 +99,7 @@ class Setup:
     takes_integers: bool = False
     # Probes then take each position of a layer for a unit, and number the gates by their names.
     flat_units: bool = False
+    engine_note: str | None = None  # It says why the engine is not a faster one.
 
     def during(self, task: jax.Array) -> "Setup":
         """Returns the setup with the loss and score that hold while `task` trains."""

@@ -1,5 +1,6 @@
 """Chooses a learner's engine, and says why it is not a faster one."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from adn_jax.models.calling import as_model, is_stock
 from adn_jax.models.tracing import PlainLayer, remembered, trace_network
 from adn_jax.strategies import Strategy
 from adn_jax.training.engines.dense import DENSE
-from adn_jax.training.engines.fused import fused_engine
+from adn_jax.training.engines.fused import fused_engine, needs_of_setup
 from adn_jax.training.engines.sparse import sparse_engine
 from adn_jax.training.engines.sparse.network import plain_tail
 from adn_jax.training.optimizers import Rates
@@ -170,17 +171,24 @@ def choose_engine(
     if unmet and wanted != "auto":
         raise InputError(f"the engine {name} needs {unmet[0]}; change that, or use `engine=auto`")
     if unmet:
-        return DENSE, f"the faster {name} engine needs {', and '.join(unmet)}"
+        return DENSE, _note(name, unmet)
     assert training.rates is not None
     return _FAST[name].make(training.rates), None
 
 
-def engine_for_tasks(wanted: str, setup: Setup, variables: Callable[[], Variables]) -> Engine:
-    """Checks the sparse engine against a user's model as it runs on the real tasks."""
-    if setup.engine.name != "sparse" or is_stock(setup.model.source):
-        return setup.engine
-    if plain_tail(setup, variables())[:-1]:
-        return setup.engine
-    if wanted == "auto":
-        return DENSE
-    raise InputError(f"the engine sparse needs {_PLAIN_LAYERS}; change that, or use `engine=auto`")
+def _note(name: str, unmet: list[str]) -> str:
+    return f"the faster {name} engine needs {', and '.join(unmet)}"
+
+
+def with_engine_for_tasks(wanted: str, setup: Setup, variables: Callable[[], Variables]) -> Setup:
+    """Falls back to the dense engine where the real tasks rule out the one that was chosen."""
+    name, unmet = setup.engine.name, []
+    if name == "fused":
+        unmet = [need for need, met in needs_of_setup(setup).items() if not met]
+    elif name == "sparse" and not is_stock(setup.model.source):
+        unmet = [] if plain_tail(setup, variables())[:-1] else [_PLAIN_LAYERS]
+    if not unmet:
+        return setup
+    if wanted == "sparse":
+        raise InputError(f"the engine sparse needs {unmet[0]}; change that, or use `engine=auto`")
+    return dataclasses.replace(setup, engine=DENSE, engine_note=_note(name, unmet))

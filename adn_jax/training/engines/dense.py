@@ -11,7 +11,7 @@ from adn_jax.models.interface import Output, Params
 from adn_jax.randomness import Purpose
 from adn_jax.tasks import Batch
 from adn_jax.training.lessons import apply_hook, lesson_of
-from adn_jax.training.optimizers import reset_where
+from adn_jax.training.optimizers import extra_arguments, reset_where
 from adn_jax.training.setup import Engine, Predictor, Setup, Steps, Totals
 from adn_jax.training.state import State
 
@@ -74,14 +74,10 @@ def train_step(
     if strategy.gradient:
         grads = strategy.gradient(memory, params, lesson, grads)
     grads = _only(trainable, grads)
-    updates, opt_state = setup.optimizer.update(
-        grads,
-        state.opt_state,
-        params,
-        value=loss,
-        grad=grads,
-        value_fn=lambda params: data_loss(params)[0] + penalty(params),
+    extra = extra_arguments(
+        state.opt_state, loss, grads, lambda params: data_loss(params)[0] + penalty(params)
     )
+    updates, opt_state = setup.optimizer.update(grads, state.opt_state, params, **extra)
     if (factor := setup.rate_factor(state, epoch_share)) is not None:
         updates = optax.tree.scale(factor, updates)
     updates = _only(trainable, updates)  # Decay and leftover momentum would move frozen weights.

@@ -1,6 +1,6 @@
 """The fused engine: a modular net's whole epoch as one call of kernels/fused.cc.
 
-Without that kernel, or on tasks that it was not written for, it takes the dense engine's steps.
+Where that kernel cannot be built, it takes the dense engine's steps.
 """
 
 import functools
@@ -26,12 +26,17 @@ Path = tuple[str, str]
 _MODULE_ARRAYS = ("kernel", "bias", "readout", "readout_bias")
 
 
-def _applies(setup: Setup) -> bool:
+def needs_of_setup(setup: Setup) -> dict[str, bool]:
+    """Lists what the kernel needs of the tasks and the machine, and whether each need is met."""
     tasks, model = setup.tasks, cast(Modular, setup.model.source)
-    is_plain = tasks.task_vectors is None and not tasks.head_per_task
     has_contexts = tasks.contexts is not None and tasks.contexts.shape[1] == model.num_tasks
     has_loss = setup.loss.value is LOSSES["binary_cross_entropy"].value
-    return is_plain and has_contexts and has_loss and kernels.has_kernels("fused")
+    return {
+        "a CPU, and C++ kernels that are not turned off": kernels.are_wanted(),
+        "one head for all tasks": not tasks.head_per_task,
+        "one-hot contexts, and no task vector": has_contexts and tasks.task_vectors is None,
+        "binary cross-entropy, on bits without don't-cares": has_loss,
+    }
 
 
 def _inputs(setup: Setup, x: jax.Array, task: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -82,7 +87,7 @@ def _step_factors(rates: Rates, setup: Setup, state: State, steps: Steps, most: 
 
 
 def _train_steps(rates: Rates, setup: Setup, state: State, steps: Steps) -> tuple[State, Totals]:
-    if not _applies(setup):
+    if not kernels.has_kernels("fused"):
         return DENSE.train_steps(setup, state, steps)
     model, params = cast(Modular, setup.model.source), state.params
     adam = adam_state(state.opt_state)
@@ -119,7 +124,7 @@ def _train_steps(rates: Rates, setup: Setup, state: State, steps: Steps) -> tupl
 
 
 def _predictor(setup: Setup, state: State, task: jax.Array) -> Predictor:
-    if not _applies(setup):
+    if not kernels.has_kernels("fused"):
         return DENSE.predictor(setup, state, task)
     model = cast(Modular, setup.model.source)
     params = without_derivative("fused", _flat(model, state.params))
