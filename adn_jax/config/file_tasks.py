@@ -72,6 +72,7 @@ def labelled_files(settings: Settings, seed: int, cache: DataCache) -> Tasks:
     cache.warn(doubt_about_classes(combined))
 
     def build(combined: CombinedData) -> Tasks:
+        combined = _in_random_order(settings, seed, combined)
         if not groups:
             return tasks_in_turn(combined, *split_of(settings, seed))
         cache.warn(_left_out(combined, groups))
@@ -127,9 +128,11 @@ def from_one_set(
         return divide(settings, seed, cache, combined)
     per_feature = combined.input_shape is None and settings["task.standardise"]
     if combined.tasks[0].test is None or (per_feature and combined.needs_split):
+        combined = _in_random_order(settings, seed, combined)
         return standardised(divide(settings, seed, cache, combined), per_feature)
     # The test rows are apart, so one scaled copy serves all seeds.
-    return divide(settings, seed, cache, cache.once(standardised_data, combined, per_feature))
+    scaled = cache.once(standardised_data, combined, per_feature)
+    return divide(settings, seed, cache, _in_random_order(settings, seed, scaled))
 
 
 def unused_by_one_set(settings: Settings, seed: int, cache: DataCache) -> Iterator[str]:
@@ -213,6 +216,11 @@ def first_tasks(items: tuple[T, ...], settings: Settings, key: str) -> tuple[T, 
     return items[:count]
 
 
+def _in_random_order(settings: Settings, seed: int, combined: CombinedData) -> CombinedData:
+    _, split_seed = split_of(settings, seed)
+    return combined.shuffled(split_seed) if settings["rules.shuffles_rows"] else combined
+
+
 def _check_count(count: int | None, items: Sequence[object], key: str) -> None:
     if count and count > len(items):
         raise InputError(f"task.num_tasks={count}, but {key} has {len(items)}; add more to it")
@@ -282,7 +290,7 @@ def _unused_by_files(settings: Settings, cache: DataCache, combined: CombinedDat
     if not cache.once(_has_columns, paths_of(settings)):
         yield from _COLUMN_KEYS
     if not combined.needs_split:
-        yield from SPLIT_KEYS
+        yield from ["task.train_fraction"] if settings["rules.shuffles_rows"] else SPLIT_KEYS
 
 
 def _are_idx_files(paths: Paths) -> bool:

@@ -1,24 +1,33 @@
 """Builds a condition's learner and probes."""
 
+import dataclasses
+
 import optax
 
 from adn_jax.config.builder import Builder, Settings
 from adn_jax.config.optimizers import build_optimizer, optimizer_builder
 from adn_jax.config.strategies import strategy_builders
+from adn_jax.errors import InputError
+from adn_jax.losses import Loss
 from adn_jax.strategies import Strategy, combine
 from adn_jax.training.learner import Learner, learner
-from adn_jax.training.recording import PROBES, SCORES, Probe
+from adn_jax.training.loop import variables_at_start
+from adn_jax.training.recording import PROBES, SCORES, Probe, Readings, Snapshot
 
 
 def keep_engine(wanted: str, model: object) -> str:
     return wanted
 
 
+def keep_learner(learner: Learner) -> Learner:
+    return learner
+
+
 def _learner(
     settings: Settings, model: object, optimizer: optax.GradientTransformation, strategy: Strategy
 ) -> Learner:
     has_classes_in_turn = settings["task.scenario"] == "class"
-    return learner(
+    built = learner(
         model,
         optimizer,
         strategy,
@@ -38,6 +47,7 @@ def _learner(
         stop_at_zero_loss=settings["train.stop_at_zero_loss"],
         flat_units=settings["rules.flat_units"],
     )
+    return settings["rules.learner"](built)
 
 
 def _unused_by_learner(settings: Settings, *_: object) -> list[str]:
@@ -78,25 +88,58 @@ _LEARNER = Builder(
         "task.unseen_classes",
         "rules.engine",
         "rules.flat_units",
+        "rules.learner",
+        "rules.probes_own_start",
         "rules.strategies",
     ),
     traced=("train.target_accuracy",),
     ignores=_unused_by_learner,
 )
-# It builds the probe of the scores, and then those of `record.probes`.
-build_probes = Builder(_probes, static=("record.probes", "record.every"), ignores=_unused_by_probes)
+_PROBES = Builder(_probes, static=("record.probes", "record.every"), ignores=_unused_by_probes)
+
+
+def build_probes(settings: Settings) -> list[Probe]:
+    """Builds the probe of the scores, and then those of `record.probes`."""
+    scores, *probes = _PROBES(settings)
+    starts_differ = settings["train.restarts"] > 1 and settings["train.init_from"] is None
+    if starts_differ and settings["rules.probes_own_start"]:
+        probes = map(_from_own_start, probes)
+    return [scores, *probes]
+
+
+def _from_own_start(probe: Probe) -> Probe:
+    """Gives a probe the reference of the start that it reads, where a run keeps start 0's."""
+
+    def read(snapshot: Snapshot) -> Readings:
+        reference = probe.reference(variables_at_start(snapshot.setup, snapshot.state))
+        return probe.read(dataclasses.replace(snapshot, reference=reference))
+
+    return probe._replace(read=read)
 
 
 def learner_builders(settings: Settings) -> list[Builder]:
     """Returns every builder that has a part in a condition's learner or probes."""
-    return [_LEARNER, optimizer_builder(settings), *strategy_builders(settings), build_probes]
+    return [_LEARNER, optimizer_builder(settings), *strategy_builders(settings), _PROBES]
 
 
 def build_learner(settings: Settings, model: object, traced: Settings) -> Learner:
     """Builds the learner. The values of `traced` replace those of their keys."""
+    _check_targets(settings)
     values = {**settings, **traced}
     strategy = combine(*(builder(values) for builder in strategy_builders(settings)))
     return _LEARNER(values, model, build_optimizer(settings, traced), strategy)
+
+
+def _check_targets(settings: Settings) -> None:
+    """Refuses a target above 1, which only a user's own score can reach."""
+    loss = settings["train.loss"]
+    if isinstance(loss, Loss) and loss.score is not None:
+        return
+    for key in ("train.target_accuracy", "train.learned_accuracy"):
+        if (settings[key] or 0) > 1:
+            raise InputError(
+                f"{key} must be at most 1, as an accuracy or R² is, not {settings[key]:g}"
+            )
 
 
 def epochs_between_readings(settings: Settings) -> int | None:

@@ -3,9 +3,7 @@
 import math
 from typing import NamedTuple
 
-import optax
-
-from adn_jax.config.learners import keep_engine
+from adn_jax.config.learners import keep_engine, keep_learner
 from adn_jax.config.models import DEFAULT_TEMPERATURE, keep_own_model
 from adn_jax.config.optimizers import OPTIMIZERS
 from adn_jax.config.parsers import (
@@ -35,6 +33,7 @@ from adn_jax.tasks.cues import SCENARIOS
 from adn_jax.tasks.readers.files import ALL_CONVENTIONS
 from adn_jax.training.engines import ENGINES
 from adn_jax.training.learner import PRECISIONS
+from adn_jax.training.optimizers import AnyOptimizer
 from adn_jax.training.protocols import PROTOCOLS
 from adn_jax.training.recording import PROBES, Probe
 from adn_jax.training.schedules import SCHEDULES
@@ -52,7 +51,7 @@ _positive = number(ends="(]")
 _share = number(0, 1)
 _below_one = number(0, 1, ends="[)")
 _up_to_one = number(0, 1, ends="(]")
-_score = number(-math.inf, 1)  # A user's score may be negative, as minus an error is.
+_score = number(-math.inf)  # A user's score may have any size.
 _widths = several(integer(1, 2**24), most=64)
 _source = choice(
     *SOURCES,
@@ -60,7 +59,7 @@ _source = choice(
 )
 _optimizer = choice(
     *OPTIMIZERS,
-    own=lambda value: callable(value) or isinstance(value, optax.GradientTransformation),
+    own=lambda value: callable(value) or isinstance(value, AnyOptimizer),
 )
 _strategy = choice(
     *STRATEGIES,
@@ -205,7 +204,9 @@ RULES = {
     "rules.own_source": OWN_SOURCE,
     "rules.conventions": ALL_CONVENTIONS,
     "rules.splits_by_class": True,
+    "rules.shuffles_rows": True,
     "rules.cues": CUES,
+    "rules.head_classes": True,
     "rules.strategies": STRATEGIES,
     "rules.own_model": keep_own_model,
     "rules.keeps_own_temperature": True,
@@ -213,6 +214,8 @@ RULES = {
     "rules.engine": keep_engine,
     "rules.goes_on_with_whole_net": True,
     "rules.scales_rows": True,
+    "rules.learner": keep_learner,
+    "rules.probes_own_start": True,
     "rules.flat_units": False,
     "rules.xdg_silences": "units",
     "rules.protect_counts_winners": True,

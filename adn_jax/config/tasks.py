@@ -11,6 +11,7 @@ from adn_jax.errors import InputError
 from adn_jax.tasks import Tasks, modular_addition, parity, with_cues
 from adn_jax.tasks.assembly import reorder
 from adn_jax.tasks.boolean import boolean_tasks
+from adn_jax.tasks.cues import classes_by_task
 from adn_jax.tasks.going_on import encoded_like, with_cues_of
 
 # With these keys and the seed unchanged, a task draws the same cues.
@@ -52,7 +53,14 @@ def _boolean(settings: Settings, seed: int, cache: DataCache) -> Tasks:
 
 
 _OF_ALL = ("task.num_tasks", *SPLIT_KEYS)
-_OF_FILES = (*_OF_ALL, "task.files", "task.label_column", "task.standardise", "rules.conventions")
+_OF_FILES = (
+    *_OF_ALL,
+    "task.files",
+    "task.label_column",
+    "task.standardise",
+    "rules.conventions",
+    "rules.shuffles_rows",
+)
 _OF_CLASS_SPLITS = ("task.class_groups", "rules.splits_by_class")
 # A source gets the seed and the data cache. A run's tasks are data, so no key here is traced.
 SOURCES: dict[str, Builder[Tasks]] = {
@@ -132,8 +140,11 @@ def _with_cues(settings: Settings, tasks: Tasks, variant: Variant, seed: int) ->
         correlation=settings["task.correlation"],
         task_vector_scale=settings["task.task_vector_scale"] if is_scaled else 1.0,
     )
+    head_per_task = cued.head_per_task or tasks.head_per_task
+    limits_heads = head_per_task and settings["rules.head_classes"]
     return cued.replace(
-        head_per_task=cued.head_per_task or tasks.head_per_task,
+        head_per_task=head_per_task,
+        head_classes=classes_by_task(tasks) if limits_heads else None,
         means=cued.means if tasks.means is None else tasks.means,
         **{name: getattr(tasks, name) for name in own},
     )
@@ -159,7 +170,11 @@ def _unused_by_cues(settings: Settings, variant: Variant, own: Collection[str]) 
     return {*CUE_KEYS, "model.segments"} - used
 
 
-CUES = Builder(_with_cues, (*CUE_KEYS, "task.scenario", "model.segments"), ignores=_unused_by_cues)
+CUES = Builder(
+    _with_cues,
+    (*CUE_KEYS, "task.scenario", "model.segments", "rules.head_classes"),
+    ignores=_unused_by_cues,
+)
 
 
 def _source(settings: Settings) -> Builder[Tasks]:

@@ -149,11 +149,11 @@ def _new_group(study: Study, run: Run, tasks: Tasks, signature: Hashable) -> Gro
         study.cache.warn(pitfall)
     return Group(
         runs=[],
-        functions=functions_on(learner.engine),
+        functions=functions_on(setup.engine.name),
         example=example,
         held=held,
         setup=dataclasses.replace(setup, tasks=example.tasks),
-        engine_note=learner.engine_note,
+        engine_note=setup.engine_note,
         footprint=_footprint(setup, held, probes, readings, epochs_between_readings(settings)),
         digests=program_digests(study, condition, example.tasks, held[0]),
         signature=signature,

@@ -203,7 +203,7 @@ def test_given_validation_rows_and_shapes_are_kept(tmp_path):
     [
         ("permuted_images", write_images, {"label_column": 0, "standardise": True}, 2),
         ("permuted_images", write_images, {"num_tasks": 2, "train_fraction": 0.5}, 0),
-        ("files", medical, {"train_fraction": 0.5, "split_seed": 1}, 2),
+        ("files", medical, {"train_fraction": 0.5, "split_seed": 1}, 1),
         ("files", medical, {"standardise": True, "class_groups": "0+1,2+3"}, 0),
     ],
 )
