@@ -42,9 +42,9 @@ def test_the_readme_s_example_trains_seeds_and_rates():
     assert np.diagonal(accuracy[:, 1], axis1=1, axis2=2).mean() > 0.9
 
 
-def core_example(number):
+def core_example(*numbers):
     setup, *examples = blocks("core.md", "python")
-    return script(setup, examples[number])
+    return script(setup, *(examples[number] for number in numbers))
 
 
 @pytest.mark.slow
@@ -77,8 +77,11 @@ def test_replay_keeps_a_convolutional_net_s_first_task():
 
 
 @pytest.mark.slow
-def test_a_regression_sequence_is_fitted():
-    assert np.diagonal(core_example(4)["history"].accuracy).min() > 0.9
+def test_a_regression_sequence_is_fitted_and_exported():
+    names = core_example(4, 5)
+    assert np.diagonal(names["history"].accuracy).min() > 0.9
+    x = np.float32([[-1], [0], [1]])
+    np.testing.assert_allclose(names["exported"].call(x), np.sin(x + 2), atol=0.2)
 
 
 @pytest.mark.slow

@@ -4,6 +4,8 @@ import optax
 import pytest
 
 import adn_jax as adn
+from adn_jax.config.study import check_config
+from adn_jax.sweep.groups import group_runs
 from adn_jax.training.engines import Training, choose_engine
 from adn_jax.training.optimizers import Rates, adam_rates
 from tests.helpers import cpu_only, parts, tiny
@@ -101,3 +103,20 @@ def test_the_plan_says_what_costs_the_faster_engine():
     _, plan = adn.dry_run(tiny({"train.strategy": "si"}))
     assert "the faster sparse engine needs a strategy with no gate" in plan
     assert "needs" not in adn.dry_run(tiny())[1]
+
+
+@cpu_only
+@pytest.mark.parametrize("wanted", ["auto", "fused"])
+@pytest.mark.parametrize("cause", ["one head", "don't-cares", "turned off"])
+def test_the_plan_names_the_engine_that_the_tasks_leave(cause, wanted, tmp_path, monkeypatch):
+    changes = MODULAR | {"seeds": 1, "train.engine": wanted}
+    if cause == "one head":
+        changes["task.scenario"] = "task"
+    elif cause == "don't-cares":
+        table = tmp_path / "table.pla"
+        table.write_text(".i 3\n.o 2\n1-- 1-\n011 01\n")
+        changes |= {"task.files": str(table), "task.train_fraction": 1}
+    else:
+        monkeypatch.setenv("ADN_JAX_KERNELS", "off")
+    (group,), _ = group_runs(check_config(adn.preset("boolean_12", changes)))
+    assert group.setup.engine.name == "dense" and cause in group.engine_note
