@@ -125,10 +125,9 @@ def from_one_set(
     combined = _one_set(settings, cache)
     cache.warn(doubt_about_classes(combined))
     if not settings["rules.scales_rows"]:
-        return divide(settings, seed, cache, combined)
+        return divide(settings, seed, cache, _in_random_order(settings, seed, combined))
     per_feature = combined.input_shape is None and settings["task.standardise"]
     if combined.tasks[0].test is None or (per_feature and combined.needs_split):
-        combined = _in_random_order(settings, seed, combined)
         return standardised(divide(settings, seed, cache, combined), per_feature)
     # The test rows are apart, so one scaled copy serves all seeds.
     scaled = cache.once(standardised_data, combined, per_feature)
