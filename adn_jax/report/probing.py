@@ -113,7 +113,7 @@ def as_json(readings: dict[str, Any]) -> dict[str, Any]:
     return plain({k: list(map(listed, v)) if k == "circuits" else v for k, v in readings.items()})
 
 
-def _headline(readings: dict[str, Any]) -> dict[str, float]:
+def _headline(readings: dict[str, Any], score: str) -> dict[str, float]:
     if "circuits" in readings:
         known = [shares for shares in readings["comparison"] if shares]
         return {"shared modules": len(readings["shared_modules"])} | {
@@ -124,8 +124,13 @@ def _headline(readings: dict[str, Any]) -> dict[str, float]:
         f"largest overlap, layer {layer}": np.triu(overlap, 1).max()
         for layer, overlap in enumerate(readings["overlap"])
     }
-    if len(accuracy := readings["functional_accuracy"]):
-        numbers["accuracy kept by the top 1%"] = accuracy[0].mean() / accuracy[-1].mean()
+    if len(scores := readings["functional_accuracy"]):
+        of_subnet, of_all = scores[0].mean(), scores[-1].mean()
+        # Another score may be zero or negative, and then has no ratio.
+        if score == "accuracy":
+            numbers["accuracy kept by the top 1%"] = of_subnet / of_all
+        else:
+            numbers[f"change of {score} with only the top 1%"] = of_subnet - of_all
     return numbers
 
 
@@ -174,7 +179,7 @@ def probe_folder(
     entries, rows, formulas = [], [], []
     for label, runs in by_condition(done(results.runs)).items():
         readings = [probe(run) for run in runs]
-        numbers = list(map(_headline, readings))
+        numbers = [_headline(of_run, runs[0].get("score", "accuracy")) for of_run in readings]
         means = {name: plus_minus([of_run[name] for of_run in numbers]) for name in numbers[0]}
         rows.append({"model": label} | means)
         drawn = {0}

@@ -15,6 +15,7 @@ from adn_jax.config.builder import Settings
 from adn_jax.config.learners import build_learner
 from adn_jax.config.messages import naming_config_keys
 from adn_jax.errors import InputError, explained
+from adn_jax.losses import HIDDEN_LOGIT
 from adn_jax.randomness import seed_key_data
 from adn_jax.results.nets import TrainedNet
 from adn_jax.store.arrays import filled, filled_variables
@@ -42,7 +43,12 @@ _FOR_PREDICTION = {
 @naming_config_keys()
 def restored(net: TrainedNet, model: object, settings: Settings) -> tuple[Learner, State]:
     """Returns a learner of the net, and the state after its last task. That state cannot train."""
-    changes: dict[str, Any] = {"train.first_task": None, "train.restarts": 1}
+    changes: dict[str, Any] = {
+        "train.first_task": None,
+        "train.restarts": 1,
+        "train.target_accuracy": None,
+        "train.learned_accuracy": 1,
+    }
     if net.gates_by_task is False:
         changes["train.strategy"] = ("none",)
     learner = build_learner({**settings, **changes}, model, {})
@@ -175,7 +181,7 @@ class Predictor:
     ) -> tuple[jax.Array, jax.Array]:
         outputs, task = self._learner.call(_on_users_rows, self.tasks, state, rows, task)
         if self._known_classes is not None:
-            outputs = jnp.where(self._known_classes, outputs, -1e9)
+            outputs = jnp.where(self._known_classes, outputs, HIDDEN_LOGIT)
         return outputs, task
 
     def _checked(self, rows: Any) -> np.ndarray:

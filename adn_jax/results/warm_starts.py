@@ -20,6 +20,7 @@ from adn_jax.config.study import Study, for_variant, stored_value
 from adn_jax.config.sweeps import Condition, Run
 from adn_jax.config.tasks import CUE_KEYS
 from adn_jax.errors import InputError
+from adn_jax.losses import HIDDEN_LOGIT
 from adn_jax.models import Modular, Variables
 from adn_jax.randomness import seed_key_data
 from adn_jax.results.conditions import done, grouped, show
@@ -197,9 +198,11 @@ def _are_alike(before: jax.Array, after: jax.Array, tasks: Tasks) -> bool:
     kept, added = new[:, : old.shape[1]], new[:, old.shape[1] :]
     if kept.shape != old.shape:
         return False
+    # A head hides the classes that its task lacks, and new rows may have others.
+    is_hidden = np.minimum(kept, old) <= HIDDEN_LOGIT
     is_outvoted = tasks.train.labels.ndim == 2 and (added > kept.max(axis=1)[:, None]).any()
     # A rounding error can change the winners of a rare row.
-    are_close = np.isclose(kept, old, rtol=1e-3, atol=1e-3).all(axis=1)
+    are_close = (np.isclose(kept, old, rtol=1e-3, atol=1e-3) | is_hidden).all(axis=1)
     return bool(are_close.mean() > 0.9 and not is_outvoted)
 
 

@@ -24,6 +24,7 @@ from adn_jax.training import checks, evaluation, loop, prediction
 from adn_jax.training.anatomy import anatomy
 from adn_jax.training.engines import Training, choose_engine, with_engine_for_tasks
 from adn_jax.training.engines.dense import DENSE
+from adn_jax.training.engines.derivatives import NoDerivative
 from adn_jax.training.input_shapes import with_input_form
 from adn_jax.training.optimizers import AnyOptimizer, adam_rates, as_transformation
 from adn_jax.training.protocols import PROTOCOLS
@@ -54,6 +55,8 @@ class Learner:
     precision: str
     setup: Callable[[Tasks], Setup]
     engine_note: str | None = None
+    # If `auto` took a fast engine, this learner on the dense one stands in under `grad`.
+    differentiable: "Learner | None" = None
 
     def call(
         self,
@@ -89,8 +92,13 @@ class Learner:
         checks.check_tasks(tasks)
         if function in (loop.init, loop.train):
             self.setup(tasks)  # Tokens can be checked only before they are traced.
-        with jax.enable_x64(False):
-            return self._jitted(function, fixed, tasks, *traced)
+        try:
+            with jax.enable_x64(False):
+                return self._jitted(function, fixed, tasks, *traced)
+        except NoDerivative:
+            if self.differentiable is None:
+                raise
+        return self.differentiable._run(function, tasks, *traced, fixed=fixed)
 
     def init(self, key: Array, tasks: Tasks, variables: Variables | None = None) -> State:
         """Returns the state before the first task.
@@ -351,4 +359,7 @@ def learner(
         shaped = with_input_form(flat)
         return with_engine_for_tasks(engine, shaped, lambda: _variable_shapes(shaped))
 
-    return Learner(chosen.name, precision, setup, engine_note)
+    dense = Learner(
+        "dense", precision, lambda tasks: dataclasses.replace(setup(tasks), engine=DENSE)
+    )
+    return Learner(chosen.name, precision, setup, engine_note, dense if engine == "auto" else None)

@@ -11,7 +11,7 @@ from flax import nnx
 import adn_jax as adn
 from adn_jax.layers import KWinners, SparseLinear, k_winners
 from adn_jax.models import ADN, expose, forward, initialise
-from tests.helpers import assert_close, assert_identical, cpu_only
+from tests.helpers import ON_CPU, assert_close, assert_identical, cpu_only
 from tests.models.own_nets import (
     DENDRITES,
     FLAT,
@@ -341,6 +341,17 @@ def test_the_engine_follows_from_the_layers_and_says_why_it_is_dense():
         assert learner.engine == "dense" and "ends in DendriteLayers" in learner.engine_note
         with pytest.raises(adn.InputError, match="sparse needs a net that ends in"):
             shapes_of_state(model, engine="sparse")
+
+
+@pytest.mark.slow
+def test_auto_lets_an_own_net_s_training_be_differentiated():
+    learner = adn.learner(Rebuilt(), ADAM, max_epochs=1, target_accuracy=None)
+
+    def loss(contexts):
+        return learner.train(KEY, FLAT.replace(contexts=contexts))[1].loss.sum()
+
+    assert learner.engine == "sparse" or not ON_CPU
+    assert jax.eval_shape(jax.grad(loss), FLAT.contexts).shape == FLAT.contexts.shape
 
 
 @pytest.mark.slow
