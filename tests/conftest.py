@@ -12,14 +12,15 @@ os.environ.setdefault(
 )
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ.setdefault("ADN_JAX_CACHE", str(Path(__file__).resolve().parent.parent / ".test_cache"))
+# Under a size limit, JAX reads through its whole cache at every write, so the tests set none.
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", os.environ["ADN_JAX_CACHE"] + "/unlimited")
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
 os.environ.pop("ADN_JAX_TRACEBACK", None)
 
 import pytest
 
 from adn_jax import cli
-from adn_jax.cache import use_compilation_cache
 
-use_compilation_cache()
 gc.set_threshold(100_000)  # Tracing makes many short-lived objects.
 
 

@@ -13,6 +13,8 @@ _KEYS = {key.partition(".")[2]: key for key in SETTINGS} | {
     "columns.labels": "task.label_column",
     "columns.task": "task.task_column",
     "data": "task.source",
+    "keep": "--keep",
+    "task_of_rows": "--task-column",
     "graph_name": "task.graphs",
     "multi_label": "train.loss",
     "output_columns": "task.label_column",

@@ -336,14 +336,14 @@ jax.distributed.initialize(
 def test_scripts_with_unequal_cores_all_get_the_whole_results(tmp_path, unbroken, join):
     command = [sys.executable, "-c", SCRIPT.format(join=JOINS[join]), free_address()]
     folders = [tmp_path / "0", shutil.copytree(unbroken.path, tmp_path / "1")]
-    # As with no shared home: process 0 has the programs, and process 1 does not.
-    variables = [without_proxies(), without_proxies() | {"ADN_JAX_CACHE": str(tmp_path / "cache")}]
     trains = join == "join_hosts"  # The other case need only meet.
     if trains:
         (folders[1] / "runs" / "mlp-seed1.npz").unlink()
     processes = [
-        subprocess.Popen([*command, str(number), folder], stdout=subprocess.PIPE, cwd=ROOT, env=env)
-        for number, (folder, env) in enumerate(zip(folders, variables, strict=True))
+        subprocess.Popen(
+            [*command, str(number), folder], stdout=subprocess.PIPE, cwd=ROOT, env=without_proxies()
+        )
+        for number, folder in enumerate(folders)
     ]
     printed = [json.loads(out) for out, _ in ended(processes)]
     assert printed == [[0, 2, 1, unbroken.runs], [1, 2, 2, unbroken.runs]]

@@ -56,7 +56,7 @@ def texts_in(path):
 
 
 def test_no_message_names_a_key_and_every_argument_has_one():
-    sources = [p for p in Path(tasks.__file__).parent.rglob("*.py") if p.stem != "format_1"]
+    sources = Path(tasks.__file__).parent.rglob("*.py")
     text = "\n".join(text for path in sources for text in texts_in(path))
     assert not re.findall(r"\b(?:task|train|model)\.\w+|--\w+", text)
     names = set(re.findall(r"`([\w.]+)[=`]", text)) - {"distinct_classes"}

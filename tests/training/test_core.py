@@ -116,7 +116,9 @@ def test_the_gradient_through_training_is_the_finite_difference(rows):
 
 def test_the_sparse_engine_says_that_it_has_no_derivative():
     def final_loss(rate):
-        learner = adn.learner(MODEL, optax.adam(rate), max_epochs=1, target_accuracy=None)
+        learner = adn.learner(
+            MODEL, optax.adam(rate), max_epochs=1, target_accuracy=None, engine="sparse"
+        )
         return learner.loss(learner.train(KEY, cued(0))[0], cued(0)).mean()
 
     with pytest.raises(adn.InputError, match='engine="dense"'):

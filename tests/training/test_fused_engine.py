@@ -71,7 +71,9 @@ def test_runs_side_by_side_are_those_alone():
 
 
 def test_probes_see_the_hidden_layers_and_a_derivative_is_refused():
-    fused, _, tasks = parts(adn.preset("boolean_12", {"variants": "modular"}))
+    fused, _, tasks = parts(
+        adn.preset("boolean_12", {"variants": "modular", "train.engine": "fused"})
+    )
     dense = parts(adn.preset("boolean_12", {"variants": "modular", "train.engine": "dense"}))[0]
     state = fused.init(jax.random.key(0), tasks)
     assert_close(*(own.probe(state, tasks, "activations") for own in (fused, dense)), 1e-6)

@@ -187,7 +187,7 @@ def _roles(
         : 1 if is_one_column else None
     ]
     by_name = {table.names[place].lower(): place for place in present if table.has_header}
-    kept = [table.position(key, "--keep") for key in wanted.keep]
+    kept = [table.position(key, "`keep`") for key in wanted.keep]
     label_keys, task_key = wanted.columns.labels or ("label",), wanted.columns.task
     spare = len(present) - len(kept) - wanted.width
 
@@ -202,7 +202,7 @@ def _roles(
 
     task = None
     if task_key and wanted.needs_task_column:
-        task = table.position(task_key, "--task-column")
+        task = table.position(task_key, "`task_of_rows`")
     elif task_key:
         task = next(iter(find([task_key], spare)), None)
     labels = [place for place in find(label_keys, spare - (task is not None)) if place != task]
@@ -214,7 +214,7 @@ def _roles(
         if extra := [table.names[place] for place in rest if place not in features]:
             raise InputError(
                 f"{table.path} has the column {listed(extra)}, which the net did not train on; "
-                "remove it, or copy it to the output with --keep"
+                "remove it, or copy it to the output with `keep`"
             )
         if taken := [table.names[place] for place in (*kept, task) if place in features]:
             raise InputError(f"{table.path}: {listed(taken)} is a feature; choose another column")
@@ -222,7 +222,7 @@ def _roles(
     if len(rest) != wanted.width:
         raise InputError(
             f"{table.path} has {len(rest)} columns of features, but the net takes {wanted.width}; "
-            "give it the columns that it trained on, and name any others with --keep"
+            "give it the columns that it trained on, and name any others with `keep`"
         )
     if wanted.features:
         table.notes.append(f"it has no header, so its columns are {listed(wanted.features)}")
