@@ -13,11 +13,14 @@ from adn_jax.results.entry import Entry
 from adn_jax.store.content import arrays_path, name_of
 from adn_jax.store.files import replacing
 from adn_jax.store.folder import RunFolder
-from adn_jax.sweep.hosts import GATHER_BYTES, SILENCE_SECONDS, Hosts
+from adn_jax.sweep.hosts import PIECE_BYTES, SILENCE_SECONDS, Hosts
 from adn_jax.sweep.workers import Workers
 
 ROUND_SECONDS = 1.0
-Piece = dict[str, Any]  # Some bytes of a run's arrays. Its last piece has the run's entry too.
+READ_BYTES = 2**19
+# A process sends about so much of its files in one round, which then fits in one collective.
+ROUND_BYTES = PIECE_BYTES[-1] - 2 * READ_BYTES
+Piece = dict[str, Any]  # It has some bytes of a run's file. The last has the run's entry too.
 
 
 def sees_first_folder(hosts: Hosts, path: Path) -> bool:
@@ -41,7 +44,7 @@ def deliver(hosts: Hosts, workers: Workers, sends: bool) -> None:
     When one process stops its workers, so do all. Since every process keeps answering, a collective
     that fails or waits long means that one is lost.
     """
-    folder, budget = workers.folder, GATHER_BYTES // hosts.size // 4
+    folder = workers.folder
     unsent: collections.deque[Iterator[Piece]] = collections.deque()
     partial_files: dict[str, IO[bytes]] = {}
     while True:
@@ -49,9 +52,9 @@ def deliver(hosts: Hosts, workers: Workers, sends: bool) -> None:
         while not workers.stored.empty():
             entry = workers.stored.get()
             if sends:
-                unsent.append(_pieces(folder, entry, budget))
+                unsent.append(_pieces(folder, entry))
         status = {
-            "pieces": _next_pieces(unsent, budget),
+            "pieces": _next_pieces(unsent),
             "has_more": bool(unsent),
             "is_training": is_training,
             "is_stopping": workers.stopping.is_set(),
@@ -69,16 +72,16 @@ def deliver(hosts: Hosts, workers: Workers, sends: bool) -> None:
         workers.idle.wait(ROUND_SECONDS)
 
 
-def _pieces(folder: RunFolder, entry: Entry, size: int) -> Iterator[Piece]:
+def _pieces(folder: RunFolder, entry: Entry) -> Iterator[Piece]:
     name = name_of(entry)
     with arrays_path(folder.path, name).open("rb") as file:
-        while data := file.read(size):
+        while data := file.read(READ_BYTES):
             yield {"name": name, "data": data}
     yield {"name": name, "data": b"", "entry": entry}
 
 
-def _next_pieces(unsent: collections.deque[Iterator[Piece]], budget: int) -> list[Piece]:
-    pieces = []
+def _next_pieces(unsent: collections.deque[Iterator[Piece]]) -> list[Piece]:
+    pieces, budget = [], ROUND_BYTES
     while unsent and budget > 0:
         pieces.append(piece := next(unsent[0]))
         budget -= len(piece["data"])

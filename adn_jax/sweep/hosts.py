@@ -31,7 +31,8 @@ SILENCE_SECONDS = 60
 _LINGER_SECONDS = SILENCE_SECONDS + 30
 # JAX also aborts every process once a lost one has been silent for so long.
 _HEARTBEAT_SECONDS = _LINGER_SECONDS + 90
-GATHER_BYTES = 2**26  # One collective moves at most this much, from all processes together.
+# A value travels in pieces of the first of these sizes that holds it, since each is compiled.
+PIECE_BYTES = (2**12, 2**17, 2**23)
 _RESUME = "what was trained is saved, so run the same command again"
 Result = TypeVar("Result")
 log = logging.getLogger("adn_jax")
@@ -282,16 +283,13 @@ def _all_gather_rows() -> Callable[[np.ndarray], np.ndarray]:
 def _all_gather_bytes(data: bytes) -> list[bytearray]:
     all_gather = _all_gather_rows()
     sizes = all_gather(np.array(len(data), np.uint32)).tolist()
-    # Each size of piece is compiled, so only a few are used.
-    piece_bytes = min(
-        max(4 ** (max(sizes).bit_length() // 2 + 1), 4096), GATHER_BYTES // len(sizes)
-    )
+    piece_bytes = next((size for size in PIECE_BYTES if size >= max(sizes)), PIECE_BYTES[-1])
     gathered = [bytearray() for _ in sizes]
     for start in range(0, max(sizes), piece_bytes):
         own = data[start : start + piece_bytes].ljust(piece_bytes, b"\0")
         pieces = all_gather(np.frombuffer(own, np.uint8))
         for whole, piece, size in zip(gathered, pieces, sizes, strict=True):
-            whole += piece[: size - len(whole)].tobytes()
+            whole += piece[: size - len(whole)].data
     return gathered
 
 

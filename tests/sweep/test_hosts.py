@@ -79,7 +79,8 @@ def test_an_error_stops_all_and_they_resume_with_their_numbers_swapped(
         run_workers(self, beside)
 
     monkeypatch.setattr(Workers, "run", noting)
-    monkeypatch.setattr(delivery, "GATHER_BYTES", 8000)  # A run's file takes many pieces.
+    monkeypatch.setattr(delivery, "ROUND_BYTES", 2000)  # A run's file takes many rounds.
+    monkeypatch.setattr(delivery, "READ_BYTES", 900)
 
     def wait_for_the_failure(run, task, epoch, scalars):
         a_is_training.set()
