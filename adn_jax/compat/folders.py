@@ -1,9 +1,14 @@
 """Brings an older folder to today's format, and says under which rules it goes on."""
 
+import dataclasses
+import json
 from pathlib import Path
-from typing import Any
 
 from adn_jax.compat import checkpoints_1, rules_1, rules_2
+from adn_jax.config.header import with_labels_of
+from adn_jax.config.objects import describe, holds_object
+from adn_jax.config.study import Study
+from adn_jax.config.sweeps import Condition
 from adn_jax.store.content import FORMAT, RESULTS, Content, read_results
 from adn_jax.store.files import write_json
 
@@ -46,6 +51,27 @@ def origin_of(content: Content) -> Content:
     return {_BEGUN_IN: content[_BEGUN_IN]} if _BEGUN_IN in content else {}
 
 
-def rules_of(content: Content) -> dict[str, Any]:
-    """Returns the settings under which an upgraded folder's runs compute what they always did."""
-    return _RULES.get(content.get(_BEGUN_IN, FORMAT), {})
+def as_begun(study: Study, content: Content) -> Study:
+    """Gives a study the labels of an upgraded folder, and the rules that its runs began under."""
+    if _BEGUN_IN not in content:
+        return with_labels_of(content, study)
+    study = with_labels_of(content, _with_hashed_numbers(content, study))
+    return study.with_values(_RULES[content[_BEGUN_IN]])
+
+
+def _with_hashed_numbers(stored: Content, study: Study) -> Study:
+    """Keeps the hashes with which an older folder labels NumPy's numbers in a sweep."""
+    known = [stored["config"]["sweep"], *(run["overrides"] for run in stored["runs"])]
+    if not holds_object(known):
+        return study
+    known_text = json.dumps(known)
+
+    def relabelled(condition: Condition) -> Condition:
+        labels = dict(condition.overrides)
+        for key, value in condition.swept.items():
+            old = None if holds_object(labels[key]) else describe(value)
+            if holds_object(old) and json.dumps(old) in known_text:
+                labels[key] = old
+        return dataclasses.replace(condition, overrides=labels)
+
+    return study.with_conditions(map(relabelled, study.conditions))

@@ -74,7 +74,6 @@ def header_of(
 
 def with_labels_of(stored: Header, study: Study) -> Study:
     """Gives the study's swept objects the labels that they already have in a folder."""
-    study = _with_hashed_numbers(stored, study)
     aliases = stored["objects"]["aliases"]
     if not can_compare_objects(stored):
         aliases = aliases | _matched_by_name(study, stored)
@@ -86,24 +85,6 @@ def with_labels_of(stored: Header, study: Study) -> Study:
         return dataclasses.replace(condition, overrides=labels)
 
     study = dataclasses.replace(study, aliases=aliases)
-    return study.with_conditions(map(relabelled, study.conditions))
-
-
-def _with_hashed_numbers(stored: Header, study: Study) -> Study:
-    """Keeps the hashes with which an older folder labels NumPy's numbers in a sweep."""
-    known = [stored["config"]["sweep"], *(run["overrides"] for run in stored["runs"])]
-    if not holds_object(known):
-        return study
-    known_text = json.dumps(known)
-
-    def relabelled(condition: Condition) -> Condition:
-        labels = dict(condition.overrides)
-        for key, value in condition.swept.items():
-            old = None if holds_object(labels[key]) else describe(value)
-            if holds_object(old) and json.dumps(old) in known_text:
-                labels[key] = old
-        return dataclasses.replace(condition, overrides=labels)
-
     return study.with_conditions(map(relabelled, study.conditions))
 
 

@@ -77,10 +77,9 @@ class Reopener:
             study = _stored_study(stored["config"])
         else:
             study = check_config(load_config(config) if isinstance(config, str) else config)
-            study = header.with_labels_of(stored, study)
             self._refuse(header.value_differences(stored, stored | {"config": study.to_json()}))
         moved = {} if files is None else {"task.files": parse_value("task.files", files)}
-        self.study = study.with_values(compat.rules_of(stored) | moved)
+        self.study = compat.as_begun(study, stored).with_values(moved)
         self._conditions = {self._key(c.variant, c.overrides): c for c in self.study.conditions}
         self._checked_models: set[str] = set()
 

@@ -12,7 +12,6 @@ import jax
 import numpy as np
 
 from adn_jax import compat
-from adn_jax.config.builder import Settings
 from adn_jax.config.messages import naming_config_keys
 from adn_jax.config.models import VARIANTS
 from adn_jax.config.objects import Json, describe, holds_object, without_hashes
@@ -312,6 +311,5 @@ def _setting(config: Json, entry: Entry, key: str) -> Json:
 
 def _has(config: Json, entry: Entry, condition: Condition, key: str) -> bool:
     """Whether a source's run had the value that `condition` has."""
-    settings: Settings = condition.settings
-    labels = describe(settings.get(key)), condition.overrides.get(key, ...)
+    labels = describe(condition.settings.get(key)), condition.overrides.get(key, ...)
     return _setting(config, entry, key) in labels

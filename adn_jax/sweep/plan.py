@@ -95,7 +95,7 @@ def make_plan(
     stored = None if path is None else content_if_begun(path)
     stored = stored and compat.upgraded(stored)
     if begun := _first_begun(hosts, stored):
-        study = header.with_labels_of(begun, study).with_values(compat.rules_of(begun))
+        study = compat.as_begun(study, begun)
     study = with_warm_starts(study)
     with jax.enable_x64(False):
         groups, used_keys = group_runs(study)
