@@ -20,7 +20,7 @@ from adn_jax.config.sweeps import with_flags
 from adn_jax.errors import InputError, Interrupted, RunError
 from adn_jax.results.comparison import best_run
 from adn_jax.results.conditions import by_condition, show
-from adn_jax.results.entry import Entry, final_validation
+from adn_jax.results.entry import Entry, final_validation, is_whole
 from adn_jax.results.predictor import Predictor
 from adn_jax.results.results import Results, load_run
 from adn_jax.store.content import MISSING, name_of
@@ -28,8 +28,7 @@ from adn_jax.sweep import hosts, runner
 from adn_jax.sweep.machine import use_own_gpus
 from adn_jax.sweep.progress import log_to_stderr
 from adn_jax.tasks.readers.files import listed
-from adn_jax.tasks.readers.labelled_tables import Columns
-from adn_jax.tasks.readers.new_rows import Wanted, read_new_rows
+from adn_jax.tasks.readers.new_rows import read_new_rows
 from adn_jax.training.anatomy import SUBNET_SHARE
 
 _OPTIONS = (
@@ -214,7 +213,7 @@ def _probe(args: argparse.Namespace) -> int:
     from adn_jax.report.probing import probe_folder
 
     log_to_stderr(quiet=True)
-    config = load_config(args.config) if args.config else None
+    config = load_config(args.config, args.changes) if args.config else None
     files = args.changes.get("task.files")
     summary, formulas = probe_folder(args.folder, config, files, args.share)
     print(as_text(summary), *map(str.rstrip, formulas), sep="\n\n")
@@ -231,24 +230,22 @@ def _chosen_net(args: argparse.Namespace) -> tuple[Results, Entry, Predictor]:
         names = listed(list(map(name_of, results.runs)))
         raise InputError(f"no run of {args.folder} matches --run, --variant and --seed: {names}")
     run = runs[0] if len(runs) == 1 else best_run(runs)
-    config = load_config(args.config) if args.config else None
+    config = load_config(args.config, args.changes) if args.config else None
     predictor = results.predictor(run, config, args.changes.get("task.files"))
     return results, run, predictor
 
 
 def _say_which(run: Entry) -> str:
-    validation = final_validation(run)
-    score = (
-        ""
-        if validation is None
-        else f", validation {run.get('score', 'accuracy')} {validation:.4f}"
-    )
-    return f"run {name_of(run)} ({next(iter(by_condition([run])))}, seed {run['seed']}{score})"
+    facts = [*by_condition([run]), f"seed {run['seed']}"]
+    if (score := final_validation(run)) is not None:
+        rows = "training" if is_whole(run) else "validation"
+        facts.append(f"{rows} {run.get('score', 'accuracy')} {score:.4f}")
+    return f"run {name_of(run)} ({', '.join(facts)})"
 
 
 @naming_config_keys()
 def _predict(args: argparse.Namespace) -> int:
-    from adn_jax.report.predictions import write_predictions
+    from adn_jax.report.predictions import wanted_columns, write_predictions
 
     log_to_stderr(args.quiet)
     use_compilation_cache()
@@ -257,24 +254,10 @@ def _predict(args: argparse.Namespace) -> int:
         raise InputError(f"{path} does not exist; give the file of rows to predict on")
     if out.is_dir() or (out.exists() and out.samefile(path)):
         raise InputError(f"--out {out} is a folder or the input itself; give a new file")
-    if args.task is not None and args.task_column:
-        raise InputError("--task and --task-column both give the task; leave one out")
     results, run, predictor = _chosen_net(args)
     settings = results.reopener().condition(run).settings
-    labels = settings["task.label_column"] or predictor.tasks.names.targets
-    task_column = args.task_column or settings["task.task_column"]
-    if predictor.needs_task and args.task is None and not task_column:
-        raise InputError(
-            "this net must be told its task; give --task or --task-column, or train it with "
-            "task.scenario=domain or class, under which it is inferred"
-        )
-    wanted = Wanted(
-        predictor.tasks.x.shape[1],
-        predictor.features,
-        Columns(labels, task_column, settings["rules.conventions"]),
-        needs_task_column=bool(args.task_column) or (predictor.needs_task and args.task is None),
-        keep=tuple(name.strip() for name in args.keep.split(",")) if args.keep else (),
-    )
+    keep = [name.strip() for name in args.keep.split(",")] if args.keep else []
+    wanted = wanted_columns(predictor, settings, args.task, args.task_column, keep)
     summary = write_predictions(predictor, read_new_rows(path, wanted), out, args.task)
     print(f"{_say_which(run)}: {summary}")
     print(f"saved {out}", file=sys.stderr)
@@ -314,7 +297,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         rest, changes = _split_config_flags(sys.argv[1:] if argv is None else argv)
         args = _parser().parse_args(rest, argparse.Namespace(changes=changes))
         unused = changes.keys() - ({"task.files"} if args.command in _REOPENING else set())
-        if unused and args.command not in ("run", "show"):
+        if unused and args.command not in ("run", "show") and not getattr(args, "config", None):
             raise InputError(f"'adn {args.command}' takes no --config.{min(unused)}; remove it")
         return args.action(args)
     except Interrupted as stop:

@@ -3,7 +3,7 @@
 import logging
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +12,39 @@ import pandas as pd
 import scipy.special
 from tqdm import tqdm
 
+from adn_jax.config.builder import Settings
 from adn_jax.errors import InputError
 from adn_jax.report.tables import inert
 from adn_jax.results.predictor import Predictor
 from adn_jax.store.files import replacing
 from adn_jax.sweep.progress import LOG_SECONDS
-from adn_jax.tasks.readers.new_rows import NewRows
+from adn_jax.tasks.readers.labelled_tables import Columns
+from adn_jax.tasks.readers.new_rows import NewRows, Wanted
 
 log = logging.getLogger("adn_jax")
+
+
+def wanted_columns(
+    predictor: Predictor,
+    settings: Settings,
+    task: str | None,
+    task_column: str | None,
+    keep: Sequence[str],
+) -> Wanted:
+    """Says what the file must have, given the run's settings and the command's options."""
+    if task is not None and task_column:
+        raise InputError("--task and --task-column both give the task; leave one out")
+    needs_task_column = bool(task_column) or (predictor.needs_task and task is None)
+    task_column = task_column or settings["task.task_column"]
+    if needs_task_column and not task_column:
+        raise InputError(
+            "this net must be told its task; give --task or --task-column, or train it with "
+            "task.scenario=domain or class, under which it is inferred"
+        )
+    labels = settings["task.label_column"] or predictor.tasks.names.targets
+    columns = Columns(labels, task_column, settings["rules.conventions"])
+    width = predictor.tasks.x.shape[1]
+    return Wanted(width, predictor.features, columns, needs_task_column, tuple(keep))
 
 
 def write_predictions(
@@ -29,7 +54,9 @@ def write_predictions(
 
     `task` is that of all rows. Without it, a row's task comes from its file, or is inferred.
     """
-    rows = labelled = right = 0
+    rows = labelled = right = foreign = 0
+    groups = predictor.tasks.names.class_groups
+    classes = [name for group in groups for name in group] or predictor.classes
     logged_at = time.monotonic()
     is_quiet = not (sys.stderr.isatty() and log.isEnabledFor(logging.INFO))
     with replacing(out) as file, tqdm(unit=" rows", disable=is_quiet, leave=False) as bar:
@@ -45,6 +72,9 @@ def write_predictions(
             if block.labels is not None and not predictor.does_regression and labels.ndim == 1:
                 labelled += np.count_nonzero(block.labels != "")
                 right += _count_right(predictor, block.labels, labels, outputs, given is not None)
+                foreign += (
+                    np.count_nonzero(~np.isin(block.labels, ["", *classes])) if classes else 0
+                )
             bar.update(len(block.x))
             if is_quiet and time.monotonic() - logged_at >= LOG_SECONDS:
                 logged_at = time.monotonic()
@@ -54,6 +84,8 @@ def write_predictions(
     summary = f"{rows:,} row(s)"
     if labelled:
         summary += f"; accuracy {right / labelled:.4f} on the {labelled:,} that have a label"
+    if foreign:
+        summary += f", of which {foreign:,} are of a class that the net does not know"
     return summary
 
 

@@ -16,7 +16,7 @@ from adn_jax.config.digests import data_digests, model_digests
 from adn_jax.config.file_tasks import file_digests
 from adn_jax.config.learners import build_learner
 from adn_jax.config.messages import naming_config_keys
-from adn_jax.config.objects import Json, holds_object
+from adn_jax.config.objects import Json, describe, holds_object
 from adn_jax.config.presets import load_config
 from adn_jax.config.schema import SETTINGS
 from adn_jax.config.strategies import strategy_builders
@@ -73,6 +73,7 @@ class Reopener:
         self, path: Path, stored: Content, config: Config | None = None, files: object = None
     ) -> None:
         self.path, self.stored = path, stored
+        self._has_config = config is not None
         if config is None:
             study = _stored_study(stored["config"])
         else:
@@ -126,6 +127,8 @@ class Reopener:
         settings = settings or self.condition(entry).settings
         hides = settings["task.scenario"] == "class" and settings["task.unseen_classes"] == "hide"
         net = read_net(self.path, entry, self.net_tasks(entry), hides)
+        if net.gates_by_task:
+            self._warn_if_gates_differ()
         if net.strategy_state is not None:
             return net
         # An older run kept no state of its strategy. Gates that never change can be drawn again.
@@ -156,6 +159,20 @@ class Reopener:
             state = jax.eval_shape(learner.init, seed_key_data(0), tasks)
             self._check_digests(condition, model_digests(self.study, condition, tasks, state))
         return model
+
+    def _warn_if_gates_differ(self) -> None:
+        """Compares labels, since a strategy's digest could not be made without the rows."""
+        strategy = self.study.values["train.strategy"]
+        was = self.stored["config"]["train"]["strategy"]
+        if (
+            self._has_config
+            and header.can_compare_objects(self.stored)
+            and describe(strategy) != was
+        ):
+            self.study.cache.warn(
+                f"train.strategy is not the object that {self.path} ran with; "
+                "if its gates have changed, so have the outputs"
+            )
 
     def _check_files(self) -> None:
         names = self.study.values["task.files"]

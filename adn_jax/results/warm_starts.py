@@ -110,7 +110,9 @@ class WarmStart:
         if self.earlier is None:
             blank = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes.variables)
             self.start(shapes.replace(variables=blank), tasks)
-            if (old := self.entry.get("classes")) and old != list(tasks.classes or ())[: len(old)]:
+            # Outputs that the tasks share are named after the classes of all, so their names grow.
+            old = [] if tasks.names.class_groups else self.entry.get("classes", [])
+            if old != list(tasks.classes or ())[: len(old)]:
                 self._refuse_if_whole_net(f"its classes were {show(old):.80}")
             return
         condition = self.run.condition.with_settings({"train.engine": "dense", "train.restarts": 1})

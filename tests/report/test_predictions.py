@@ -40,13 +40,15 @@ def folder(tmp_path_factory):
 @pytest.mark.accelerator
 def test_new_rows_get_their_own_labels_in_order_from_the_best_run(folder, tmp_path, adn_command):
     new = table(50, 1).assign(id=range(100, 150))
-    new[["id", "kind", "Height", "site", "Width"]].to_csv(
+    labelled = new.assign(kind=["", "huge", *new["kind"][2:]])
+    labelled[["id", "kind", "Height", "site", "Width"]].to_csv(
         tmp_path / "new.csv", sep=";", decimal=","
     )
     arguments = [folder, tmp_path / "new.csv", "--keep=id", "--out", tmp_path / "out.csv"]
     code, said, error = adn_command("predict", *arguments)
     assert code == 0, error
-    assert "learning_rate=0.03" in said and "50 row(s); accuracy 1.0000 on the 50" in said
+    assert "learning_rate=0.03" in said and "50 row(s); accuracy 0.9796 on the 49" in said
+    assert "of which 1 are of a class that the net does not know" in said
     out = pd.read_csv(tmp_path / "out.csv")
     assert list(out) == ["id", "prediction", "task", "probability_=small", "probability_large"]
     assert out["prediction"].tolist() == new["kind"].replace("=small", "'=small").tolist()

@@ -11,7 +11,8 @@ import pytest
 import adn_jax as adn
 from adn_jax.config.study import check_config
 from adn_jax.results.warm_starts import warm_start_of
-from tests.helpers import assert_close, assert_identical, parts, tiny, train
+from tests.compat.releases import RELEASES
+from tests.helpers import ROOT, assert_close, assert_identical, parts, tiny, train
 
 RATE = "train.learning_rate"
 ROOM = {"task.context_size": 30, "task.task_vector_size": 30}
@@ -168,3 +169,16 @@ def test_a_swept_source_gives_each_run_its_own_or_none(source, tmp_path):
         plan(tmp_path / "half", both)
     train(tiny(ROOM | both), tmp_path / "half")
     assert source_of(tmp_path / "half", 1e-6) == {RATE: 1e-6}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("has_data", [True, False])
+def test_a_run_goes_on_from_an_older_folder(tmp_path, monkeypatch, capsys, has_data):
+    data = ROOT / "tests" / "data" / "release_2"
+    old = shutil.copytree(data / "sparse" / "folder", tmp_path / "old")
+    config = RELEASES["release_2"].cases["sparse"].config(seeds=1)
+    config.task.files = [data / "inputs" / name for name in ("cat_dog.csv", "ant_bee.csv")]
+    config.train.init_from, config.train.strategy = old, "none"
+    monkeypatch.chdir(data / "inputs" if has_data else tmp_path)
+    assert adn.dry_run(config)[0].startswith("1 run(s)")
+    assert ("has only weights" in capsys.readouterr().err) != has_data
