@@ -41,6 +41,13 @@ def stored_value(config: Json, key: str, variant: str) -> Json:
     return describe(for_variant(key, config[group].get(name, SETTINGS[key].default), variant))
 
 
+def value_of_run(config: Json, entry: Mapping[str, Any], key: str) -> Json:
+    """Returns the value that a run's entry trained with, whether it was set or swept."""
+    if key in entry["overrides"]:
+        return describe(for_variant(key, entry["overrides"][key], entry["variant"]))
+    return stored_value(config, key, entry["variant"])
+
+
 def condition_key(config: Json, variant: str, overrides: Mapping[str, Json]) -> str:
     """Returns text that is equal for equal conditions, whether a value was set or swept."""
     differing = {

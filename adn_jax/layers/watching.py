@@ -5,7 +5,7 @@ import contextlib
 import contextvars
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -47,6 +47,15 @@ class Request:
     keep: Mapping[int, jax.Array] = dataclasses.field(default_factory=dict)
     expose: frozenset[Call] = frozenset()
     marks: dict[str, Mark] | None = None
+
+
+def kept_by_all(masks: Iterable[Mapping[int, jax.Array]]) -> dict[int, jax.Array]:
+    """Joins several values of `Request.keep`, so that a unit stays only if each lets it."""
+    joined: dict[int, jax.Array] = {}
+    for by_layer in masks:
+        for layer, mask in by_layer.items():
+            joined[layer] = joined[layer] * mask if layer in joined else mask
+    return joined
 
 
 @dataclasses.dataclass

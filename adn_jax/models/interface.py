@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import chex
 import jax
 
-from adn_jax.layers.watching import Request
+from adn_jax.layers.watching import Request, kept_by_all
 
 # These are nested dicts of arrays. Their depth varies, so the values cannot be typed.
 Params = dict[str, Any]
@@ -60,6 +60,11 @@ def with_arrays(tree: Tree, arrays: Mapping[str, Any]) -> Tree:
     return jax.tree.map_with_path(lambda path, leaf: arrays.get(_joined(path), leaf), tree)
 
 
+def nested_tuples(value: Any) -> Any:
+    """Turns lists at any depth into tuples, which a model's fields need in order to be hashed."""
+    return tuple(map(nested_tuples, value)) if isinstance(value, list) else value
+
+
 def request_in(variables: Variables) -> Request:
     return variables.get(_REQUEST, Request())
 
@@ -72,9 +77,7 @@ def own_collections(variables: Variables) -> Variables:
 def requesting(variables: Variables, request: Request) -> Variables:
     """Returns variables under which a model serves `request`, and any earlier one too."""
     earlier = request_in(variables)
-    keep = dict(earlier.keep)
-    for layer, mask in request.keep.items():
-        keep[layer] = keep[layer] * mask if layer in keep else mask
+    keep = kept_by_all([earlier.keep, request.keep])
     return {**variables, _REQUEST: Request(keep, earlier.expose | request.expose, request.marks)}
 
 

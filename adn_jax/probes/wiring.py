@@ -6,10 +6,7 @@ import numpy as np
 
 from adn_jax.errors import InputError
 from adn_jax.models import Modular, Routing, Variables
-
-
-def _tuples(nested: Any) -> Any:
-    return tuple(map(_tuples, nested)) if isinstance(nested, list) else nested
+from adn_jax.models.interface import nested_tuples
 
 
 def _learned_routing(model: Modular, variables: Variables) -> Routing:
@@ -24,7 +21,7 @@ def _learned_routing(model: Modular, variables: Variables) -> Routing:
     layers = range(len(model.layers))
     inputs = [picks(f"inputs_{layer}", model.module_inputs).tolist() for layer in layers]
     modules = [picks(f"modules_{layer}", 1)[..., 0].tolist() for layer in layers if model.pool]
-    return Routing(*map(_tuples, (inputs, picks("outputs", model.outputs).tolist(), modules)))
+    return Routing(*nested_tuples([inputs, picks("outputs", model.outputs).tolist(), modules]))
 
 
 def read_wiring(model: Modular, variables: Variables, task: int | None = None) -> Routing:

@@ -16,7 +16,7 @@ from adn_jax.config.tasks import boolean_functions
 from adn_jax.errors import InputError
 from adn_jax.models import Modular, Variables
 from adn_jax.probes import read_wiring, routing
-from adn_jax.randomness import Purpose, key_data, key_for, seed_key_data
+from adn_jax.randomness import seed_key_data
 from adn_jax.report.circuits import circuit_diagrams
 from adn_jax.report.formats import Table
 from adn_jax.report.handing_over import Agreement, agreement, write_circuits
@@ -34,6 +34,7 @@ from adn_jax.store.files import plain, write_json
 from adn_jax.tasks.boolean import BooleanFunction
 from adn_jax.training.anatomy import SUBNET_SHARE, anatomy
 from adn_jax.training.learner import Learner
+from adn_jax.training.restarts import key_of_start
 
 MAX_FIGURES = 20
 
@@ -65,9 +66,7 @@ class Prober:
         learner, state = restored(net, model, condition.settings)
         kind = json.dumps([run["variant"], run["overrides"]], sort_keys=True)
         learner = self._learners.setdefault(kind, learner)
-        key = seed_key_data(run["seed"])
-        if start := run.get("best_start"):
-            key = key_data(key_for(key, Purpose.RESTARTS, start))
+        key = key_of_start(seed_key_data(run["seed"]), run.get("best_start") or 0)
         fresh = learner.init(key, tasks)
         untrained = fresh.variables
         if source := warm_start_of(self.reopen.study, Run(condition, run["seed"])):

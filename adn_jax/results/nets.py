@@ -12,6 +12,7 @@ import numpy as np
 from adn_jax.config.objects import Json
 from adn_jax.models import ADN, MLP, Modular, Routing, Variables
 from adn_jax.models.calling import is_stock
+from adn_jax.models.interface import nested_tuples
 from adn_jax.results.entry import Entry
 from adn_jax.store.arrays import Arrays, flat_variables, named_leaves
 from adn_jax.store.content import read_run, read_weights
@@ -74,7 +75,9 @@ def read_tasks(folder: Path, entry: Entry) -> Tasks | None:
     arrays = read_run(folder, entry, "tasks")
     if not arrays:
         return None
-    outline = {key: _tuples(value) for key, value in json.loads(str(arrays.pop("tasks"))).items()}
+    outline = {
+        key: nested_tuples(value) for key, value in json.loads(str(arrays.pop("tasks"))).items()
+    }
     fields: dict[str, Any] = {name.removeprefix("tasks/"): array for name, array in arrays.items()}
     fields |= {name: outline[name] for name in _STATIC if name in outline}
     fields["names"] = Names(*outline["names"])
@@ -92,7 +95,7 @@ def read_model(folder: Path, entry: Entry) -> nn.Module | None:
     stored = json.loads(str(read_weights(folder, entry, "model")["model"]))
     if stored is None:
         return None
-    fields = {name: _tuples(value) for name, value in stored.items() if name != "class"}
+    fields = {name: nested_tuples(value) for name, value in stored.items() if name != "class"}
     if fields.get("routing"):
         fields["routing"] = Routing(*fields["routing"])
     return _CLASSES[stored["class"]](**fields)
@@ -136,7 +139,3 @@ def _model_to_json(model: Any) -> Json:
 def _zeros(shape: tuple[int, ...], dtype: str) -> np.ndarray:
     """Returns zeros that take no memory."""
     return np.broadcast_to(np.zeros((), jax.dtypes.canonicalize_dtype(dtype)), shape)
-
-
-def _tuples(value: Json) -> Any:
-    return tuple(map(_tuples, value)) if isinstance(value, list) else value

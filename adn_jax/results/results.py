@@ -26,7 +26,7 @@ from adn_jax.config.objects import (
     swept_label,
     without_hashes,
 )
-from adn_jax.config.study import for_variant, stored_value
+from adn_jax.config.study import value_of_run
 from adn_jax.errors import InputError
 from adn_jax.models import Variables
 from adn_jax.results.comparison import (
@@ -126,9 +126,7 @@ class Results:
 
     def setting(self, run: Entry, key: str) -> Json:
         """Returns the value of the config key `key` that `run` trained with."""
-        if key in run["overrides"]:
-            return describe(for_variant(key, run["overrides"][key], run["variant"]))
-        return stored_value(self.config, key, run["variant"])
+        return value_of_run(self.config, run, key)
 
     def best(
         self,

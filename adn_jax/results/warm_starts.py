@@ -15,7 +15,7 @@ from adn_jax import compat
 from adn_jax.config.messages import naming_config_keys
 from adn_jax.config.models import VARIANTS
 from adn_jax.config.objects import Json, describe, holds_object, without_hashes
-from adn_jax.config.study import Study, for_variant, stored_value
+from adn_jax.config.study import Study, value_of_run
 from adn_jax.config.sweeps import Condition, Run
 from adn_jax.config.tasks import CUE_KEYS
 from adn_jax.errors import InputError
@@ -72,7 +72,7 @@ class WarmStart:
     def carries_strategy(self) -> bool:
         """Whether the run goes on after the source's last task, under the same strategy."""
         settings = self.run.condition.settings
-        old = _setting(self.source.stored["config"], self.entry, "train.strategy")
+        old = value_of_run(self.source.stored["config"], self.entry, "train.strategy")
         return (
             self.earlier is not None
             and settings["train.first_task"] == self.tasks_trained
@@ -232,7 +232,7 @@ def warm_start_of(study: Study, run: Run) -> WarmStart | None:
         )
     for key in CUE_KEYS:
         if not _has(config, found[0], run.condition, key):
-            old = show(_setting(config, found[0], key))
+            old = show(value_of_run(config, found[0], key))
             raise InputError(f"{KEY}: its cues were drawn with {key}={old}; set that again")
     return WarmStart(study, run, source, found[0])
 
@@ -299,19 +299,13 @@ def _varying_keys(source: Reopener, variant: str) -> set[str]:
     planned = config["sweep"] if source.stored.get(MISSING) else {}
     varying = set()
     for key in {*planned, *(key for entry in entries for key in entry["overrides"])}:
-        values = [*planned.get(key, ()), *(_setting(config, entry, key) for entry in entries)]
+        values = [*planned.get(key, ()), *(value_of_run(config, entry, key) for entry in entries)]
         if len(set(map(json.dumps, values))) > 1:
             varying.add(key)
     return varying
 
 
-def _setting(config: Json, entry: Entry, key: str) -> Json:
-    if key in entry["overrides"]:
-        return for_variant(key, entry["overrides"][key], entry["variant"])
-    return stored_value(config, key, entry["variant"])
-
-
 def _has(config: Json, entry: Entry, condition: Condition, key: str) -> bool:
     """Whether a source's run had the value that `condition` has."""
     labels = describe(condition.settings.get(key)), condition.overrides.get(key, ...)
-    return _setting(config, entry, key) in labels
+    return value_of_run(config, entry, key) in labels

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from adn_jax.errors import InputError
+from adn_jax.models.interface import by_path
 from adn_jax.store.files import replacing
 
 Arrays = dict[str, np.ndarray]
@@ -52,10 +53,7 @@ def read_arrays(path: Path, wanted: Callable[[str], bool] = lambda name: True) -
 
 def named_leaves(tree: Any) -> dict[str, Any]:
     """Names each leaf by its path, in the order of `jax.tree.leaves`."""
-    return {
-        jax.tree_util.keystr(path, simple=True, separator="/"): _without_key_type(leaf)
-        for path, leaf in jax.tree.leaves_with_path(tree)
-    }
+    return {path: _without_key_type(leaf) for path, leaf in by_path(tree).items()}
 
 
 def _is_key(leaf: Any) -> bool:

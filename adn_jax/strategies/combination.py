@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from adn_jax.layers.watching import kept_by_all
 from adn_jax.strategies.base import Lesson, Memory, Params, Strategy
 from adn_jax.tasks import Batch
 
@@ -56,11 +57,7 @@ def combine(*strategies: Strategy) -> Strategy:
         return jax.tree.map(lambda *own: functools.reduce(join, own), *masks)
 
     def active_units(states: Memories, task: jax.Array) -> dict[int, jax.Array]:
-        active = {}
-        for _, hook, state in hooks("active_units", states):
-            for layer, mask in hook(state, task).items():
-                active[layer] = active[layer] * mask if layer in active else mask
-        return active
+        return kept_by_all(hook(state, task) for _, hook, state in hooks("active_units", states))
 
     def replace_batch(states: Memories, params: Params, lesson: Lesson) -> Batch | None:
         for _, hook, state in hooks("replace_batch", states):

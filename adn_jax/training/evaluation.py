@@ -161,17 +161,22 @@ def nearest_mean(x: jax.Array, means: jax.Array, seen: jax.Array | int) -> jax.A
     return jnp.where(jnp.arange(len(means)) < seen, distance, jnp.inf).argmin(axis=1)
 
 
+def nearest_task(setup: Setup, state: State, x: jax.Array) -> jax.Array:
+    """Infers each row's task: among those trained so far, the one with the nearest mean input."""
+    seen = setup.tasks.num_tasks if setup.protocol.all_at_once else state.task + 1
+    return nearest_mean(x, jnp.asarray(setup.tasks.means), seen)
+
+
 def _inferred_score(
     setup: Setup, state: State, split: Split, task: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """Scores each row under the cues of its nearest mean, and says how often that task is right."""
     setup = setup.during(state.task)
     tasks = setup.tasks
-    seen = tasks.num_tasks if setup.protocol.all_at_once else state.task + 1
     positions = _blocks(split)
 
     def guess_block(block: jax.Array) -> jax.Array:
-        return nearest_mean(tasks.batch(split, task, block).x, jnp.asarray(tasks.means), seen)
+        return nearest_task(setup, state, tasks.batch(split, task, block).x)
 
     guesses = jax.lax.map(guess_block, positions)
 

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from adn_jax.errors import InputError
-from adn_jax.training.evaluation import nearest_mean
+from adn_jax.training.evaluation import nearest_task
 from adn_jax.training.setup import Setup
 from adn_jax.training.state import State
 
@@ -15,7 +15,7 @@ def needs_task(setup: Setup) -> bool:
 
 
 def inferred_tasks(setup: Setup, state: State, x: jax.Array) -> jax.Array:
-    """Returns each row's task: among those trained so far, the one with the nearest mean input."""
+    """Returns each row's task as testing infers it, and refuses a net that must be told."""
     tasks = setup.tasks
     if needs_task(setup):
         raise InputError(
@@ -24,8 +24,7 @@ def inferred_tasks(setup: Setup, state: State, x: jax.Array) -> jax.Array:
         )
     if not setup.infers_task:
         return jnp.zeros(x.shape[0], jnp.int32)
-    seen = tasks.num_tasks if setup.protocol.all_at_once else state.task + 1
-    return nearest_mean(x, jnp.asarray(tasks.means), seen).astype(jnp.int32)
+    return nearest_task(setup, state, x).astype(jnp.int32)
 
 
 def outputs_by_task(setup: Setup, state: State, x: jax.Array, task: jax.Array) -> jax.Array:

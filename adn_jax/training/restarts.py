@@ -6,6 +6,7 @@ the lower loss. No test row is read.
 
 from collections.abc import Callable
 
+import chex
 import jax
 import jax.numpy as jnp
 
@@ -19,11 +20,14 @@ from adn_jax.training.state import Starts, State, model_state
 SCORE_DECIMALS = 5
 
 
+def key_of_start(run_key: chex.Array, number: chex.Numeric) -> jax.Array:
+    """Returns the key's data of one start. Start 0 has the run's own."""
+    return jnp.where(number == 0, run_key, key_data(key_for(run_key, Purpose.RESTARTS, number)))
+
+
 def with_starts(count: int, run_key: jax.Array, start: Callable[[jax.Array], State]) -> State:
     """Builds `count` starts. Start 0 is the run without restarts, and none depends on `count`."""
-    numbers = jnp.arange(count)
-    others = jax.vmap(lambda number: key_data(key_for(run_key, Purpose.RESTARTS, number)))(numbers)
-    states = jax.vmap(start)(jnp.where(numbers[:, None] == 0, run_key, others))
+    states = jax.vmap(lambda number: start(key_of_start(run_key, number)))(jnp.arange(count))
     first = jax.tree.map(lambda leaf: leaf[0], states)
     zero = jnp.zeros((), jnp.int32)
     starts = Starts(states, jnp.full((), jnp.inf, jnp.float32), best_start=zero, best_epoch=zero)

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 
 _SPACING = str.maketrans({"−": "-", "–": "-", **dict.fromkeys(" '’\xa0\u202f\u2009")})
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*(?!\d)")
@@ -19,6 +20,17 @@ def number(cell: str, mark: str) -> float:
         return float(text.replace(grouping, "").replace(mark, "."))
     except ValueError:
         return TRUTH.get(text, math.nan)
+
+
+def label_number(cell: str, mark: str) -> float:
+    """Returns a label's value, or NaN if it is a name."""
+    # Python would read the name 1_2 as 12.
+    return math.nan if "_" in cell else number(cell, mark)
+
+
+def label_name(cell: str) -> str:
+    """Spells a label in one way, however its accents were encoded."""
+    return unicodedata.normalize("NFC", cell.strip())
 
 
 def possible_marks(cell: str) -> str:

@@ -1,14 +1,13 @@
 """Divides a table's columns into labels, tasks and features, and reads their values."""
 
 import re
-import unicodedata
 from typing import NamedTuple
 
 import numpy as np
 
 from adn_jax.errors import InputError
 from adn_jax.tasks.datasets import MISSING, Dataset, Labelled
-from adn_jax.tasks.readers.cells import number, possible_marks
+from adn_jax.tasks.readers.cells import label_name, label_number, number, possible_marks
 from adn_jax.tasks.readers.files import ALL_CONVENTIONS, Conventions, listed, warn
 from adn_jax.tasks.readers.tables import Chunk, Table
 
@@ -127,9 +126,8 @@ def _labels(
     if is_long.any():
         problem = f"is over the limit of {MAX_LABEL} characters for a label; shorten it"
         raise table.error(lines[is_long[codes].argmax()], column, problem)
-    names = np.array([unicodedata.normalize("NFC", cell.strip()) for cell in distinct])
-    # Python would read the name 1_2 as 12.
-    values = np.array([np.nan if "_" in cell else number(cell, mark) for cell in distinct])
+    names = np.array([label_name(cell) for cell in distinct])
+    values = np.array([label_number(cell, mark) for cell in distinct])
     is_missing = np.isin(names, missing) | np.isinf(values)
     if is_missing.any():
         problem = "marks a missing label; remove the row or, if this is a name, spell it otherwise"

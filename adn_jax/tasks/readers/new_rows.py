@@ -3,7 +3,6 @@
 import itertools
 import math
 import re
-import unicodedata
 import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,7 +13,7 @@ import numpy as np
 from adn_jax.errors import InputError
 from adn_jax.tasks.datasets import checked_labels, checked_rows, name_of
 from adn_jax.tasks.readers.boolean_files import has_columns, read_function
-from adn_jax.tasks.readers.cells import number
+from adn_jax.tasks.readers.cells import label_name, label_number
 from adn_jax.tasks.readers.files import listed, text_blocks, warn
 from adn_jax.tasks.readers.idx import files_in, is_idx, read_idx
 from adn_jax.tasks.readers.labelled_tables import Columns, all_rows, decimal_mark
@@ -233,8 +232,8 @@ def _cell_names(cells: np.ndarray, mark: str) -> np.ndarray:
     """Spells each cell as the names of classes and tasks are spelt, such as 3 for 3.0."""
 
     def name(cell: str) -> str:
-        value = math.nan if "_" in cell else number(cell, mark)
-        return unicodedata.normalize("NFC", cell.strip()) if math.isnan(value) else name_of(value)
+        value = label_number(cell, mark)
+        return label_name(cell) if math.isnan(value) else name_of(value)
 
     distinct, places = np.unique(cells, return_inverse=True)
     return np.array([name(cell) for cell in distinct], object)[places]

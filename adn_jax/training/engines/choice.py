@@ -169,11 +169,15 @@ def choose_engine(
         return DENSE, None
     unmet = [need for need, met in _FAST[name].needs(training).items() if not met]
     if unmet and wanted != "auto":
-        raise InputError(f"the engine {name} needs {unmet[0]}; change that, or use `engine=auto`")
+        raise _refusal(name, unmet)
     if unmet:
         return DENSE, _note(name, unmet)
     assert training.rates is not None
     return _FAST[name].make(training.rates), None
+
+
+def _refusal(name: str, unmet: list[str]) -> InputError:
+    return InputError(f"the engine {name} needs {unmet[0]}; change that, or use `engine=auto`")
 
 
 def _note(name: str, unmet: list[str]) -> str:
@@ -190,5 +194,5 @@ def with_engine_for_tasks(wanted: str, setup: Setup, variables: Callable[[], Var
     if not unmet:
         return setup
     if wanted == "sparse":
-        raise InputError(f"the engine sparse needs {unmet[0]}; change that, or use `engine=auto`")
+        raise _refusal(wanted, unmet)
     return dataclasses.replace(setup, engine=DENSE, engine_note=_note(name, unmet))
