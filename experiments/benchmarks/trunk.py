@@ -87,8 +87,6 @@ def measurements() -> dict[str, Callable[[], Figures]]:
 
 def tables() -> Tables:
     saved = load(PATH)
-    if not saved.keys() >= measurements().keys():
-        return {"trunk": "This has not been measured on an idle machine.\n"}
     table = [["Trunk", "Dense, s an epoch", "Sparse, s an epoch", "Speed-up"]]
     for trunk in TRUNKS:
         dense, sparse = (saved[f"{trunk}, {engine}"]["epoch_seconds"] for engine in ENGINES)
