@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 from ml_collections import ConfigDict
 
 import adn_jax as adn
-from experiments.benchmarks.processes import median_of, on_every_core, timed_process, whole_run
+from experiments.benchmarks.baselines import BASELINES, time_pytorch
+from experiments.benchmarks.processes import median_of, timed_process, whole_run
 from experiments.benchmarks.saved import BENCHMARKS, Figures, load, take_missing
 from experiments.common.tables import Tables, print_tables
 
@@ -52,7 +53,6 @@ WORKLOADS = {
     MLP: Workload("parity1", {"variants": "mlp", "seeds": 2}),
     MODULAR: Workload("boolean_12", {"variants": "modular", "seeds": 1024}),
 }
-BASELINES = {"eager": False, "compiled": True}  # The values say whether `torch.compile` is used.
 
 
 def get_config() -> ConfigDict:
@@ -79,7 +79,7 @@ def measurements() -> dict[str, Callable[[], Figures]]:
         takers[name] = partial(median_of, work.repeats, ours)
         for baseline, compiled in BASELINES.items():
             takers[baseline_name(name, baseline)] = partial(
-                on_every_core, "pytorch.time_steps", work.preset, work.changes, compiled
+                time_pytorch, work.preset, work.changes, compiled
             )
     return takers
 

@@ -13,9 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from experiments.common.files import ROOT, RUNS
-
-BASELINE_PYTHON = os.environ.get("BASELINE_PYTHON", sys.executable)  # It must have PyTorch.
+from experiments.common.files import ROOT
 
 
 def cores() -> list[int]:
@@ -23,17 +21,15 @@ def cores() -> list[int]:
 
 
 def timed_process(
-    arguments: Sequence[str],
-    on_cores: Sequence[int] | None = None,
-    python: str = sys.executable,
-    **variables: str,
+    arguments: Sequence[str], on_cores: Sequence[int] | None = None, **variables: str
 ) -> tuple[bytes, dict[str, Any]]:
     """Runs Python with an empty cache, and returns its output, time and peak memory."""
     package = Path(variables.get("PYTHONPATH", ROOT), "adn_jax")
     compileall.compile_dir(package, quiet=1)  # An installation does this too.
     with tempfile.TemporaryDirectory() as cache:
         environment = {"ADN_JAX_CACHE": cache, "PYTHONPATH": str(ROOT)} | variables
-        command = ["taskset", "-c", ",".join(map(str, on_cores or cores())), python, *arguments]
+        pinned = ["taskset", "-c", ",".join(map(str, on_cores or cores()))]
+        command = [*pinned, sys.executable, *arguments]
         started = time.perf_counter()
         child = subprocess.Popen(
             command, cwd=ROOT, env=os.environ | environment, stdout=subprocess.PIPE
@@ -54,9 +50,6 @@ def _figures(arguments: Sequence[str], **options: Any) -> dict[str, Any]:
 
 def measure(function: str, *arguments: Any, **options: Any) -> dict[str, Any]:
     """Calls `module.function` in a `timed_process`."""
-    if function.startswith("pytorch"):
-        # Only its steps are timed, so the JAX run that sets it up may keep its cache.
-        options |= {"python": BASELINE_PYTHON, "ADN_JAX_CACHE": str(RUNS / "baseline_cache")}
     return _figures(["-m", __spec__.name, json.dumps([function, *arguments])], **options)
 
 

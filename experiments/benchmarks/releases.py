@@ -17,8 +17,9 @@ from typing import Any, NamedTuple
 from ml_collections import ConfigDict
 
 import adn_jax as adn
-from experiments.benchmarks.comparison import BASELINES, U_U, time_demo
-from experiments.benchmarks.processes import on_every_core, whole_run
+from experiments.benchmarks.baselines import BASELINES, time_pytorch
+from experiments.benchmarks.comparison import U_U, time_demo
+from experiments.benchmarks.processes import whole_run
 from experiments.benchmarks.saved import RESULTS, Figures, load, take_missing
 from experiments.common.files import ROOT
 from experiments.common.tables import Tables, print_tables
@@ -79,10 +80,9 @@ def measurements() -> dict[str, Callable[[], Figures]]:
         for repeat in range(REPEATS):
             takers[f"{name}: old, {repeat}"] = functools.partial(time_old_version, name)
             takers[f"{name}: new, {repeat}"] = functools.partial(time_work, name)
-            module = "pytorch_strategies" if "train.strategy" in changes else "pytorch"
             for label, compiled in BASELINES.items() if name != DEMO else ():
                 takers[f"{name}: {label}, {repeat}"] = functools.partial(
-                    on_every_core, f"{module}.time_steps", preset, changes, compiled
+                    time_pytorch, preset, changes, compiled
                 )
     return takers
 
