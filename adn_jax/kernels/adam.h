@@ -32,7 +32,6 @@ constexpr int kPiece = kVectors * kLanes;
 // Computes a piece of one row's gradient, and adds the piece's part of each example's `back`.
 inline void piece_gradient(const float* weights, const float* const* deltas, int64_t column,
                            const float* inputs, int count, float* gradient, Lanes* backs) {
-  typedef float Unaligned __attribute__((vector_size(sizeof(Lanes)), aligned(4), may_alias));
   const Unaligned* w = reinterpret_cast<const Unaligned*>(weights + column);
   Lanes sums[kVectors] = {};
   for (int e = 0; e < count; ++e) {

@@ -22,6 +22,7 @@ SOURCES = Path(__file__).parent
 KERNELS = {
     "sparse": (
         "product",
+        "dense_product",
         "winners",
         "winners_of_product",
         "use_huge_pages",

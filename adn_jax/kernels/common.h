@@ -19,6 +19,7 @@ constexpr int kLanes = 8;
 constexpr int kLanes = 4;
 #endif
 typedef float Lanes __attribute__((vector_size(kLanes * sizeof(float)), may_alias));
+typedef float Unaligned __attribute__((vector_size(sizeof(Lanes)), aligned(4), may_alias));
 
 // The floats must start at a multiple of `kLanes` in scratch space.
 inline Lanes* lanes(float* values) { return reinterpret_cast<Lanes*>(values); }

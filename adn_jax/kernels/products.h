@@ -1,4 +1,4 @@
-// This file multiplies a sparse batch by a matrix.
+// This file multiplies a batch by a matrix.
 
 #pragma once
 
@@ -90,4 +90,49 @@ template <class Use> void for_each_product(const Sparse& batch, const Array& mat
     }
     for (int32_t e = 0; e < x.examples; ++e) use(first + e, y + e * stride);
   }
+}
+
+// Adds the part of a product that comes from one block of the matrix, which stays in registers.
+// `inputs` is [example, row of the block].
+inline void multiply_block(const float* block, int64_t block_stride, const float* inputs,
+                           int64_t examples, float* y, int64_t stride) {
+  Lanes weights[kGroup * kSums];
+#pragma GCC unroll 24
+  for (int s = 0; s < kGroup * kSums; ++s)
+    weights[s] = *reinterpret_cast<const Unaligned*>(block + s / kSums * block_stride + s % kSums * kLanes);
+  for (int64_t e = 0; e < examples; ++e) {
+    Lanes sums[kSums];
+#pragma GCC unroll 4
+    for (int s = 0; s < kSums; ++s) sums[s] = lanes(y + e * stride)[s];
+#pragma GCC unroll 24
+    for (int s = 0; s < kGroup * kSums; ++s)
+      sums[s % kSums] += inputs[e * kGroup + s / kSums] * weights[s];
+#pragma GCC unroll 4
+    for (int s = 0; s < kSums; ++s) lanes(y + e * stride)[s] = sums[s];
+  }
+}
+
+// For a few dense examples, packing the matrix would cost as much as the product. So this reads it
+// once, in order, from where it lies.
+inline void multiply_unpacked(const Array& x, const Array& matrix, const Array& product) {
+  constexpr int kWidth = kSums * kLanes;
+  static thread_local Scratch<float> groups, edges, products;
+  const int64_t units = matrix.columns, stride = round_up(units, kWidth) + kLanes;
+  float* y = products.filled(x.rows * stride, 0.0f);
+  for (int64_t first = 0; first < matrix.rows; first += kGroup) {
+    const int64_t rows = std::min<int64_t>(kGroup, matrix.rows - first);
+    float* inputs = groups.filled(x.rows * kGroup, 0.0f);
+    for (int64_t e = 0; e < x.rows; ++e) std::copy_n(x.row(e) + first, rows, inputs + e * kGroup);
+    for (int64_t column = 0; column < units; column += kWidth) {
+      const int64_t width = std::min<int64_t>(kWidth, units - column);
+      if (rows == kGroup && width == kWidth) {
+        multiply_block(matrix.row(first) + column, units, inputs, x.rows, y + column, stride);
+        continue;
+      }
+      float* edge = edges.filled(kGroup * kWidth, 0.0f);
+      for (int64_t i = 0; i < rows; ++i) std::copy_n(matrix.row(first + i) + column, width, edge + i * kWidth);
+      multiply_block(edge, kWidth, inputs, x.rows, y + column, stride);
+    }
+  }
+  for (int64_t e = 0; e < x.rows; ++e) std::copy_n(y + e * stride, units, product.row(e));
 }

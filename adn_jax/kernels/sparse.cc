@@ -19,6 +19,8 @@ void product(const Array* in, const Array* out) {
   });
 }
 
+void dense_product(const Array* in, const Array* out) { multiply_unpacked(in[0], in[1], out[0]); }
+
 void winners(const Array* in, const Array* out) {
   const Array &y = in[0], &values = out[0], &places = out[1];
   const Ranking ranking(in[1], in[2], places.columns);
@@ -137,6 +139,7 @@ void backward(const Array* in, const Array* out) {
 }  // namespace
 
 KERNEL(product)
+KERNEL(dense_product)
 KERNEL(winners)
 KERNEL(winners_of_product)
 KERNEL(use_huge_pages)

@@ -234,6 +234,24 @@ def test_a_dense_input_s_zeros_get_no_gradient(ops, rows, share):
     assert_close((weights.m, back), (x.T @ delta, delta @ w.T * (x != 0)), 1e-4)
 
 
+@pytest.mark.parametrize(("examples", "rows", "units"), [(1, 5, 257), (7, 70, 300), (32, 12, 320)])
+def test_a_dense_product_matches_numpy_up_to_the_edges(ops, examples, rows, units):
+    rng = np.random.default_rng(0)
+    x, w = rng.normal(size=(examples, rows)), rng.normal(size=(rows, units))
+    assert_close(ops.dense_product(jnp.array(x, "f4"), jnp.array(w, "f4")), x @ w, 1e-4)
+
+
+@pytest.mark.parametrize("k", [2, 20])
+def test_a_gradient_is_added_to_the_first_rows_even_where_pairs_repeat(k):
+    rng = np.random.default_rng(0)
+    places = np.argsort(rng.random((2, 30, k + 2)))[..., :k].astype("i4")
+    x, delta = (Sparse(jnp.array(rng.normal(size=own.shape), "f4"), own) for own in places)
+    array = rng.normal(size=(70, 50)).astype("f4")
+    with full_precision():
+        found = portable.plus_gradient(jnp.array(array), x, delta, 60)
+    assert_close(found, array + np.asarray(x.dense(70)).T @ np.asarray(delta.dense(50)), 1e-4)
+
+
 @pytest.mark.slow
 def test_runs_side_by_side_may_use_different_numbers_of_rows():
     rng = np.random.default_rng(0)

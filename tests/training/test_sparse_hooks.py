@@ -38,7 +38,7 @@ def flipped_and_counted():
 
 CASES = {
     "replay and si, under overlapping cues": (
-        net(),
+        net().clone(hidden=(100, 80), kappa=0.04),  # So few fire that gradients go by pairs.
         cued("c"),
         ADAMW,
         strategies.combine(strategies.replay(50), strategies.si(10.0)),

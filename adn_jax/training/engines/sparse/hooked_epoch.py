@@ -24,7 +24,7 @@ from adn_jax.training.engines.sparse.adam import Skipped, Weights, caught_up
 from adn_jax.training.engines.sparse.hooks import StepHooks, kept_units, reads
 from adn_jax.training.engines.sparse.network import Plan
 from adn_jax.training.engines.sparse.passes import Passes, offset_and_gate
-from adn_jax.training.engines.sparse.portable import Sparse
+from adn_jax.training.engines.sparse.portable import Sparse, plus_gradient
 from adn_jax.training.optimizers import Rates
 from adn_jax.training.setup import Totals
 from adn_jax.training.state import State
@@ -89,6 +89,16 @@ def _weighted(pulled: list[_Pulled], weights: jax.Array) -> list[_Pulled]:
         return rows._replace(values=rows.values * weights[:, None])
 
     return [_Pulled(x, scaled(delta), scaled(gate)) for x, delta, gate in pulled]
+
+
+def _of_cues(gates: Gates, through_gates: Callable[..., Any], pulled: list[_Pulled]) -> Arrays:
+    """Returns that part of the eager arrays' gradients which comes through offsets and gates."""
+    cotangents = []
+    for (offset, _), (_, delta, gate) in zip(gates, pulled, strict=True):
+        rows, units = offset.shape
+        dense = delta.dense(units), gate.dense(units)
+        cotangents.append(tuple(own.reshape(rows, -1, units).sum(axis=1) for own in dense))
+    return through_gates(cotangents)[0]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -206,21 +216,13 @@ class HookedEpoch:
                 carry = carry.with_matrix(plan, matrix)
         return carry, pulled[::-1]
 
-    def _eager_gradients(
-        self, carry: Carry, gates: Gates, through_gates: Callable[..., Any], pulled: list[_Pulled]
-    ) -> Arrays:
-        cotangents, products = [], {}
-        for plan, (offset, _), (x, delta, gate) in zip(
-            self.passes.plans, gates, pulled, strict=True
-        ):
-            rows, units = offset.shape
-            dense = delta.dense(units), gate.dense(units)
-            cotangents.append(tuple(own.reshape(rows, -1, units).sum(axis=1) for own in dense))
+    def _plus_matrices(self, carry: Carry, grads: Arrays, pulled: list[_Pulled]) -> Arrays:
+        """Adds the gradients of the matrices that hooks read."""
+        grads = dict(grads)
+        for plan, (x, delta, _) in zip(self.passes.plans, pulled, strict=True):
             if plan.kernel in self.read:
-                products[plan.kernel] = x.dense(len(carry.matrix(plan).value)).T @ dense[0]
-        (grads,) = through_gates(cotangents)
-        for path, product in products.items():
-            grads[path] = jnp.concatenate([product, grads[path][len(product) :]])
+                inputs = len(carry.matrix(plan).value)
+                grads[plan.kernel] = plus_gradient(grads[plan.kernel], x, delta, inputs)
         return grads
 
     def _into_moments(
@@ -277,15 +279,19 @@ class HookedEpoch:
         (back, direct), totals = jax.grad(loss, (0, 1), has_aux=True)(tape[-1].y.values, read)
         back, direct = without_derivative("sparse", (back, direct))  # A strength may be traced.
         carry, pulled = self._backward(carry, tape, gates, back)
-        of_rows = functools.partial(self._eager_gradients, carry, gates, through_gates)
         is_data, is_reference = hooks.row_kinds(len(x))
-        grads = of_rows(_weighted(pulled, 1 - is_reference))
-        data_grads = carry.where_free(
-            of_rows(_weighted(pulled, is_data)) if hooks.asked[0] else grads
-        )
-        grads |= {path: grads[path] + direct[path] for path in direct}
+
+        def of_rows(weights: jax.Array | None, of_penalty: Arrays) -> Arrays:
+            own = pulled if weights is None else _weighted(pulled, weights)
+            grads = _of_cues(gates, through_gates, own)
+            grads |= {path: grads[path] + grad for path, grad in of_penalty.items()}
+            return self._plus_matrices(carry, grads, own)
+
+        # Where both are of all rows, XLA computes what they have in common once.
+        grads = of_rows(1 - is_reference if hooks.reference else None, direct)
+        data_grads = carry.where_free(of_rows(is_data if any(hooks.asked) else None, {}))
         if hooks.reference:
-            reference = carry.where_free(of_rows(_weighted(pulled, is_reference)))
+            reference = carry.where_free(of_rows(is_reference, {}))
             carry, factor = self._projection_factor(carry, pulled, is_reference, grads, reference)
             grads = optax.tree.add_scale(grads, factor, reference)
             pulled = _weighted(pulled, jnp.where(is_reference, factor, 1))

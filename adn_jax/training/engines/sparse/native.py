@@ -39,6 +39,13 @@ def product(x: Sparse, matrix: jax.Array) -> jax.Array:
     return call("product", [result], *_arrays(x), matrix)[0]
 
 
+def dense_product(x: jax.Array, matrix: jax.Array) -> jax.Array:
+    examples, units = len(x), matrix.shape[1]
+    if examples > _LARGE_BATCH or units <= _NARROW:
+        return portable.dense_product(x, matrix)
+    return call("dense_product", [((examples, units), jnp.float32)], x, matrix)[0]
+
+
 def winners(y: jax.Array, offset: jax.Array, gate: jax.Array, k: int) -> Sparse:
     return Sparse(*call("winners", _winners_results(len(y), k), y, offset, gate))
 

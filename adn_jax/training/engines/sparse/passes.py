@@ -110,8 +110,10 @@ class Passes:
     ) -> tuple[Sparse, jax.Array]:
         """Returns a layer's outputs, and their values before the gate."""
         if plan.plain.activation != "kwta":
-            ops = portable if self.is_dense(plan, x) else self.ops
-            ungated = ops.product(x, matrix) + offset
+            if self.is_dense(plan, x):
+                ungated = self.ops.dense_product(x.values, matrix) + offset
+            else:
+                ungated = self.ops.product(x, matrix) + offset
             y = ungated * gate
             return Sparse(jax.nn.relu(y) if plan.plain.activation == "relu" else y), ungated
         rank = gate if duty_cycles is None else gate * duty_cycles.boosts(plan.plain.boost)

@@ -120,6 +120,10 @@ def product(x: Sparse, matrix: jax.Array) -> jax.Array:
     return jax.lax.platform_dependent(cpu=in_turn, default=at_once)
 
 
+def dense_product(x: jax.Array, matrix: jax.Array) -> jax.Array:
+    return x @ matrix
+
+
 def winners(y: jax.Array, offset: jax.Array, gate: jax.Array, k: int) -> Sparse:
     """Finds each example's k largest `(y + offset) * gate`, with their values before the gate.
 
@@ -149,6 +153,26 @@ def catch_up(weights: Weights, factors: jax.Array, rows: jax.Array, most: int) -
 
     updated, _ = _on_rows(update, (weights, factors.T), rows, most, weights.value.shape[1])
     return updated
+
+
+def plus_gradient(array: jax.Array, x: Sparse, delta: Sparse, inputs: int) -> jax.Array:
+    """Adds the gradient of a product to the first `inputs` rows of an array."""
+    units = array.shape[1]
+
+    def by_product() -> jax.Array:
+        return array.at[:inputs].add(x.dense(inputs).T @ delta.dense(units))
+
+    rows, columns = x.places, delta.places
+    if rows is None or columns is None:
+        return by_product()
+    if rows.shape[1] * columns.shape[1] > GATHER_DENSITY**2 * inputs * units:
+        return by_product()
+
+    def by_pairs() -> jax.Array:
+        products = x.values[:, :, None] * delta.values[:, None]
+        return array.at[rows[:, :, None], columns[:, None]].add(products)
+
+    return jax.lax.platform_dependent(cpu=by_pairs, default=by_product)  # As in `unit_sums`.
 
 
 def adam(
