@@ -1,13 +1,12 @@
-"""Times whole sweeps against PyTorch, on the same cores and for the same number of steps.
+"""Times larger sweeps than those of `releases` against PyTorch, on the same cores and steps.
 
     python -m experiments.benchmarks.comparison
     adn run experiments/benchmarks/comparison.py
 
-Measuring takes about 18 minutes on two cores, and needs Linux and PyTorch. `adn run` trains the
+Measuring takes about 13 minutes on two cores, and needs Linux and PyTorch. `adn run` trains the
 first workload, without timing it.
 """
 
-import tempfile
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,7 +15,7 @@ from ml_collections import ConfigDict
 
 import adn_jax as adn
 from experiments.benchmarks.baselines import BASELINES, time_pytorch
-from experiments.benchmarks.processes import median_of, timed_process, whole_run
+from experiments.benchmarks.processes import whole_run
 from experiments.benchmarks.saved import BENCHMARKS, Figures, load, take_missing
 from experiments.common.tables import Tables, print_tables
 
@@ -25,13 +24,9 @@ class Workload(NamedTuple):
     preset: str
     changes: dict[str, Any]
     skipped: int | None = None  # If given, single epochs are timed too, after this many.
-    repeats: int = 1
 
 
 SETTLED_AFTER = 200  # After this many epochs of Modular Addition, few neurons still fire.
-PARITY = "Parity1 U_U, 8 seeds"
-MLP = "Parity1 MLP, 2 seeds"
-MODULAR = "Modular nets, 1,024 seeds"
 ADDITION = {
     "c_c": "Modular Addition C_C, 2 seeds of 250 epochs",
     "mlp": "Modular Addition MLP, 2 seeds of 250 epochs",
@@ -39,7 +34,6 @@ ADDITION = {
 _FIRST_SUM = {"seeds": 2, "task.primes": 113, "train.max_epochs": 250}
 U_U = {"variants": "u_u", "seeds": 2}
 WORKLOADS = {
-    PARITY: Workload("parity1", U_U | {"seeds": 8}, repeats=3),
     "Parity1, 10 tasks, κ 2.5%, 2 seeds": Workload(
         "parity1", U_U | {"task.num_tasks": 10, "model.kappa": 0.025}
     ),
@@ -50,13 +44,12 @@ WORKLOADS = {
         "modular_addition", _FIRST_SUM | {"variants": "c_c", "model.segments": 4}, SETTLED_AFTER
     ),
     ADDITION["mlp"]: Workload("modular_addition", _FIRST_SUM | {"variants": "mlp"}, SETTLED_AFTER),
-    MLP: Workload("parity1", {"variants": "mlp", "seeds": 2}),
-    MODULAR: Workload("boolean_12", {"variants": "modular", "seeds": 1024}),
 }
 
 
 def get_config() -> ConfigDict:
-    return adn.preset(WORKLOADS[PARITY].preset, WORKLOADS[PARITY].changes)
+    first, *_ = WORKLOADS.values()
+    return adn.preset(first.preset, first.changes)
 
 
 def baseline_name(name: str, baseline: str) -> str:
@@ -64,19 +57,10 @@ def baseline_name(name: str, baseline: str) -> str:
     return f"{name.rpartition(', ')[0]}: {baseline}"
 
 
-def time_demo(**variables: str) -> Figures:
-    with tempfile.TemporaryDirectory() as out:
-        _, figures = timed_process(
-            ["-P", "-m", "adn_jax", "run", "demo", "--quiet", "--out", out], **variables
-        )
-    return figures
-
-
 def measurements() -> dict[str, Callable[[], Figures]]:
-    takers = {"demo": partial(median_of, 3, time_demo)}
+    takers = {}
     for name, work in WORKLOADS.items():
-        ours = partial(whole_run, work.preset, work.changes, work.skipped)
-        takers[name] = partial(median_of, work.repeats, ours)
+        takers[name] = partial(whole_run, *work)
         for baseline, compiled in BASELINES.items():
             takers[baseline_name(name, baseline)] = partial(
                 time_pytorch, work.preset, work.changes, compiled
@@ -104,8 +88,7 @@ def row(saved: dict[str, Figures], name: str) -> list[str]:
 
 
 def other_times(saved: dict[str, Figures]) -> list[list[str]]:
-    demo = saved["demo"]
-    table = [["Work", "Seconds"], ["`adn run demo`, from an empty cache", f"{demo['seconds']:.1f}"]]
+    table = [["Work", "Seconds"]]
     for name in ADDITION.values():
         label = f"{name.partition(',')[0]}: one epoch on one core, after the first {SETTLED_AFTER}"
         table.append([label, f"{saved[name]['epoch_seconds']:.2f}"])

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -57,12 +57,6 @@ def whole_run(*arguments: Any, **options: Any) -> dict[str, Any]:
     """Calls `whole_run.time_sweep` in a `timed_process`."""
     script = Path(__file__).with_name("whole_run.py")
     return _figures(["-P", str(script), json.dumps(arguments)], **options)
-
-
-def median_of(repeats: int, take: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-    """Returns the measurement with the median time, and adds all the times to it."""
-    taken = sorted((take() for _ in range(repeats)), key=lambda figures: figures["seconds"])
-    return taken[repeats // 2] | {"all_seconds": [figures["seconds"] for figures in taken]}
 
 
 def on_every_core(function: str, *arguments: Any, **variables: str) -> dict[str, Any]:

@@ -3,7 +3,7 @@
     python -m experiments.benchmarks.releases
     adn run experiments/benchmarks/releases.py
 
-Measuring takes about two hours on two cores, mostly for the old version. It needs Linux, PyTorch
+Measuring takes up to three hours on two cores, mostly for the old version. It needs Linux, PyTorch
 and a clone with its history. `adn run` trains the strategies, without timing them.
 """
 
@@ -18,8 +18,8 @@ from ml_collections import ConfigDict
 
 import adn_jax as adn
 from experiments.benchmarks.baselines import BASELINES, time_pytorch
-from experiments.benchmarks.comparison import U_U, time_demo
-from experiments.benchmarks.processes import whole_run
+from experiments.benchmarks.comparison import U_U
+from experiments.benchmarks.processes import timed_process, whole_run
 from experiments.benchmarks.saved import RESULTS, Figures, load, take_missing
 from experiments.common.files import ROOT
 from experiments.common.tables import Tables, print_tables
@@ -35,6 +35,7 @@ class Work(NamedTuple):
     preset: str
     changes: dict[str, Any]
     target: float
+    pytorch_target: float | None = None
 
 
 TWO_TASKS = {"task.num_tasks": 2, "train.max_epochs": 6, "train.target_accuracy": None}
@@ -44,7 +45,7 @@ WORK = {
     DEMO: Work("demo", {}, 1.3),
     "Modular nets, 1,024 seeds": Work("boolean_12", {"variants": "modular", "seeds": 1024}, 1.5),
     "Parity1 U_U, 8 seeds": Work("parity1", U_U | {"seeds": 8}, 1.4),
-    "Parity1 MLP, 2 seeds": Work("parity1", {"variants": "mlp", "seeds": 2}, 1.5),
+    "Parity1 MLP, 2 seeds": Work("parity1", {"variants": "mlp", "seeds": 2}, 1.5, 1.2),
     **{
         f"Parity1 U_U with `{name}`": Work(
             "parity1", U_U | TWO_TASKS | {"train.strategy": name}, target
@@ -60,9 +61,11 @@ def get_config() -> ConfigDict:
 
 
 def time_work(name: str, **variables: str) -> Figures:
-    if name == DEMO:
-        return time_demo(**variables)
-    return whole_run(WORK[name].preset, WORK[name].changes, **variables)
+    if name != DEMO:
+        return whole_run(WORK[name].preset, WORK[name].changes, **variables)
+    with tempfile.TemporaryDirectory() as out:
+        command = ["-P", "-m", "adn_jax", "run", "demo", "--quiet", "--out", out]
+        return timed_process(command, **variables)[1]
 
 
 def time_old_version(name: str) -> Figures:
@@ -76,7 +79,7 @@ def time_old_version(name: str) -> Figures:
 def measurements() -> dict[str, Callable[[], Figures]]:
     """Lets the sides take turns, so that a drift of the machine's speed falls on all."""
     takers = {}
-    for name, (preset, changes, _) in WORK.items():
+    for name, (preset, changes, *_) in WORK.items():
         for repeat in range(REPEATS):
             takers[f"{name}: old, {repeat}"] = functools.partial(time_old_version, name)
             takers[f"{name}: new, {repeat}"] = functools.partial(time_work, name)
@@ -85,6 +88,10 @@ def measurements() -> dict[str, Callable[[], Figures]]:
                     time_pytorch, preset, changes, compiled
                 )
     return takers
+
+
+def _verdict(ratio: float, target: float) -> str:
+    return f"{target}×: {'met' if ratio >= target else 'missed'}"
 
 
 def row(saved: dict[str, Figures], name: str) -> list[object]:
@@ -102,12 +109,14 @@ def row(saved: dict[str, Figures], name: str) -> list[object]:
         epochs = median("new", "epochs") / saved["environment"]["devices"]
         seconds = epochs * min(median(label, "epoch_seconds") for label in baselines)
         beside_pytorch = f"{seconds / new:.1f}×"
+        if pytorch_target := WORK[name].pytorch_target:
+            beside_pytorch += f" ({_verdict(seconds / new, pytorch_target)})"
     return [
         name,
         f"{old:.1f}",
         f"{new:.1f}",
         f"**{old / new:.2f}×** ({min(by_turn):.2f}–{max(by_turn):.2f})",
-        f"{target}×: {'met' if old / new >= target else 'missed'}",
+        _verdict(old / new, target),
         beside_pytorch,
         f"{median('old', 'peak_gb'):.2f}, {median('new', 'peak_gb'):.2f}",
     ]
@@ -118,8 +127,7 @@ def tables() -> Tables:
     header = ["Work", "Version 0.2, s", "Now, s", "Speed-up (range)", "Target", "Over PyTorch"]
     lacking = {key.partition(": ")[0] for key in measurements().keys() - saved.keys()}
     rows = [row(saved, name) for name in WORK if name not in lacking]
-    table = [[*header, "Peak GB: 0.2, now"], *rows]
-    return {"releases": table if rows else "This comparison has not been measured.\n"}
+    return {"releases": [[*header, "Peak GB: 0.2, now"], *rows]}
 
 
 def main() -> None:
