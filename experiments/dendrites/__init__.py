@@ -12,6 +12,7 @@ EXPERIMENTS = (
     "ablations",
     "functional_subnet",
     "addition_forgetting",
+    "open_claims",
     "choose_reading",
     "older_presets",
     "claims",

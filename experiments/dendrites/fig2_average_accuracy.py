@@ -92,12 +92,16 @@ def ends_as_published(sequence: str, runs: Runs, variant: str) -> Check:
     return near(f"{variant.upper()} ends", ours, PUBLISHED[sequence][variant], deviation)
 
 
+def gap_as_published(sequence: str, runs: Runs) -> Check:
+    c_c, mlp = (final_accuracy(by_variant(runs)[variant]) for variant in ("c_c", "mlp"))
+    published = round(PUBLISHED[sequence]["c_c"] - PUBLISHED[sequence]["mlp"], 3)
+    return near("C_C minus MLP is", c_c - mlp, published)
+
+
 def parity_checks(sequence: str, runs: Runs) -> Iterator[Check]:
     yield ends_as_published(sequence, runs, "u_u")
     yield ends_as_published(sequence, runs, "mlp")
-    c_c, mlp = (final_accuracy(by_variant(runs)[variant]) for variant in ("c_c", "mlp"))
-    published = round(PUBLISHED[sequence]["c_c"] - PUBLISHED[sequence]["mlp"], 3)
-    yield near("C_C minus MLP is", c_c - mlp, published)
+    yield gap_as_published(sequence, runs)
 
 
 def learns_the_first_task(runs: Runs) -> Check:

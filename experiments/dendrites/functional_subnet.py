@@ -94,11 +94,15 @@ def accuracy_kept(runs: Runs, way: str) -> np.ndarray:
     return np.array([np.array(run[way]) / run["whole"] for run in runs])
 
 
-def a10() -> Iterator[Check]:
-    kept = dict(zip(FRACTIONS, accuracy_kept(ARM.runs(), "after").mean(axis=0), strict=True))
+def subnet_checks(runs: Runs) -> Iterator[Check]:
+    kept = dict(zip(FRACTIONS, accuracy_kept(runs, "after").mean(axis=0), strict=True))
     for fraction, least in ((0.01, 0.9), (0.05, 0.99)):
         rule = f"U_U on Parity1: the top {fraction:.0%} keep {least:.0%} of the accuracy"
         yield Check(rule, f"{kept[fraction]:.1%}", kept[fraction] >= least)
+
+
+def a10() -> Iterator[Check]:
+    return subnet_checks(ARM.runs())
 
 
 CLAIMS = (Claim("A10", "A task's top 1% of neurons give 90% of its accuracy, 5% all.", a10),)

@@ -3,6 +3,7 @@
 EXPERIMENTS = (
     "search",
     "comparison",
+    "single_task",
     "claims",
     "restarts",
     "annealing",

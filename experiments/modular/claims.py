@@ -2,7 +2,7 @@
 
     python -m experiments.modular.claims
 
-It trains nothing, and reads the saved results of `comparison`.
+It trains nothing, and reads the saved results of `comparison` and `single_task`.
 
 Single starts decide the verdicts. The best of five starts is shown beside them, but that rule was
 chosen after earlier results had shown that it favours modular nets. A lead is the mean difference
@@ -10,7 +10,7 @@ in test accuracy, paired by seed, and is clear if Student's 95% interval lies ab
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from statistics import fmean, median
 from typing import NamedTuple
 
@@ -21,13 +21,13 @@ from toolz import groupby
 from experiments.common.runs import Run, Runs
 from experiments.common.tables import Tables, print_tables
 from experiments.common.verdicts import Check, count_text, verdict
+from experiments.modular import comparison, single_task
 from experiments.modular.comparison import (
     ATTEMPTS,
     BEST_OF_FIVE,
     CONVENTIONS,
     FRACTIONS,
     ONE_START,
-    STUDY,
     TASK_SETS,
     median_cost,
     never_fit,
@@ -35,7 +35,8 @@ from experiments.modular.comparison import (
 from experiments.modular.search import FRACTION, MODELS
 
 ALIKE = 0.02
-RELATED, UNRELATED, ALL_THREE, ALONE = TASK_SETS
+RELATED, UNRELATED, ALL_THREE = TASK_SETS
+STUDY = {attempt: comparison.STUDY[attempt] | single_task.STUDY[attempt] for attempt in ATTEMPTS}
 MODULAR_NETS = ("modular", "shared")
 
 
@@ -120,8 +121,10 @@ def m5(evidence: Evidence) -> Iterator[Check]:
 
 
 def m6(evidence: Evidence) -> Iterator[Check]:
-    leads = evidence.leads(ALONE, "modular", "dense")
-    yield Check(f"{ALONE}: modular has no clear lead over dense", text(leads), not is_clear(leads))
+    for graph in single_task.GRAPHS:
+        leads = evidence.leads(graph, "modular", "dense")
+        rule = f"one task of {graph}: modular has no clear lead over dense"
+        yield Check(rule, text(leads), not is_clear(leads))
 
 
 PUBLISHED: dict[Callable[[Evidence], Iterator[Check]], str] = {
@@ -168,11 +171,11 @@ def fractions_table() -> list[list[str]]:
     return [["Rules met at a training fraction of", *map(str, FRACTIONS)], *rows]
 
 
-def leads_table() -> list[list[str]]:
+def leads_table(task_sets: Iterable[str], models: Sequence[str]) -> list[list[str]]:
     """Gives each net's lead over the dense one at each fraction, in bold where it is clear."""
     table = [["Lead over dense", *map(str, FRACTIONS)]]
-    for tasks in TASK_SETS:
-        for model in MODULAR_NETS:
+    for tasks in task_sets:
+        for model in models:
             row = [f"{tasks}: {model}"]
             for fraction in FRACTIONS:
                 leads = Evidence(fractions=[fraction]).leads(tasks, model, "dense")
@@ -205,13 +208,26 @@ def means_table() -> list[list[str]]:
     return table
 
 
+def single_task_table() -> list[list[str]]:
+    """Gives each net's test accuracy over all fractions, and its lead over the dense one."""
+    evidence, (dense, *others) = Evidence(), single_task.NETS
+    table = [["Graph", dense, *others]]
+    for graph in single_task.GRAPHS:
+        means = {net: f"{evidence.accuracy(graph, net).mean():.3f}" for net in single_task.NETS}
+        cells = [f"{means[net]} ({text(evidence.leads(graph, net, dense))})" for net in others]
+        table.append([graph, means[dense], *cells])
+    return table
+
+
 def tables() -> Tables:
     return {
         "modular count": count_text("modular", rules_met(Evidence()).values()),
         "modular claims": verdicts_table(),
         "modular rules": rules_table(),
         "modular fractions": fractions_table(),
-        "modular leads": leads_table(),
+        "modular leads": leads_table(TASK_SETS, MODULAR_NETS),
+        "single task": single_task_table(),
+        "single-task leads": leads_table(single_task.GRAPHS, ["modular"]),
         "means": means_table(),
     }
 

@@ -3,7 +3,7 @@
     python -m experiments.modular.comparison
     adn run experiments/modular/comparison.py
 
-Training takes about 34 core-minutes. The settings come from the saved results of `search`.
+Training takes about 29 core-minutes. The settings come from the saved results of `search`.
 `adn run` trains single starts of the three models on tasks 1 and 2.
 
 Published: both modular nets beat the dense one, with far fewer operations.
@@ -40,13 +40,7 @@ ATTEMPTS = {
     ONE_START: ("", FRESH | {"seeds": 32}),
     BEST_OF_FIVE: ("_five_starts", FRESH | {"seeds": 12, "train.restarts": 5}),
 }
-# Each is the name of its results, the preset whose search it uses, and its changes to that.
-TASK_SETS = {
-    "tasks 1, 2": ("boolean_12", "boolean_12", {}),
-    "tasks 1, 3": ("boolean_13", "boolean_13", {}),
-    "tasks 1, 2, 3": ("boolean_123", "boolean_123", {}),
-    "task 1 alone": ("boolean_1", "boolean_12", {"task.graphs": "1"}),
-}
+TASK_SETS = {"tasks 1, 2": "boolean_12", "tasks 1, 3": "boolean_13", "tasks 1, 2, 3": "boolean_123"}
 
 
 def cost_to_fit(results: adn.Results, run: Run) -> dict[str, float]:
@@ -66,11 +60,11 @@ def never_fit(runs: Runs) -> float:
 
 
 def arm_of(attempt: str, tasks: str, model: str) -> Arm:
-    (suffix, repeats), (name, preset, changes) = ATTEMPTS[attempt], TASK_SETS[tasks]
+    (suffix, repeats), preset = ATTEMPTS[attempt], TASK_SETS[tasks]
     return Arm(
-        f"modular/{name}_{model}{suffix}",
+        f"modular/{preset}_{model}{suffix}",
         preset,
-        lambda: chosen(preset, model) | changes | repeats,
+        lambda: chosen(preset, model) | repeats,
         cost_to_fit,
         keep=(*SCORES, "learned", "operations"),
     )

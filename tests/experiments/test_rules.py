@@ -1,5 +1,6 @@
 """The experiments' rules and measurements give the values that were worked out on paper."""
 
+import tomllib
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,7 +14,7 @@ from experiments.dendrites import (
     fig2_average_accuracy,
     functional_subnet,
 )
-from experiments.modular import claims, comparison
+from experiments.modular import claims, comparison, single_task
 
 
 def test_a_verdict_can_go_either_way():
@@ -48,9 +49,21 @@ def test_operations_count_to_the_fit_and_a_run_that_never_fits_is_the_dearest():
     assert comparison.never_fit(runs) == pytest.approx(1 / 3)
 
 
-def test_the_last_modulus_alone_answers_the_pairs_that_do_not_wrap():
-    accuracy = fig2_average_accuracy.last_task_only_accuracy((5, 3))
-    assert accuracy == pytest.approx((6 / 25 + 1) / 2)
+@pytest.mark.parametrize("name", single_task.GRAPHS)
+def test_a_single_task_s_graph_needs_each_of_its_gates(name):
+    graph = tomllib.loads(single_task.graph_file(name).read_text())
+    _, outputs = adn.tasks.function_graph(**graph).truth_table()
+    assert all(0.25 <= share <= 0.75 for share in outputs.mean(axis=0))
+    for gate, (_, *sources) in graph["gates"].items():
+        for source in sources:
+            bypassed = graph | {"gates": graph["gates"] | {gate: ["and", source, source]}}
+            assert (adn.tasks.function_graph(**bypassed).truth_table()[1] != outputs).any()
+
+
+@pytest.mark.parametrize(("primes", "right_on_first"), [((5, 3), 6 / 25), ((3, 5), 6 / 9)])
+def test_the_last_modulus_alone_answers_the_pairs_that_do_not_wrap(primes, right_on_first):
+    accuracy = fig2_average_accuracy.last_task_only_accuracy(primes)
+    assert accuracy == pytest.approx((right_on_first + 1) / 2)
 
 
 @pytest.mark.slow
