@@ -3,7 +3,7 @@
     python -m experiments.benchmarks.releases
     adn run experiments/benchmarks/releases.py
 
-Measuring takes up to three hours on two cores, mostly for the old version. It needs Linux, PyTorch
+Measuring takes about 95 minutes on two cores, mostly for the old version. It needs Linux, PyTorch
 and a clone with its history. `adn run` trains the strategies, without timing them.
 """
 
