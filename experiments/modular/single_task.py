@@ -7,7 +7,7 @@ Training takes about 45 core-minutes. `adn run` trains the modular net's grid on
 
 Published: on a single task, modularity without sharing generalises no better than a dense net.
 
-Each net is tuned on each graph, on the seeds and grids of `search`, and then trains as in
+Each net is tuned on each graph, on the seeds of `search`, and then trains as in
 `comparison`. Two controls decide no verdict. The pruned net asks whether fewer weights alone would
 do, and true routing shows what the modular net loses by having to find its wiring.
 """
@@ -24,7 +24,16 @@ from experiments.common.arms import Arm, train_missing
 from experiments.common.files import FIGURES
 from experiments.common.tables import Tables, print_tables
 from experiments.modular.comparison import ATTEMPTS, ONE_START, SCORES, Arms
-from experiments.modular.search import DECAY, GRIDS, INPUT_RATE, RATE, TUNING, VALIDATION, best_of
+from experiments.modular.search import (
+    DECAY,
+    GRIDS,
+    INPUT_RATE,
+    RATE,
+    RATES,
+    TUNING,
+    VALIDATION,
+    best_of,
+)
 
 
 class Net(NamedTuple):
@@ -34,14 +43,15 @@ class Net(NamedTuple):
 
 PRESET = "boolean_12"
 GRAPHS = {f"depth {depth}": f"depth{depth}" for depth in (1, 2, 3, 4)}
+# These grids reach further than those of `search`, at whose edges several graphs had their best.
+WIDER_RATES = (*RATES, 0.3)
+DENSE_GRID = {RATE: WIDER_RATES, DECAY: (1e-5, *GRIDS["dense"][DECAY], 0.03)}
+MODULE_GRID = {RATE: WIDER_RATES, DECAY: GRIDS["shared"][DECAY]}
 NETS = {
-    "dense": Net({"variants": "dense"}, GRIDS["dense"]),
-    "modular": Net({"variants": "modular"}, GRIDS["modular"]),
-    "pruned": Net({"variants": "dense", "model.pruning": 0.8}, GRIDS["dense"]),
-    "true routing": Net(
-        {"variants": "modular", "model.true_routing": True},
-        {key: GRIDS["modular"][key] for key in (RATE, DECAY)},
-    ),
+    "dense": Net({"variants": "dense"}, DENSE_GRID),
+    "modular": Net({"variants": "modular"}, GRIDS["modular"] | MODULE_GRID),
+    "pruned": Net({"variants": "dense", "model.pruning": 0.8}, DENSE_GRID),
+    "true routing": Net({"variants": "modular", "model.true_routing": True}, MODULE_GRID),
 }
 JUDGED = ("dense", "modular")
 
