@@ -26,6 +26,7 @@ from experiments.common.tables import Tables, print_tables
 from experiments.modular.comparison import ATTEMPTS, ONE_START, SCORES, Arms
 from experiments.modular.search import (
     DECAY,
+    FRACTION,
     GRIDS,
     INPUT_RATE,
     RATE,
@@ -54,6 +55,9 @@ NETS = {
     "true routing": Net({"variants": "modular", "model.true_routing": True}, MODULE_GRID),
 }
 JUDGED = ("dense", "modular")
+# From half of this graph's rows, no net that must find its wiring beats a constant answer. A search
+# there would choose by noise.
+OWN_TUNING = {"depth 4": {FRACTION: 0.7}}
 
 
 def graph_file(graph: str) -> Path:
@@ -69,7 +73,8 @@ def _name(graph: str, net: str) -> str:
 
 
 def search_of(graph: str, net: str) -> Arm:
-    changes = _changes(graph, net) | TUNING | {"sweep": NETS[net].grid}
+    tuning = TUNING | OWN_TUNING.get(graph, {})
+    changes = _changes(graph, net) | tuning | {"sweep": NETS[net].grid}
     return Arm(f"{_name(graph, net)}_search", PRESET, changes, keep=VALIDATION)
 
 
