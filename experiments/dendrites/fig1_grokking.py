@@ -21,7 +21,7 @@ import adn_jax as adn
 from experiments.common.arms import Arm, train_missing
 from experiments.common.drawing import FLOOR
 from experiments.common.files import FIGURES
-from experiments.common.runs import Run, Runs, by_variant
+from experiments.common.runs import Run, by_variant
 from experiments.common.tables import Tables, print_tables
 from experiments.common.verdicts import Check, Claim, check_tables
 
@@ -46,7 +46,6 @@ SETTINGS = {
     "addition": {"train.max_epochs": 1500},
 }
 CURVE_POINTS = 80
-DELAY_COLUMNS = ("Fits at epoch", "Generalises at", "Last validation accuracy")
 
 
 def get_config() -> ConfigDict:
@@ -108,20 +107,18 @@ def a6() -> Iterator[Check]:
 CLAIMS = (Claim("A6", "With enough weight decay, both nets generalise long after they fit.", a6),)
 
 
-def delay_cells(runs: Runs) -> list[str]:
-    """Fills `DELAY_COLUMNS`, with a number for each seed."""
-    epochs = [
-        ", ".join(str(epoch_of_success(run, split) or "–") for run in runs)
-        for split in ("train", "validation")
+def delays_table() -> list[list[object]]:
+    table: list[list[object]] = [
+        ["Task", "Decay", "Model", "Fits at epoch", "Generalises at", "Last validation accuracy"]
     ]
-    return [*epochs, ", ".join(f"{run['validation_curve'][-1]:.2f}" for run in runs)]
-
-
-def delays_table() -> list[list[str]]:
-    table = [["Task", "Decay", "Model", *DELAY_COLUMNS]]
     for task, decay in PUBLISHED:
         for variant, runs in runs_of(task, decay).items():
-            table.append([task.title(), f"{decay:g}", variant.upper(), *delay_cells(runs)])
+            epochs = [
+                ", ".join(str(epoch_of_success(run, split) or "–") for run in runs)
+                for split in ("train", "validation")
+            ]
+            last = ", ".join(f"{run['validation_curve'][-1]:.2f}" for run in runs)
+            table.append([task.title(), f"{decay:g}", variant.upper(), *epochs, last])
     return table
 
 

@@ -1,9 +1,9 @@
-"""Controls that test the likeliest cause of our misses on claims A1, A3, A5, A6 and A10.
+"""Controls that test the likeliest cause of our misses on claims A1, A3, A5 and A10.
 
     python -m experiments.dendrites.open_claims
     adn run experiments/dendrites/open_claims.py
 
-Training takes about 100 core-minutes. `adn run` trains the MLP's sweep on Parity1.
+Training takes about 45 core-minutes. `adn run` trains the MLP's sweep on Parity1.
 
 Each control changes one guess of ours about the paper, and applies the claim's own rule to the
 result. If the rule is then met, that guess *can* explain the miss. No control changes a verdict or
@@ -21,7 +21,6 @@ from experiments.common.runs import Runs, by_swept, final_accuracy, tasks_missed
 from experiments.common.tables import Table, Tables, print_tables
 from experiments.common.verdicts import Check, near
 from experiments.dendrites import ablations, functional_subnet
-from experiments.dendrites import fig1_grokking as fig1
 from experiments.dendrites import fig2_average_accuracy as fig2
 from experiments.dendrites import figB8_eighty_bits as figB8
 
@@ -66,13 +65,9 @@ def correlation_table() -> Table:
 
 
 # A3: the paper's C_C ends where a net that knows only the last task would, if the primes ascended.
-ASCENDING = {PRIMES: (101, 103, 107, 113)}
-MLP_WITH_U = {"variants": "mlp", "task.baseline_vectors": "u"}
-ADDITION_CONTROLS = [
-    control("ascending_c_c", "paper_addition", ASCENDING | {"variants": "c_c"}),
-    control("descending_mlp_u", "paper_addition", MLP_WITH_U),
-    control("ascending_mlp_u", "paper_addition", ASCENDING | MLP_WITH_U),
-]
+ASCENDING = control(
+    "ascending_c_c", "paper_addition", {"variants": "c_c", PRIMES: (101, 103, 107, 113)}
+)
 
 
 def addition_row(arm: Arm) -> list[object]:
@@ -89,8 +84,7 @@ def addition_row(arm: Arm) -> list[object]:
 
 
 def addition_table() -> Table:
-    c_c, *mlps = ADDITION_CONTROLS
-    arms = [fig2.ADDITION["c_c"], c_c, fig2.ADDITION["mlp"], *mlps]
+    arms = [fig2.ADDITION["c_c"], ASCENDING, fig2.ADDITION["mlp"]]
     header = ["Model", "The primes", "Final AA", "Published", "Last task alone", "Tasks at the cap"]
     return [header, *map(addition_row, arms)]
 
@@ -110,34 +104,6 @@ def eighty_bits_table() -> Table:
     for epochs, runs in budgets.items():
         check = near("U_U ends", final_accuracy(runs), *figB8.PUBLISHED["parity2"])
         table.append([epochs, cell(check)])
-    return table
-
-
-# A6: the paper cites Chughtai et al., who train on half as many pairs as we do, at a lower rate.
-CHUGHTAI = {
-    "task.train_fraction": 0.3,
-    "train.learning_rate": 1e-3,
-    "train.weight_decay": 1.0,
-    EPOCHS: 10_000,
-}
-GROKKING = {
-    variant: control(
-        f"few_pairs_{variant}",
-        "paper_addition",
-        fig1.ONE_TASK | CHUGHTAI | {"variants": variant},
-        measure=fig1.curves,
-    )
-    for variant in fig1.VARIANTS
-}
-
-
-def grokking_table() -> Table:
-    table = [["Model", *fig1.DELAY_COLUMNS, "Seeds that grok"]]
-    for variant, arm in GROKKING.items():
-        runs = arm.runs()
-        grokked = sum(map(fig1.groks, runs))
-        check = Check("most seeds grok", f"{grokked} of {len(runs)}", grokked > len(runs) / 2)
-        table.append([variant.upper(), *fig1.delay_cells(runs), cell(check)])
     return table
 
 
@@ -168,7 +134,7 @@ def subnet_table() -> Table:
     return [header, *(subnet_row(*budget) for budget in budgets.items())]
 
 
-ARMS = [*MLP_SWEEPS.values(), *ADDITION_CONTROLS, EIGHTY_BITS, *GROKKING.values(), LONGER]
+ARMS = [*MLP_SWEEPS.values(), ASCENDING, EIGHTY_BITS, LONGER]
 
 
 def get_config() -> ConfigDict:
@@ -180,7 +146,6 @@ def tables() -> Tables:
         "A1 control": correlation_table(),
         "A3 control": addition_table(),
         "A5 control": eighty_bits_table(),
-        "A6 control": grokking_table(),
         "A10 control": subnet_table(),
     }
 

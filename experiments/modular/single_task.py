@@ -3,7 +3,7 @@
     python -m experiments.modular.single_task
     adn run experiments/modular/single_task.py
 
-Training takes about 45 core-minutes. `adn run` trains the modular net's grid on the deepest graph.
+Training takes about 31 core-minutes. `adn run` trains the modular net's grid on the deepest graph.
 
 Published: on a single task, modularity without sharing generalises no better than a dense net.
 
