@@ -125,8 +125,7 @@ def row(saved: dict[str, Figures], name: str) -> list[object]:
 def tables() -> Tables:
     saved = load(PATH)
     header = ["Work", "Version 0.2, s", "Now, s", "Speed-up (range)", "Target", "Over PyTorch"]
-    lacking = {key.partition(": ")[0] for key in measurements().keys() - saved.keys()}
-    rows = [row(saved, name) for name in WORK if name not in lacking]
+    rows = [row(saved, name) for name in WORK]
     return {"releases": [[*header, "Peak GB: 0.2, now"], *rows]}
 
 

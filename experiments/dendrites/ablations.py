@@ -24,12 +24,12 @@ from experiments.common.tables import Tables, print_tables
 from experiments.common.verdicts import Check, Claim, check_tables
 
 DECAY, KAPPA, CORRELATION = "train.weight_decay", "model.kappa", "task.correlation"
+KEPT = ("average_accuracy", "epochs", "generalised")
 
 
 def changed(name: str, changes: dict[str, Any]) -> Arm:
-    kept = ("average_accuracy", "epochs", "generalised")
     return Arm(
-        f"dendrites/ablation_{name}", "paper_parity1", {"variants": "u_u"} | changes, keep=kept
+        f"dendrites/ablation_{name}", "paper_parity1", {"variants": "u_u"} | changes, keep=KEPT
     )
 
 

@@ -20,6 +20,7 @@ from experiments.common.drawing import u_u_against_published
 from experiments.common.files import FIGURES
 from experiments.common.runs import (
     Run,
+    Runs,
     by_variant,
     final_accuracy,
     final_accuracy_text,
@@ -65,10 +66,13 @@ def runs_of(sequence: str) -> list[Run]:
     return [run for variant in MODELS for run in arm_of(sequence, variant).runs()]
 
 
+def ends_as_published(sequence: str, runs: Runs) -> Check:
+    return near(f"{sequence.title()}: U_U ends", final_accuracy(runs), *PUBLISHED[sequence])
+
+
 def a5() -> Iterator[Check]:
-    for sequence, published in PUBLISHED.items():
-        ours = final_accuracy(arm_of(sequence, "u_u").runs())
-        yield near(f"{sequence.title()}: U_U ends", ours, *published)
+    for sequence in PUBLISHED:
+        yield ends_as_published(sequence, arm_of(sequence, "u_u").runs())
 
 
 CLAIMS = (Claim("A5", "With 80 input bits instead of 40, U_U keeps about 0.80.", a5),)

@@ -17,15 +17,15 @@ from ml_collections import ConfigDict
 
 import adn_jax as adn
 from experiments.common.arms import Arm, train_missing
-from experiments.common.runs import Runs, by_swept, final_accuracy, tasks_missed
+from experiments.common.runs import Runs, by_swept, tasks_missed
 from experiments.common.tables import Table, Tables, print_tables
-from experiments.common.verdicts import Check, near
+from experiments.common.verdicts import Check
 from experiments.dendrites import ablations, functional_subnet
 from experiments.dendrites import fig2_average_accuracy as fig2
 from experiments.dendrites import figB8_eighty_bits as figB8
+from experiments.dendrites.ablations import CORRELATION, KEPT
 
-CORRELATION, EPOCHS, PRIMES = "task.correlation", "train.max_epochs", "task.primes"
-KEPT = ("average_accuracy", "epochs", "generalised")
+EPOCHS, PRIMES = "train.max_epochs", "task.primes"
 WHOLE_BUDGET = {"variants": "u_u", "train.target_accuracy": None, "train.stop_at_zero_loss": False}
 
 
@@ -102,8 +102,7 @@ def eighty_bits_table() -> Table:
     budgets |= by_swept(EIGHTY_BITS.runs(), EPOCHS)
     table: list[list[object]] = [["Epochs a task", "Parity2: U_U (0.80)"]]
     for epochs, runs in budgets.items():
-        check = near("U_U ends", final_accuracy(runs), *figB8.PUBLISHED["parity2"])
-        table.append([epochs, cell(check)])
+        table.append([epochs, cell(figB8.ends_as_published("parity2", runs))])
     return table
 
 

@@ -7,6 +7,7 @@ Training takes about 27 core-minutes. `adn run` trains the three models' grids o
 """
 
 import itertools
+from collections.abc import Iterable
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -76,11 +77,14 @@ COLUMNS = {
 }
 
 
+def setting_cells(values: dict[str, Any], keys: Iterable[str]) -> list[str]:
+    return [f"{values[key]:g}" if key in values else "" for key in keys]
+
+
 def tables() -> Tables:
     table = [["Tasks of", "Model", *COLUMNS, "Validation accuracy"]]
     for (preset, model), arms in SEARCHES.items():
-        values = chosen(preset, model)
-        cells = [f"{values[key]:g}" if key in values else "" for key in COLUMNS.values()]
+        cells = setting_cells(chosen(preset, model), COLUMNS.values())
         _, accuracy = best_of(arms[-1])
         table.append([preset, model, *cells, f"{accuracy:.3f}"])
     return {"search": table}

@@ -34,6 +34,7 @@ from experiments.modular.search import (
     TUNING,
     VALIDATION,
     best_of,
+    setting_cells,
 )
 
 
@@ -110,7 +111,7 @@ def tables() -> Tables:
     table = [["Graph", "Net", "Rate", "Input selection", "Decay", "Validation accuracy"]]
     for (graph, net), search in SEARCHES.items():
         values, accuracy = best_of(search)
-        cells = [f"{values[key]:g}" if key in values else "" for key in (RATE, INPUT_RATE, DECAY)]
+        cells = setting_cells(values, (RATE, INPUT_RATE, DECAY))
         table.append([graph, net, *cells, f"{accuracy:.3f}"])
     return {"single-task search": table}
 
