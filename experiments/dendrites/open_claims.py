@@ -65,9 +65,13 @@ def correlation_table() -> Table:
 
 
 # A3: the paper's C_C ends where a net that knows only the last task would, if the primes ascended.
-ASCENDING = control(
-    "ascending_c_c", "paper_addition", {"variants": "c_c", PRIMES: (101, 103, 107, 113)}
-)
+ASCENDING = {PRIMES: (101, 103, 107, 113)}
+MLP_WITH_U = {"variants": "mlp", "task.baseline_vectors": "u"}
+ADDITION_CONTROLS = [
+    control("ascending_c_c", "paper_addition", ASCENDING | {"variants": "c_c"}),
+    control("descending_mlp_u", "paper_addition", MLP_WITH_U),
+    control("ascending_mlp_u", "paper_addition", ASCENDING | MLP_WITH_U),
+]
 
 
 def addition_row(arm: Arm) -> list[object]:
@@ -84,7 +88,8 @@ def addition_row(arm: Arm) -> list[object]:
 
 
 def addition_table() -> Table:
-    arms = [fig2.ADDITION["c_c"], ASCENDING, fig2.ADDITION["mlp"]]
+    c_c, *mlps = ADDITION_CONTROLS
+    arms = [fig2.ADDITION["c_c"], c_c, fig2.ADDITION["mlp"], *mlps]
     header = ["Model", "The primes", "Final AA", "Published", "Last task alone", "Tasks at the cap"]
     return [header, *map(addition_row, arms)]
 
@@ -133,7 +138,7 @@ def subnet_table() -> Table:
     return [header, *(subnet_row(*budget) for budget in budgets.items())]
 
 
-ARMS = [*MLP_SWEEPS.values(), ASCENDING, EIGHTY_BITS, LONGER]
+ARMS = [*MLP_SWEEPS.values(), *ADDITION_CONTROLS, EIGHTY_BITS, LONGER]
 
 
 def get_config() -> ConfigDict:
