@@ -21,8 +21,8 @@ import adn_jax as adn
 from experiments.common.arms import Arm, train_missing
 from experiments.common.drawing import FLOOR
 from experiments.common.files import FIGURES
-from experiments.common.runs import Run, by_variant
-from experiments.common.tables import Tables, print_tables
+from experiments.common.runs import Run, Runs, by_variant
+from experiments.common.tables import Table, Tables, print_tables
 from experiments.common.verdicts import Check, Claim, check_tables
 
 # This says whether the paper's nets grok, by task and weight decay.
@@ -46,6 +46,7 @@ SETTINGS = {
     "addition": {"train.max_epochs": 1500},
 }
 CURVE_POINTS = 80
+DELAY_COLUMNS = ("Fits at epoch", "Generalises at", "Last validation accuracy")
 
 
 def get_config() -> ConfigDict:
@@ -92,33 +93,42 @@ def groks(run: Run) -> bool:
     return fits is not None and generalises is not None and generalises >= 1.5 * fits
 
 
+def most_seeds_grok(runs: Runs) -> Check:
+    grokked = sum(map(groks, runs))
+    return Check("most seeds grok", f"{grokked} of {len(runs)}", grokked > len(runs) / 2)
+
+
 def a6() -> Iterator[Check]:
     for (task, decay), should_grok in PUBLISHED.items():
-        seeds = {name: list(map(groks, runs)) for name, runs in runs_of(task, decay).items()}
-        ours = ", ".join(f"{name.upper()} {sum(of)} of {len(of)}" for name, of in seeds.items())
+        variants = runs_of(task, decay)
+        checks = {variant: most_seeds_grok(runs) for variant, runs in variants.items()}
+        ours = ", ".join(f"{variant.upper()} {check.ours}" for variant, check in checks.items())
         case = f"{task.title()}, decay {decay:g}"
         if should_grok:
-            holds = all(np.mean(grokked) > 0.5 for grokked in seeds.values())
+            holds = all(check.holds for check in checks.values())
             yield Check(f"{case}: most seeds of both models grok", ours, holds)
         else:
-            yield Check(f"{case}: no seed groks", ours, not any(map(any, seeds.values())))
+            holds = not any(groks(run) for runs in variants.values() for run in runs)
+            yield Check(f"{case}: no seed groks", ours, holds)
 
 
 CLAIMS = (Claim("A6", "With enough weight decay, both nets generalise long after they fit.", a6),)
 
 
-def delays_table() -> list[list[object]]:
-    table: list[list[object]] = [
-        ["Task", "Decay", "Model", "Fits at epoch", "Generalises at", "Last validation accuracy"]
+def delay_cells(runs: Runs) -> list[str]:
+    """Fills `DELAY_COLUMNS`, with one value per seed in each."""
+    epochs = [
+        ", ".join(str(epoch_of_success(run, split) or "–") for run in runs)
+        for split in ("train", "validation")
     ]
+    return [*epochs, ", ".join(f"{run['validation_curve'][-1]:.2f}" for run in runs)]
+
+
+def delays_table() -> Table:
+    table = [["Task", "Decay", "Model", *DELAY_COLUMNS]]
     for task, decay in PUBLISHED:
         for variant, runs in runs_of(task, decay).items():
-            epochs = [
-                ", ".join(str(epoch_of_success(run, split) or "–") for run in runs)
-                for split in ("train", "validation")
-            ]
-            last = ", ".join(f"{run['validation_curve'][-1]:.2f}" for run in runs)
-            table.append([task.title(), f"{decay:g}", variant.upper(), *epochs, last])
+            table.append([task.title(), f"{decay:g}", variant.upper(), *delay_cells(runs)])
     return table
 
 

@@ -1,4 +1,4 @@
-"""Controls that test the likeliest cause of our misses on claims A1, A3, A5 and A10.
+"""Controls that test the likeliest cause of our misses on claims A1, A3, A5, A6 and A10.
 
     python -m experiments.dendrites.open_claims
     adn run experiments/dendrites/open_claims.py
@@ -21,6 +21,7 @@ from experiments.common.runs import Runs, by_swept, tasks_missed
 from experiments.common.tables import Table, Tables, print_tables
 from experiments.common.verdicts import Check
 from experiments.dendrites import ablations, functional_subnet
+from experiments.dendrites import fig1_grokking as fig1
 from experiments.dendrites import fig2_average_accuracy as fig2
 from experiments.dendrites import figB8_eighty_bits as figB8
 from experiments.dendrites.ablations import CORRELATION, KEPT
@@ -111,6 +112,32 @@ def eighty_bits_table() -> Table:
     return table
 
 
+# A6: the paper cites Chughtai et al., who train on half as many pairs as we do, at a lower rate.
+CHUGHTAI = {
+    "task.train_fraction": 0.3,
+    "train.learning_rate": 1e-3,
+    "train.weight_decay": 1.0,
+    EPOCHS: 10_000,
+}
+GROKKING = {
+    variant: control(
+        f"few_pairs_{variant}",
+        "paper_addition",
+        fig1.ONE_TASK | CHUGHTAI | {"variants": variant},
+        measure=fig1.curves,
+    )
+    for variant in fig1.VARIANTS
+}
+
+
+def grokking_table() -> Table:
+    table = [["Model", *fig1.DELAY_COLUMNS, "Seeds that grok"]]
+    for variant, arm in GROKKING.items():
+        runs = arm.runs()
+        table.append([variant.upper(), *fig1.delay_cells(runs), cell(fig1.most_seeds_grok(runs))])
+    return table
+
+
 # A10: after our five or so epochs a task, layer 1 still spreads its wins over many neurons.
 LONGER = control(
     "subnet_epochs",
@@ -138,7 +165,7 @@ def subnet_table() -> Table:
     return [header, *(subnet_row(*budget) for budget in budgets.items())]
 
 
-ARMS = [*MLP_SWEEPS.values(), *ADDITION_CONTROLS, EIGHTY_BITS, LONGER]
+ARMS = [*MLP_SWEEPS.values(), *ADDITION_CONTROLS, EIGHTY_BITS, *GROKKING.values(), LONGER]
 
 
 def get_config() -> ConfigDict:
@@ -150,6 +177,7 @@ def tables() -> Tables:
         "A1 control": correlation_table(),
         "A3 control": addition_table(),
         "A5 control": eighty_bits_table(),
+        "A6 control": grokking_table(),
         "A10 control": subnet_table(),
     }
 
