@@ -113,28 +113,26 @@ def eighty_bits_table() -> Table:
 
 
 # A6: the paper cites Chughtai et al., who train on half as many pairs as we do, at a lower rate.
-CHUGHTAI = {
-    "task.train_fraction": 0.3,
-    "train.learning_rate": 1e-3,
-    "train.weight_decay": 1.0,
-    EPOCHS: 10_000,
-}
+CHUGHTAI = {"task.train_fraction": 0.3, "train.learning_rate": 1e-3, "train.weight_decay": 1.0}
+# At this rate an epoch of the MLP takes two seconds, so it runs only until its delay shows.
+CAPS = {"mlp": 400, "u_u": 10_000}
 GROKKING = {
     variant: control(
         f"few_pairs_{variant}",
         "paper_addition",
-        fig1.ONE_TASK | CHUGHTAI | {"variants": variant},
+        fig1.ONE_TASK | CHUGHTAI | {"variants": variant, EPOCHS: cap},
         measure=fig1.curves,
     )
-    for variant in fig1.VARIANTS
+    for variant, cap in CAPS.items()
 }
 
 
 def grokking_table() -> Table:
-    table = [["Model", *fig1.DELAY_COLUMNS, "Seeds that grok"]]
+    table = [["Model", "Cap on epochs", *fig1.DELAY_COLUMNS, "Seeds that grok"]]
     for variant, arm in GROKKING.items():
         runs = arm.runs()
-        table.append([variant.upper(), *fig1.delay_cells(runs), cell(fig1.most_seeds_grok(runs))])
+        grokked = cell(fig1.most_seeds_grok(runs))
+        table.append([variant.upper(), f"{CAPS[variant]:,}", *fig1.delay_cells(runs), grokked])
     return table
 
 
