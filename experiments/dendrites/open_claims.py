@@ -3,7 +3,7 @@
     python -m experiments.dendrites.open_claims
     adn run experiments/dendrites/open_claims.py
 
-Training takes about 45 core-minutes. `adn run` trains the MLP's sweep on Parity1.
+Training takes about 267 core-minutes. `adn run` trains the MLP's sweep on Parity1.
 
 Each control changes one guess of ours about the paper, and applies the claim's own rule to the
 result. If the rule is then met, that guess *can* explain the miss. No control changes a verdict or
