@@ -5,6 +5,7 @@ from types import ModuleType
 
 from adn_jax import interop, layers, models, probes, strategies, tasks
 from adn_jax.config.presets import preset
+from adn_jax.core import Learner, learner
 from adn_jax.errors import InputError, Interrupted, RunError
 from adn_jax.losses import Loss
 from adn_jax.results.comparison import Choice, Difference
@@ -14,7 +15,6 @@ from adn_jax.strategies import Strategy
 from adn_jax.sweep.hosts import join_hosts
 from adn_jax.sweep.runner import dry_run, run
 from adn_jax.training.anatomy import anatomy
-from adn_jax.training.learner import Learner, learner
 from adn_jax.training.recording import Probe, Snapshot
 from adn_jax.training.state import EpochInfo, History, State, StepInfo
 

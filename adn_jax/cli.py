@@ -17,7 +17,8 @@ from adn_jax.config.presets import PRESETS, load_config
 from adn_jax.config.schema import SELECTORS, SETTINGS
 from adn_jax.config.study import check_config
 from adn_jax.config.sweeps import with_flags
-from adn_jax.errors import InputError, Interrupted, RunError
+from adn_jax.errors import InputError, Interrupted, RunError, listed
+from adn_jax.readers.new_rows import read_new_rows
 from adn_jax.results.comparison import best_run
 from adn_jax.results.conditions import by_condition, show
 from adn_jax.results.entry import Entry, final_validation, is_whole
@@ -27,8 +28,6 @@ from adn_jax.store.content import MISSING, name_of
 from adn_jax.sweep import hosts, runner
 from adn_jax.sweep.machine import use_own_gpus
 from adn_jax.sweep.progress import log_to_stderr
-from adn_jax.tasks.readers.files import listed
-from adn_jax.tasks.readers.new_rows import read_new_rows
 from adn_jax.training.anatomy import SUBNET_SHARE
 
 _OPTIONS = (

@@ -3,7 +3,7 @@
 import contextlib
 import sysconfig
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 _LIBRARIES = (
@@ -39,6 +39,12 @@ class Interrupted(KeyboardInterrupt):
         resume = "stopped and saved; run the same command again to resume"
         super().__init__(resume if is_saved else "stopped; give a run folder to be able to resume")
         self.signal_number = signal_number
+
+
+def listed(items: Sequence[object]) -> str:
+    """Joins items for a message, and shortens long items and long lists."""
+    names = [f"{item!s:.40}" for item in items]
+    return ", ".join(names if len(names) <= 20 else [*names[:12], "...", *names[-4:]])
 
 
 @contextlib.contextmanager

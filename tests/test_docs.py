@@ -14,7 +14,7 @@ import adn_jax as adn
 from adn_jax import cli
 from adn_jax.config.presets import PRESETS
 from adn_jax.config.schema import SETTINGS
-from adn_jax.tasks.readers.boolean_files import read_function
+from adn_jax.readers.boolean_files import read_function
 from experiments import manual
 from tests.helpers import ROOT
 from tests.models.own_nets import FLAT, KEY

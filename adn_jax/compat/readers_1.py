@@ -6,13 +6,13 @@ from pathlib import Path
 
 from adn_jax.compat import rules_2
 from adn_jax.errors import InputError
+from adn_jax.readers.idx import files_in, read_images
+from adn_jax.readers.labelled_files import in_order_of
+from adn_jax.readers.labelled_tables import MAX_BYTES, Columns, table_dataset
+from adn_jax.readers.npz import Names, read_npz
+from adn_jax.readers.tables import read_table
 from adn_jax.tasks.datasets import Dataset
 from adn_jax.tasks.labelled import MAX_CLASSES, CombinedData, combine
-from adn_jax.tasks.readers.idx import files_in, read_images
-from adn_jax.tasks.readers.labelled_files import in_order_of
-from adn_jax.tasks.readers.labelled_tables import MAX_BYTES, Columns, table_dataset
-from adn_jax.tasks.readers.npz import Names, read_npz
-from adn_jax.tasks.readers.tables import read_table
 from adn_jax.tasks.scaling import standardised_data
 
 _ARRAYS: Names = {

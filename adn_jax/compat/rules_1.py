@@ -18,6 +18,7 @@ from adn_jax.config.file_tasks import SPLIT_KEYS, DataCache, first_tasks, paths_
 from adn_jax.config.models import Variant
 from adn_jax.config.strategies import STRATEGIES
 from adn_jax.config.tasks import CUES, SOURCES
+from adn_jax.engines.sparse.needs import acts_in_steps
 from adn_jax.models import ADN, MLP, Modular, Variables
 from adn_jax.models.from_linen import from_linen
 from adn_jax.models.interface import Output
@@ -25,7 +26,6 @@ from adn_jax.strategies import Strategy
 from adn_jax.strategies.rehearsal import rehearse
 from adn_jax.tasks import Tasks
 from adn_jax.tasks.labelled import as_datasets, tasks_in_turn
-from adn_jax.training.engines.sparse.needs import acts_in_steps
 
 
 def _files(settings: Settings, seed: int, cache: DataCache) -> Tasks:

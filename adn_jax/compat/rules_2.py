@@ -4,13 +4,13 @@ import dataclasses
 from typing import Any
 
 from adn_jax.config.builder import Settings
+from adn_jax.core import Learner
+from adn_jax.engines.sparse.needs import RELU_BATCH, acts_in_steps
 from adn_jax.losses import LOSSES
 from adn_jax.models import ADN, MLP, Modular
+from adn_jax.readers.files import Conventions
 from adn_jax.strategies import Strategy
 from adn_jax.tasks import Tasks
-from adn_jax.tasks.readers.files import Conventions
-from adn_jax.training.engines.sparse.needs import RELU_BATCH, acts_in_steps
-from adn_jax.training.learner import Learner
 from adn_jax.training.setup import Setup
 
 

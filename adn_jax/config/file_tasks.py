@@ -8,7 +8,11 @@ from typing import Any, TypeVar, TypeVarTuple, cast
 
 from adn_jax import losses
 from adn_jax.config.builder import Settings
-from adn_jax.errors import InputError, explained
+from adn_jax.errors import InputError, explained, listed
+from adn_jax.readers.boolean_files import has_columns, read_function
+from adn_jax.readers.idx import files_in, is_idx, read_images
+from adn_jax.readers.labelled_files import lined_up, read_labelled
+from adn_jax.readers.labelled_tables import Columns
 from adn_jax.tasks.boolean import BooleanFunction, named_function
 from adn_jax.tasks.datasets import Dataset, by_task
 from adn_jax.tasks.images import Groups, equal_groups, permuted_images, split_images
@@ -21,11 +25,6 @@ from adn_jax.tasks.labelled import (
     doubt_about_classes,
     tasks_in_turn,
 )
-from adn_jax.tasks.readers.boolean_files import has_columns, read_function
-from adn_jax.tasks.readers.files import listed
-from adn_jax.tasks.readers.idx import files_in, is_idx, read_images
-from adn_jax.tasks.readers.labelled_files import lined_up, read_labelled
-from adn_jax.tasks.readers.labelled_tables import Columns
 from adn_jax.tasks.scaling import standardised, standardised_data
 from adn_jax.tasks.sequence import Tasks
 

@@ -8,11 +8,11 @@ import optax
 from adn_jax.config.builder import Builder, Settings
 from adn_jax.config.optimizers import build_optimizer, optimizer_builder
 from adn_jax.config.strategies import strategy_builders
+from adn_jax.core import Learner, learner
 from adn_jax.errors import InputError
 from adn_jax.losses import Loss
 from adn_jax.strategies import Strategy, combine
 from adn_jax.tasks import Inference, subspaces
-from adn_jax.training.learner import Learner, learner
 from adn_jax.training.loop import variables_at_start
 from adn_jax.training.recording import PROBES, SCORES, STREAM_SCORES, Probe, Readings, Snapshot
 

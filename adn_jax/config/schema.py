@@ -24,17 +24,17 @@ from adn_jax.config.parsers import (
 )
 from adn_jax.config.strategies import STRATEGIES
 from adn_jax.config.tasks import CUES, OWN_SOURCE, SOURCES
+from adn_jax.core import PRECISIONS
+from adn_jax.engines import ENGINES
 from adn_jax.layers.dendrites import GATINGS
 from adn_jax.layers.masks import MASKS
 from adn_jax.losses import LOSSES, Loss
+from adn_jax.readers.files import ALL_CONVENTIONS
 from adn_jax.strategies import Strategy
 from adn_jax.tasks import Inference, Tasks
 from adn_jax.tasks.cues import SCENARIOS
-from adn_jax.tasks.readers.files import ALL_CONVENTIONS
 from adn_jax.training.best_epochs import EPOCH_RULES
-from adn_jax.training.engines import ENGINES
 from adn_jax.training.inferring import INFERENCE_SOURCES
-from adn_jax.training.learner import PRECISIONS
 from adn_jax.training.optimizers import AnyOptimizer
 from adn_jax.training.protocols import PROTOCOLS
 from adn_jax.training.recording import PROBES, Probe

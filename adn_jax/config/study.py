@@ -17,11 +17,11 @@ from adn_jax.config.presets import preset_values
 from adn_jax.config.schema import GROUPS, RULES, SETTINGS
 from adn_jax.config.sweeps import Condition, Run, conditions_of
 from adn_jax.config.tasks import boolean_functions, build_tasks, keys_used_by_tasks
+from adn_jax.core import Learner
 from adn_jax.errors import InputError
 from adn_jax.models import Modular
 from adn_jax.models.interface import Params
 from adn_jax.tasks import Tasks
-from adn_jax.training.learner import Learner
 
 _PLACEHOLDER = 0.5
 

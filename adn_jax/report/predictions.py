@@ -14,12 +14,12 @@ from tqdm import tqdm
 
 from adn_jax.config.builder import Settings
 from adn_jax.errors import InputError
+from adn_jax.readers.labelled_tables import Columns
+from adn_jax.readers.new_rows import NewRows, Wanted
 from adn_jax.report.tables import inert
 from adn_jax.results.predictor import Predictor
 from adn_jax.store.files import replacing
 from adn_jax.sweep.progress import LOG_SECONDS
-from adn_jax.tasks.readers.labelled_tables import Columns
-from adn_jax.tasks.readers.new_rows import NewRows, Wanted
 
 log = logging.getLogger("adn_jax")
 

@@ -13,6 +13,7 @@ from adn_jax.config.config_dicts import Config
 from adn_jax.config.messages import naming_config_keys
 from adn_jax.config.sweeps import Run
 from adn_jax.config.tasks import boolean_functions
+from adn_jax.core import Learner
 from adn_jax.errors import InputError
 from adn_jax.models import Modular, Variables
 from adn_jax.probes import read_wiring, routing
@@ -33,7 +34,6 @@ from adn_jax.store.content import name_of
 from adn_jax.store.files import plain, write_json
 from adn_jax.tasks.boolean import BooleanFunction
 from adn_jax.training.anatomy import SUBNET_SHARE, anatomy
-from adn_jax.training.learner import Learner
 from adn_jax.training.restarts import key_of_start
 
 MAX_FIGURES = 20

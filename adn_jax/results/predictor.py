@@ -14,16 +14,15 @@ from numpy.typing import ArrayLike
 from adn_jax.config.builder import Settings
 from adn_jax.config.learners import build_learner
 from adn_jax.config.messages import naming_config_keys
-from adn_jax.errors import InputError, explained
+from adn_jax.core import Learner
+from adn_jax.errors import InputError, explained, listed
 from adn_jax.losses import HIDDEN_LOGIT
 from adn_jax.randomness import seed_key_data
 from adn_jax.results.nets import TrainedNet
 from adn_jax.store.arrays import filled, filled_variables
 from adn_jax.store.files import replacing
 from adn_jax.tasks.datasets import checked_rows
-from adn_jax.tasks.readers.files import listed
 from adn_jax.training import checks, prediction
-from adn_jax.training.learner import Learner
 from adn_jax.training.setup import Setup
 from adn_jax.training.state import State
 

@@ -6,11 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from adn_jax import kernels, probes
+from adn_jax import probes
 from adn_jax.arithmetic import divide_up
 from adn_jax.config.builder import Settings
 from adn_jax.config.header import versions
 from adn_jax.config.sweeps import Run
+from adn_jax.engines import kernels
 from adn_jax.losses import DONT_CARE
 from adn_jax.models import Variables
 from adn_jax.probes.operations import forward_operations, live_sizes, training_operations

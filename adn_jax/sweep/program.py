@@ -12,11 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from adn_jax.array_types import Array, Device
+from adn_jax.core import Learner
 from adn_jax.models import Variables
 from adn_jax.strategies.base import Memory
 from adn_jax.tasks import Tasks
 from adn_jax.training import checks, loop
-from adn_jax.training.learner import Learner
 from adn_jax.training.recording import Probe, Readings, Snapshot
 from adn_jax.training.setup import Setup
 from adn_jax.training.state import EpochInfo, State

@@ -11,10 +11,10 @@ from concurrent.futures import Future
 
 import jax
 
-from adn_jax import kernels
 from adn_jax.array_types import Device
 from adn_jax.config.learners import epochs_between_readings
 from adn_jax.config.sweeps import Run
+from adn_jax.engines import kernels
 from adn_jax.errors import InputError
 from adn_jax.results.entry import Entry
 from adn_jax.results.nets import net_arrays, tasks_arrays

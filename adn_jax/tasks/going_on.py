@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from adn_jax.errors import InputError
-from adn_jax.tasks.readers.files import listed
+from adn_jax.errors import InputError, listed
 from adn_jax.tasks.sequence import Split, Tasks
 
 

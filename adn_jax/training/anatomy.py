@@ -12,7 +12,7 @@ from adn_jax.errors import InputError
 from adn_jax.layers.watching import Request
 from adn_jax.models.interface import requesting
 from adn_jax.training import evaluation
-from adn_jax.training.engines.dense import DENSE
+from adn_jax.training.dense import DENSE
 from adn_jax.training.recording import (
     Probe,
     Snapshot,

@@ -7,11 +7,10 @@ import jax
 import jax.numpy as jnp
 
 from adn_jax.arithmetic import divide_up
-from adn_jax.kernels import draws
 from adn_jax.randomness import Purpose
 from adn_jax.tasks import Batch
 from adn_jax.training.lessons import trainable_params
-from adn_jax.training.setup import Setup, Steps
+from adn_jax.training.setup import Draws, Setup, Steps
 from adn_jax.training.state import State, model_state
 
 # Keys are folded with this index, so changing it would change what a seed draws.
@@ -26,19 +25,14 @@ def step_key(setup: Setup, state: State, index: jax.Array) -> chex.PRNGKey:
     return jax.random.fold_in(steps_key, index)
 
 
-def shuffled(
-    key: chex.PRNGKey, valid: jax.Array, batch_size: int, natively: bool = False
-) -> jax.Array:
+def shuffled(key: chex.PRNGKey, valid: jax.Array, batch_size: int, draws: Draws) -> jax.Array:
     """Shuffles the valid positions into `[step, batch]`, and pads the end with `len(valid)`."""
     size = len(valid)
     positions = jnp.where(valid, jnp.arange(size), size)
     if batch_size < size:
         # The top bit is kept for the padding, which sorts last.
         rank = jnp.where(valid, jax.random.bits(key, (size,), jnp.uint32) >> 1, jnp.uint32(2**31))
-        if natively:
-            positions = positions[draws.argsort(rank)]
-        else:
-            _, positions = jax.lax.sort((rank, positions), num_keys=1)
+        positions = positions[draws.argsort(rank)]
     padded = jnp.pad(positions, (0, -size % batch_size), constant_values=size)
     return padded.reshape(-1, batch_size)
 
@@ -69,12 +63,12 @@ def epoch_steps(setup: Setup, state: State, differentiable: bool) -> Steps:
     tasks, protocol = setup.tasks, setup.protocol
     if protocol.is_stream:
         return _stream_steps(setup, state, differentiable)
-    rows = protocol.rows(tasks, state.task)
+    rows, draws = protocol.rows(tasks, state.task), setup.engine.draws()
 
     def own_key(purpose: Purpose) -> chex.PRNGKey:
-        return setup.own_key(state.key, purpose, state.task, state.epoch)
+        return draws.key_for(state.key, purpose, state.task, state.epoch)
 
-    order = shuffled(own_key(Purpose.BATCHES), rows, setup.batch_size, setup.draws_natively)
+    order = shuffled(own_key(Purpose.BATCHES), rows, setup.batch_size, draws)
     is_row = order < len(rows)
     fills_padding = bool(model_state(state.variables))
     if fills_padding:  # Batch statistics see the padding too, so it repeats the epoch's rows.
@@ -86,8 +80,7 @@ def epoch_steps(setup: Setup, state: State, differentiable: bool) -> Steps:
         # The noise is drawn ahead and flat, or XLA would redraw it at each use, without SIMD.
         shape = (len(order), setup.batch_size * tasks.x.shape[1])
         noise = jax.random.normal(own_key(Purpose.NOISE), shape)
-        barrier = draws.written_out if setup.draws_natively else jax.lax.optimization_barrier
-        noise = setup.input_noise * barrier(noise)
+        noise = setup.input_noise * draws.written_out(noise)
 
     def batch(step: jax.Array) -> Batch:
         drawn = protocol.batch(tasks, state.task, order[step])

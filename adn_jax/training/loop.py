@@ -25,7 +25,7 @@ from adn_jax.training import (
     scoring,
 )
 from adn_jax.training.batches import epoch_steps, step_key, with_noise
-from adn_jax.training.engines.dense import train_step
+from adn_jax.training.dense import train_step
 from adn_jax.training.lessons import apply_hook, lesson_of, trainable_params
 from adn_jax.training.setup import Setup, Totals
 from adn_jax.training.state import EpochInfo, History, Starts, State, StepInfo, model_state
@@ -34,7 +34,7 @@ from adn_jax.training.state import EpochInfo, History, Starts, State, StepInfo, 
 def initial_variables(setup: Setup, run_key: jax.Array) -> Variables:
     inputs = setup.model_inputs(jnp.asarray(setup.tasks.x)[:1], jnp.zeros((), jnp.int32))
     with explained("the model", checks.how_models_are_called(*inputs)):
-        make_key = setup.own_key if is_stock(setup.model.source) else key_for
+        make_key = setup.engine.draws().key_for if is_stock(setup.model.source) else key_for
         variables = setup.model.init(make_key(run_key, Purpose.WEIGHTS), *inputs)
     return checks.with_params(variables)
 

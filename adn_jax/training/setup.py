@@ -10,13 +10,12 @@ import jax.numpy as jnp
 import optax
 
 from adn_jax.arithmetic import divide_up
-from adn_jax.kernels import draws
 from adn_jax.layers.watching import Request
 from adn_jax.losses import Loss, among_classes, valid_mean, valid_sum
 from adn_jax.models.calling import is_stock
 from adn_jax.models.interface import Model, Output, Params, Variables, requesting
 from adn_jax.models.tracing import Network, dendrite_paths, trace_network
-from adn_jax.randomness import Purpose, folded, key_for
+from adn_jax.randomness import key_for
 from adn_jax.strategies import Strategy
 from adn_jax.tasks import Batch, Inference, Tasks
 from adn_jax.training.protocols import Protocol, place_in_stream
@@ -74,6 +73,24 @@ class Steps(NamedTuple):
         return jax.lax.fori_loop(0, self.most, step_if_due, carry)
 
 
+def _argsort(ranks: jax.Array) -> jax.Array:
+    return jnp.argsort(ranks, stable=True)
+
+
+class Draws(NamedTuple):
+    """The operations that draw weights, batches and noise. Every engine's give the same numbers.
+
+    Attributes:
+        key_for: as `randomness.key_for`. Its keys may be of a type that users' code must not get.
+        argsort: sorts unsigned 32-bit numbers stably, and returns their places.
+        written_out: keeps XLA from fusing an array's computation into its uses.
+    """
+
+    key_for: Callable[..., chex.PRNGKey] = key_for
+    argsort: Callable[[jax.Array], jax.Array] = _argsort
+    written_out: Callable[[jax.Array], jax.Array] = jax.lax.optimization_barrier
+
+
 class Engine(NamedTuple):
     """A way to compute an epoch's steps, and a task's logits."""
 
@@ -81,6 +98,7 @@ class Engine(NamedTuple):
     train_steps: Callable[["Setup", State, Steps], tuple[State, Totals]]
     # The last argument is the task whose cues the model gets.
     predictor: Callable[["Setup", State, jax.Array], Predictor]
+    draws: Callable[[], Draws] = Draws  # It is called on demand, since it may build kernels.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -133,17 +151,6 @@ class Setup:
             steps = divide_up(jnp.sum(self.tasks.train.counts), self.batch_size)
             progress = (state.epoch * self.test_every + own) / steps
         return self.schedule(jnp.minimum(progress, 1))
-
-    @property
-    def draws_natively(self) -> bool:
-        """Whether kernels make our own draws. The dense engine stays free of C++."""
-        return self.engine.name != "dense" and draws.can_draw()
-
-    def own_key(self, run_key: jax.Array, purpose: Purpose, *indices: jax.Array) -> chex.PRNGKey:
-        """Returns a key that draws what that of `key_for` does, for this package's code alone."""
-        if self.draws_natively:
-            return folded(draws.kernel_key(run_key), purpose, *indices)
-        return key_for(run_key, purpose, *indices)
 
     def streamed(self, epochs: jax.Array) -> jax.Array:
         """Returns how many rows of the stream have passed after so many epochs."""

@@ -12,11 +12,11 @@ import optax
 import pytest
 
 import adn_jax as adn
-from adn_jax import kernels
+from adn_jax.core import PRECISIONS
+from adn_jax.engines import kernels
+from adn_jax.engines.sparse.portable import Sparse
 from adn_jax.models.calling import as_model
 from adn_jax.models.convolutions import with_bfloat16_convolutions
-from adn_jax.training.engines.sparse.portable import Sparse
-from adn_jax.training.learner import PRECISIONS
 from experiments.benchmarks.accelerators import command, hlo, tables, targets, traffic
 from experiments.benchmarks.accelerators.measurement import figures_of, measure
 from experiments.benchmarks.accelerators.running import FirstEpoch, differences

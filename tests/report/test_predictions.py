@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 import adn_jax as adn
-from adn_jax.tasks.readers import files
-from adn_jax.tasks.readers.labelled_tables import Columns
-from adn_jax.tasks.readers.new_rows import Wanted, read_new_rows
+from adn_jax.readers import files
+from adn_jax.readers.labelled_tables import Columns
+from adn_jax.readers.new_rows import Wanted, read_new_rows
 from tests.data_files import blocks, write, write_idx
 from tests.helpers import train
 

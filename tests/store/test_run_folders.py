@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import adn_jax as adn
-from adn_jax.kernels import has_kernels
+from adn_jax.engines.kernels import has_kernels
 from adn_jax.store import folder
 from tests.helpers import ROOT, assert_identical, tiny, tiny_flags, train
 

@@ -10,10 +10,10 @@ import pytest
 
 import adn_jax as adn
 from adn_jax.config import file_tasks, parsers
-from adn_jax.tasks.readers import labelled_files, npz
-from adn_jax.tasks.readers.boolean_files import read_function
-from adn_jax.tasks.readers.labelled_files import read_labelled
-from adn_jax.tasks.readers.labelled_tables import Columns
+from adn_jax.readers import labelled_files, npz
+from adn_jax.readers.boolean_files import read_function
+from adn_jax.readers.labelled_files import read_labelled
+from adn_jax.readers.labelled_tables import Columns
 from tests.data_files import tasks_of, write, write_images, write_table
 from tests.helpers import assert_identical, train
 

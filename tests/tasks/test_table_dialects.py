@@ -8,8 +8,8 @@ import random
 import numpy as np
 import pytest
 
-from adn_jax.tasks.readers.labelled_files import read_labelled
-from adn_jax.tasks.readers.labelled_tables import Columns
+from adn_jax.readers.labelled_files import read_labelled
+from adn_jax.readers.labelled_tables import Columns
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
 LABELS = [[0, 1, 2], [-1, 1], ["cat", "Na", "None"], ["café", "thé vert", "a,b"], ["é", "ß", "k€"]]

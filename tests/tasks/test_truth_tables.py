@@ -8,10 +8,10 @@ import pytest
 
 import adn_jax as adn
 from adn_jax.losses import complete_loss
+from adn_jax.readers.boolean_files import read_function
 from adn_jax.results.summary import _constant_score
 from adn_jax.tasks.boolean import boolean_tasks
 from adn_jax.tasks.graphs import all_inputs
-from adn_jax.tasks.readers.boolean_files import read_function
 from adn_jax.tasks.wiring import fitting_sizes
 from tests.probes.test_circuits import ABC, needs_abc
 

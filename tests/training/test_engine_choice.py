@@ -5,8 +5,8 @@ import pytest
 
 import adn_jax as adn
 from adn_jax.config.study import check_config
+from adn_jax.engines import Training, choose_engine
 from adn_jax.sweep.groups import group_runs
-from adn_jax.training.engines import Training, choose_engine
 from adn_jax.training.optimizers import Rates, adam_rates
 from tests.helpers import cpu_only, parts, tiny
 

@@ -6,7 +6,7 @@ import optax
 import pytest
 
 import adn_jax as adn
-from adn_jax import kernels
+from adn_jax.engines import kernels
 from tests.helpers import assert_close, assert_identical, parts, train
 
 pytestmark = pytest.mark.slow

@@ -12,14 +12,15 @@ import pytest
 from flax.traverse_util import flatten_dict
 
 import adn_jax as adn
-from adn_jax import kernels
-from adn_jax.kernels import build, draws
+from adn_jax.engines import kernels
+from adn_jax.engines.kernels import build, draws
+from adn_jax.engines.sparse import native, portable
+from adn_jax.engines.sparse.adam import Skipped, Weights
+from adn_jax.engines.sparse.portable import Sparse
 from adn_jax.layers.precision import full_precision
 from adn_jax.sweep.progress import log_to_stderr
-from adn_jax.training.engines.sparse import native, portable
-from adn_jax.training.engines.sparse.adam import Skipped, Weights
-from adn_jax.training.engines.sparse.portable import Sparse
 from adn_jax.training.optimizers import Rates
+from adn_jax.training.setup import Draws
 from tests.helpers import (
     SMOOTH,
     assert_close,
@@ -264,17 +265,17 @@ def test_runs_side_by_side_may_use_different_numbers_of_rows():
 
 @pytest.mark.slow
 def test_the_kernels_draw_and_sort_as_jax_does():
-    if not draws.can_draw():
+    if (native := draws.native_draws()) == Draws():
         pytest.skip("no C++ compiler")
 
-    def drawn(key, argsort):
-        first, second = jax.random.split(jax.random.fold_in(key, 7))
+    def drawn(data, own):
+        first, second = jax.random.split(own.key_for(data, 7))
         ranks = jax.random.bits(first, (600,), jnp.uint32) % 300
-        return jax.random.normal(second, (3, 37)), argsort(ranks), argsort(ranks[:90])
+        return jax.random.normal(second, (3, 37)), own.argsort(ranks), own.argsort(ranks[:90])
 
     data = np.array([[0, 1], [2**32 - 1, 12345]], np.uint32)
-    ours = jax.jit(jax.vmap(lambda data: drawn(draws.kernel_key(data), draws.argsort)))(data)
-    assert_identical(ours, jax.jit(jax.vmap(lambda data: drawn(data, jnp.argsort)))(data))
+    ours = jax.jit(jax.vmap(lambda data: drawn(data, native)))(data)
+    assert_identical(ours, jax.jit(jax.vmap(lambda data: drawn(data, Draws())))(data))
 
 
 def test_without_a_compiler_there_are_no_kernels_and_no_error(monkeypatch, tmp_path):

@@ -7,7 +7,8 @@ import optax
 import pytest
 
 import adn_jax as adn
-from adn_jax import kernels, strategies
+from adn_jax import strategies
+from adn_jax.engines import kernels
 from tests.helpers import assert_close, assert_trained_alike, cpu_only
 
 KEY = jax.random.key(0)

@@ -8,6 +8,7 @@ import pytest
 import adn_jax as adn
 from adn_jax.randomness import Purpose
 from adn_jax.training.batches import shuffled
+from adn_jax.training.setup import Draws
 from tests.helpers import assert_close, assert_identical, parts, tiny
 
 KEY = jax.random.key(0)
@@ -24,7 +25,7 @@ def test_an_epoch_equals_its_steps():
         LINEAR, optimizer, strategy, batch_size=12, max_epochs=2, schedule="linear"
     )
     start = stepped = learner.init(KEY, TASKS)
-    for positions in shuffled(start.epoch_key(Purpose.BATCHES), BATCH.valid, 12):
+    for positions in shuffled(start.epoch_key(Purpose.BATCHES), BATCH.valid, 12, Draws()):
         stepped, _ = learner.step(stepped, TASKS, TASKS.batch(TASKS.train, 0, positions))
     whole, _ = learner.epoch(start, TASKS)
     for field in ("variables", "opt_state", "strategy_state"):

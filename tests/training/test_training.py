@@ -9,6 +9,7 @@ import pytest
 import adn_jax as adn
 from adn_jax.config.optimizers import build_optimizer
 from adn_jax.training.batches import shuffled
+from adn_jax.training.setup import Draws
 from tests.helpers import (
     SMOOTH,
     assert_close,
@@ -62,7 +63,9 @@ def test_selection_logits_have_their_own_rate():
 
 
 def test_an_epoch_has_each_row_once_with_the_padding_last():
-    order = np.asarray(shuffled(jax.random.key(0), jnp.arange(12) < 10, 4)).ravel().tolist()
+    order = (
+        np.asarray(shuffled(jax.random.key(0), jnp.arange(12) < 10, 4, Draws())).ravel().tolist()
+    )
     assert sorted(order[:10]) == list(range(10)) != order[:10]
     assert order[10:] == [12, 12]
 

@@ -11,9 +11,9 @@ import numpy as np
 
 import adn_jax as adn
 from adn_jax.config.study import check_config
+from adn_jax.engines.sparse.portable import BLOCK_ROWS
 from adn_jax.sweep.groups import group_runs, inputs_of
 from adn_jax.sweep.program import Inputs, Program
-from adn_jax.training.engines.sparse.portable import BLOCK_ROWS
 from experiments.benchmarks.accelerators.workloads import Workload
 
 __all__ = ["BLOCK_ROWS", "Program", "Sweep"]

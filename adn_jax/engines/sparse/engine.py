@@ -1,0 +1,192 @@
+"""An epoch of the sparse engine's steps, and its predictions."""
+
+import functools
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+from adn_jax.engines.derivatives import without_derivative
+from adn_jax.engines.kernels.draws import native_draws
+from adn_jax.engines.sparse import awake, network, trunk
+from adn_jax.engines.sparse.adam import Skipped, Weights
+from adn_jax.engines.sparse.awake import Narrowing
+from adn_jax.engines.sparse.hooked_epoch import HookedEpoch
+from adn_jax.engines.sparse.hooks import has_step_hooks
+from adn_jax.engines.sparse.network import Layer, Plan
+from adn_jax.engines.sparse.passes import Passes, offset_and_gate
+from adn_jax.engines.sparse.trunk import Trunk
+from adn_jax.layers.k_winners import spread
+from adn_jax.training.lessons import lesson_of
+from adn_jax.training.optimizers import Rates, adam_state
+from adn_jax.training.setup import Engine, Predictor, Setup, Steps, Totals
+from adn_jax.training.state import State, model_state
+
+Carry = tuple[list[Layer], Trunk, Totals]
+Arrays = dict[str, jax.Array]
+Tree = TypeVar("Tree")
+
+
+def _offset_and_gate(plan: Plan, arrays: Arrays) -> tuple[jax.Array, jax.Array]:
+    responses = {path: cue.response(arrays[path]) for path, cue in plan.cues.items()}
+    return offset_and_gate(plan, responses)
+
+
+def _narrowing(
+    setup: Setup, state: State, plans: list[Plan], weights: dict[str, Weights] | None = None
+) -> Narrowing | None:
+    """Finds the units that are awake. With `weights`, so are those whose dendrites train."""
+    hook = setup.strategy.most_awake
+    # It has been timed on CPUs only.
+    if hook is None or setup.strategy.gate or jax.default_backend() != "cpu":
+        return None
+    widths = awake.rooms(plans, hook(lesson_of(setup, state)))
+    if not any(widths):
+        return None
+    arrays, masks = network.weight_arrays(state, plans), []
+    for plan in plans:
+        _, gate = _offset_and_gate(plan, arrays)
+        is_awake = ~(gate < awake.SHUT)
+        if weights is not None:
+            for path, cue in plan.dendrites.items():
+                free = weights[path].free[cue.rows]
+                is_awake |= jnp.any(free & (cue.column(free) != 0), axis=(0, 1))
+        masks.append(is_awake)
+    return Narrowing.of(plans, widths, masks)
+
+
+def _rates_at(rates: Rates, setup: Setup, state: State, steps: Steps, index: jax.Array) -> Rates:
+    factor = setup.rate_factor(state, index / steps.count)
+    return rates if factor is None else rates._replace(learning_rate=rates.learning_rate * factor)
+
+
+def _undifferentiable(rates: Rates, setup: Setup, tree: Tree) -> Tree:
+    numbers = rates.learning_rate, rates.weight_decay, rates.clip_norm, setup.input_noise
+    return without_derivative("sparse", (tree, numbers, setup.tasks.x))[0]
+
+
+def _trained_with_hooks(
+    rates: Rates, passes: Passes, state: State, steps: Steps, weights: dict[str, Weights]
+) -> tuple[State, dict[str, Weights], Totals]:
+    setup, count = passes.setup, adam_state(state.opt_state).count
+    weights = _undifferentiable(rates, setup, weights)
+    epoch = HookedEpoch.of(passes, state, weights)
+
+    def step(index: jax.Array, carry: Any) -> Any:
+        now = _rates_at(rates, setup, state, steps, index)
+        return epoch.step(carry, steps.batch(index), steps.key(index), now, count + index + 1)
+
+    carry = jax.lax.fori_loop(0, steps.count, step, epoch.start())
+    return state.replace(strategy_state=carry.memory), epoch.end(carry), carry.totals
+
+
+def _trained(
+    rates: Rates, passes: Passes, state: State, steps: Steps, weights: dict[str, Weights]
+) -> tuple[State, dict[str, Weights], Totals]:
+    """Trains `weights` for an epoch. The state that it returns has only new statistics."""
+    setup, plans = passes.setup, passes.plans
+    count = adam_state(state.opt_state).count
+    trunk_weights = {path: weights[path] for path in network.trunk_paths(state, plans)}
+    first_trunk = Trunk(trunk_weights, model_state(state.variables) if passes.has_trunk else {})
+
+    def step(index: jax.Array, carry: Carry) -> Carry:
+        layers, own_trunk, so_far = carry
+        now = _rates_at(rates, setup, state, steps, index)
+        batch = steps.batch(index)
+        key = steps.key(index) if passes.has_trunk else None
+        features, pull_back, own_trunk = own_trunk.forward(setup, state, plans, batch, key)
+        layers, grads, totals = passes.step(
+            layers, features, batch, now, count + index + 1, pull_back if trunk_weights else None
+        )
+        if trunk_weights:
+            own_trunk = own_trunk.stepped(grads, now, count + index + 1)
+        return layers, own_trunk, so_far.plus(totals)
+
+    layers = [network.pack(state, weights, plan) for plan in plans]
+    layers, _ = _undifferentiable(rates, setup, (layers, trunk_weights))
+    layers = [own._replace(matrix=passes.ops.for_scattered_reads(own.matrix)) for own in layers]
+    start = layers, first_trunk, Totals.zero()
+    layers, last_trunk, totals = jax.lax.fori_loop(0, steps.count, step, start)
+    variables = {**state.variables, **last_trunk.statistics}
+    weights = weights | last_trunk.weights
+    for plan, layer in zip(plans, layers, strict=True):
+        settled = layer._replace(matrix=passes.settled(layer.matrix, layer.skipped))
+        weights |= network.unpack(weights, plan, settled)
+        variables = network.with_duty_cycles(variables, plan, layer.duty_cycles)
+    return state.replace(variables=variables), weights, totals
+
+
+def _train_steps(rates: Rates, setup: Setup, state: State, steps: Steps) -> tuple[State, Totals]:
+    passes = Passes.of(setup, state, state.task)
+    count = adam_state(state.opt_state).count
+
+    train = _trained_with_hooks if has_step_hooks(setup.strategy) else _trained
+
+    def weights_of(state: State) -> dict[str, Weights]:
+        return network.with_moments(state, passes.plans, steps.trainable)
+
+    def whole(state: State) -> tuple[State, Totals]:
+        state, weights, totals = train(rates, passes, state, steps, weights_of(state))
+        return network.restore(state, weights, count + steps.count), totals
+
+    narrowing = _narrowing(setup, state, passes.plans, weights_of(state))
+    if narrowing is None or has_step_hooks(setup.strategy):
+        return whole(state)
+
+    def idle_step(index: jax.Array, idle: Skipped) -> Skipped:
+        now = _rates_at(rates, setup, state, steps, index)
+        return idle.before_step(now).after_step(now, count + index + 1)
+
+    def narrow(state: State) -> tuple[State, Totals]:
+        weights = weights_of(state)
+        state, trained, totals = _trained(rates, passes, state, steps, narrowing.weights(weights))
+        idle = jax.lax.fori_loop(0, steps.count, idle_step, Skipped.nothing(1))
+        weights = narrowing.widened(weights, trained, idle)
+        return network.restore(state, weights, count + steps.count), totals
+
+    return jax.lax.cond(narrowing.fits, narrow, whole, state)
+
+
+def _predictor(setup: Setup, state: State, task: jax.Array) -> Predictor:
+    passes = Passes.of(setup, state, task)
+    plans = passes.plans
+
+    def with_arrays(arrays: Arrays, units: list[jax.Array | None]) -> Predictor:
+        layers = [
+            (
+                arrays[plan.kernel][: plan.inputs],
+                *_offset_and_gate(plan, arrays),
+                network.duty_cycles(state.variables, plan),
+            )
+            for plan in plans
+        ]
+        layers = without_derivative("sparse", layers)
+
+        def predict(rows: jax.Array) -> tuple[jax.Array, list[jax.Array]]:
+            features, hidden, _ = trunk.run(setup, state, plans, rows, task)
+            x = passes.inputs(features)
+            for plan, (matrix, offset, gate, duty), kept in zip(plans, layers, units, strict=True):
+                x, _ = passes.outputs(plan, x, matrix, offset, gate, duty)
+                if plan.plain.layer.activations is not None:
+                    hidden.append(_at_full_width(plan, x.dense(matrix.shape[1]), kept))
+            return setup.tasks.own_head(x.values, task), hidden
+
+        return predict
+
+    arrays = network.weight_arrays(state, plans)
+    whole = with_arrays(arrays, [None] * len(plans))
+    if (narrowing := _narrowing(setup, state, plans)) is None:
+        return whole
+    narrow = with_arrays(narrowing.arrays(arrays), narrowing.units)
+    return functools.partial(jax.lax.cond, narrowing.fits, narrow, whole)
+
+
+def _at_full_width(plan: Plan, values: jax.Array, kept: jax.Array | None) -> jax.Array:
+    if kept is None:
+        return values
+    return spread(values, jnp.broadcast_to(kept, values.shape), plan.plain.layer.units)
+
+
+def sparse_engine(rates: Rates) -> Engine:
+    """Makes the engine for a net that a fresh AdamW with `rates` trains on each task in turn."""
+    return Engine("sparse", functools.partial(_train_steps, rates), _predictor, native_draws)

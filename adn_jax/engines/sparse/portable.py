@@ -1,0 +1,228 @@
+"""The engine's heavy operations in pure JAX. `native` has the same ones in C++."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+from adn_jax.arithmetic import divide_up
+from adn_jax.engines.sparse.adam import Weights, caught_up, with_gradient
+from adn_jax.layers.k_winners import spread
+from adn_jax.training.optimizers import EPSILON, Rates
+
+Tree = TypeVar("Tree")
+BLOCK_ROWS = 64
+# Above this share of non-zero inputs, XLA's matrix product beats its gather.
+GATHER_DENSITY = 0.04
+
+
+class Sparse(NamedTuple):
+    """A batch `[example, units]` by its non-zero entries; without `places`, by all of them."""
+
+    values: jax.Array
+    places: jax.Array | None = None
+
+    def dense(self, units: int) -> jax.Array:
+        return self.values if self.places is None else spread(self.values, self.places, units)
+
+    def used(self, units: int) -> jax.Array:
+        """Marks the units that some example has an entry for."""
+        if self.places is None:
+            return jnp.ones(units, bool)
+        return jnp.zeros(units, bool).at[self.places].set(True)
+
+    def at_places(self, per_unit: jax.Array) -> jax.Array:
+        """Looks up each entry's unit in `[unit]` or `[example, unit]`. The result broadcasts."""
+        if self.places is None:
+            return per_unit
+        if per_unit.ndim == 1:
+            return per_unit[self.places]
+        return jnp.take_along_axis(per_unit, self.places, axis=1)
+
+    def unit_sums(self, units: int) -> jax.Array:
+        if self.places is None:
+            return self.values.sum(axis=0)
+
+        def scattered() -> jax.Array:
+            return jnp.zeros(units, self.values.dtype).at[self.places].add(self.values)
+
+        def in_order() -> jax.Array:  # A GPU's scatter adds in whichever order its threads arrive.
+            return self.dense(units).sum(axis=0)
+
+        return jax.lax.platform_dependent(cpu=scattered, default=in_order)
+
+
+class Gradients(NamedTuple):
+    """The gradient of the input's values, if asked for, and the squared norm of the weights' one.
+
+    The zeros of an input without `places` get no gradient, as is right after a ReLU.
+    """
+
+    back: jax.Array | None
+    squares: jax.Array
+
+
+@jax.custom_batching.custom_vmap
+def largest_in_wave(count: jax.Array) -> jax.Array:
+    """Returns the largest count under `vmap`, since a bound for each run would slow a loop down."""
+    return count.max()
+
+
+@largest_in_wave.def_vmap
+def _over_runs(size: int, batched: list[bool], counts: jax.Array) -> tuple[jax.Array, bool]:
+    return largest_in_wave(counts), False
+
+
+def _on_rows(
+    function: Callable[[Tree], Tree], arrays: Tree, rows: jax.Array, most: int, units: int
+) -> Tree:
+    """Applies `function` to the marked `rows` of all arrays. At `most` that many are marked."""
+    if most >= len(rows) or units == 1:
+
+        def where(new: jax.Array, old: jax.Array) -> jax.Array:
+            return jnp.where(rows[:, None], new, old)
+
+        return jax.tree.map(where, function(arrays), arrays)
+    (index,) = jnp.nonzero(rows, size=most + -most % BLOCK_ROWS, fill_value=len(rows))
+
+    def block(number: jax.Array, arrays: Tree) -> Tree:
+        chosen = index.reshape(-1, BLOCK_ROWS)[number]
+        before = jax.tree.map(lambda array: array.at[chosen].get(mode="clip"), arrays)
+
+        def put(array: jax.Array, new: jax.Array, old: jax.Array) -> jax.Array:
+            return array if new is old else array.at[chosen].set(new, mode="drop")
+
+        return jax.tree.map(put, arrays, function(before), before)
+
+    blocks = largest_in_wave(jnp.asarray(divide_up(rows.sum(), BLOCK_ROWS)))
+    return jax.lax.fori_loop(0, blocks, block, arrays)
+
+
+def product(x: Sparse, matrix: jax.Array) -> jax.Array:
+    values, places = x
+    if places is None or places.shape[1] > GATHER_DENSITY * len(matrix):
+        return x.dense(len(matrix)) @ matrix
+
+    def terms(values: jax.Array, places: jax.Array) -> jax.Array:
+        return values[..., None] * matrix.at[places].get(mode="clip")
+
+    def at_once() -> jax.Array:
+        return terms(values, places).sum(axis=1)
+
+    def in_turn() -> jax.Array:  # On a CPU, XLA would write all the terms out.
+        def add(total: jax.Array, column: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
+            return total + terms(*column), None
+
+        zeros = jnp.zeros((len(values), matrix.shape[1]))
+        return jax.lax.scan(add, zeros, (values.T, places.T), unroll=4)[0]
+
+    return jax.lax.platform_dependent(cpu=in_turn, default=at_once)
+
+
+def dense_product(x: jax.Array, matrix: jax.Array) -> jax.Array:
+    return x @ matrix
+
+
+def winners(y: jax.Array, offset: jax.Array, gate: jax.Array, k: int) -> Sparse:
+    """Finds each example's k largest `(y + offset) * gate`, with their values before the gate.
+
+    The offset and the gate are `[unit]`, or `[example, unit]`.
+    """
+    found = Sparse(*jax.lax.top_k((y + offset) * gate, k))
+    return found._replace(values=found.at_places(y) + found.at_places(offset))
+
+
+def winners_of_product(
+    x: Sparse, matrix: jax.Array, offset: jax.Array, gate: jax.Array, k: int
+) -> Sparse:
+    return winners(product(x, matrix), offset, gate, k)
+
+
+def for_scattered_reads(weights: Weights) -> Weights:
+    """Returns the weights unchanged. The native version moves them to huge pages."""
+    return weights
+
+
+def catch_up(weights: Weights, factors: jax.Array, rows: jax.Array, most: int) -> Weights:
+    """Applies their skipped updates to the marked `rows`."""
+
+    def update(arrays: tuple[Weights, jax.Array]) -> tuple[Weights, jax.Array]:
+        weights, factors = arrays
+        return caught_up(weights, factors.T), factors
+
+    updated, _ = _on_rows(update, (weights, factors.T), rows, most, weights.value.shape[1])
+    return updated
+
+
+def plus_gradient(array: jax.Array, x: Sparse, delta: Sparse, inputs: int) -> jax.Array:
+    """Adds the gradient of a product to the first `inputs` rows of an array."""
+    units = array.shape[1]
+
+    def by_product() -> jax.Array:
+        return array.at[:inputs].add(x.dense(inputs).T @ delta.dense(units))
+
+    rows, columns = x.places, delta.places
+    if rows is None or columns is None:
+        return by_product()
+    if rows.shape[1] * columns.shape[1] > GATHER_DENSITY**2 * inputs * units:
+        return by_product()
+
+    def by_pairs() -> jax.Array:
+        products = x.values[:, :, None] * delta.values[:, None]
+        return array.at[rows[:, :, None], columns[:, None]].add(products)
+
+    return jax.lax.platform_dependent(cpu=by_pairs, default=by_product)  # As in `unit_sums`.
+
+
+def adam(
+    weights: Weights, gradient: jax.Array, rates: Rates, count: jax.Array, gains: jax.Array
+) -> tuple[Weights, jax.Array]:
+    """Takes an ordinary step of AdamW, and returns the change too."""
+    first, second = rates.corrections(count)
+    decayed = weights._replace(m=rates.b1 * weights.m, v=rates.b2 * weights.v)
+    value, m, v, free = with_gradient(decayed, jnp.where(weights.free, gradient, 0), gains)
+    step = (m / first) / (jnp.sqrt(v / second) + EPSILON) + rates.weight_decay * value
+    change = jnp.where(free, -step * rates.learning_rate, 0)
+    return Weights(value + change, m, v, free), change
+
+
+def dense_step(
+    weights: Weights, x: jax.Array, delta: jax.Array, rates: Rates, count: jax.Array
+) -> tuple[Weights, jax.Array]:
+    """Takes AdamW's step on a product, and returns the gradient of the inputs that are not zero."""
+    back = jnp.where(x != 0, delta @ weights.value.T, 0)
+    return adam(weights, x.T @ delta, rates, count, rates.gains)[0], back
+
+
+class _Rows(NamedTuple):
+    """What the backward pass reads and writes, by row of the matrix."""
+
+    weights: Weights
+    x: jax.Array
+    back: jax.Array
+    squares: jax.Array
+
+
+def backward(
+    weights: Weights, x: Sparse, delta: Sparse, gains: jax.Array, wants_back: bool
+) -> tuple[Weights, Gradients]:
+    """Adds the gradient of `product` to the moments, times the two `gains`."""
+    inputs, units = weights.value.shape
+    x_rows, deltas = x.dense(inputs).T, delta.dense(units)
+
+    def take_gradient(rows: _Rows) -> _Rows:
+        gradient = jnp.where(rows.weights.free, rows.x @ deltas, 0)
+        return rows._replace(
+            weights=with_gradient(rows.weights, gradient, gains),
+            back=rows.weights.value @ deltas.T,
+            squares=jnp.sum(gradient**2, axis=1, keepdims=True),
+        )
+
+    rows = _Rows(weights, x_rows, jnp.zeros_like(x_rows), jnp.zeros((inputs, 1)))
+    rows = _on_rows(take_gradient, rows, x.used(inputs), x.values.size, units)
+    if x.places is None:
+        back = jnp.where(x.values != 0, rows.back.T, 0)
+    else:
+        back = jnp.take_along_axis(rows.back.T, x.places, axis=1)
+    return rows.weights, Gradients(back if wants_back else None, rows.squares.sum())

@@ -1,6 +1,0 @@
-"""Ways to compute the same epoch, and the choice among them."""
-
-from adn_jax.training.engines.choice import ENGINES, choose_engine, with_engine_for_tasks
-from adn_jax.training.engines.fast import Training, Trial
-
-__all__ = ["ENGINES", "Training", "Trial", "choose_engine", "with_engine_for_tasks"]

@@ -1,9 +1,0 @@
-"""The sparse engine, which trains as the dense one does but visits only the units that fire."""
-
-from adn_jax.training.engines.fast import FastEngine
-from adn_jax.training.engines.sparse import needs
-from adn_jax.training.engines.sparse.engine import sparse_engine
-
-SPARSE = FastEngine(sparse_engine, needs.pays, needs.needs_of_learner, needs.needs_of_tasks)
-
-__all__ = ["SPARSE"]
