@@ -180,11 +180,11 @@ def _print_results(results: Results) -> None:
     from adn_jax.report import as_text, plots, save_figure, summary_table
     from adn_jax.report.tables import missing_note
 
-    print(as_text(summary_table(results.runs)), flush=True)
+    print(as_text(summary_table(results)), flush=True)
     if note := missing_note(results):
         # It draws no figures, which could replace those of a shard that has seen every run.
         print(note)
-    elif os.access(results.path, os.W_OK):
+    elif os.access(results.path, os.W_OK) and not any(map(results.outdated, results.runs)):
         for name, figure in plots.main_figures(results).items():
             print(f"saved {save_figure(figure, results.path / name)}", file=sys.stderr)
 

@@ -286,7 +286,6 @@ def learner(
     first_task: int = 0,
     restarts: int = 1,
     stop_at_zero_loss: bool = False,
-    flat_units: bool = False,
     inference: Inference | None = None,
     inference_on: str = "inputs",
     evaluate: str = "all",
@@ -321,8 +320,6 @@ def learner(
             any of them is kept.
         stop_at_zero_loss: an epoch whose training loss is exactly zero ends a task too. Under hinge
             loss such an epoch has no gradient, so only weight decay could still change the net.
-        flat_units: probes take each position or token of a layer for a unit of its own, see only
-            what the model exposes itself, and number its gates by their names.
         inference: the rule that infers a test row's task, such as `tasks.subspaces()`. Without
             one, it is the nearest mean where the tasks' scenario is domain or class.
         inference_on: what the rule sees: the `"inputs"`, or the features that a `"trunk"` gives
@@ -402,7 +399,6 @@ def learner(
             restarts=restarts,
             keep_epoch=keep_epoch,
             stop_at_zero_loss=stop_at_zero_loss,
-            flat_units=flat_units,
             engine_note=engine_note,
             evaluate=evaluate,
         )

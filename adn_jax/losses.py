@@ -43,11 +43,6 @@ class Loss(NamedTuple):
     score_name: str = "score"
     explains_variance: bool = False
 
-    @property
-    def correct(self) -> PerRow | None:
-        """Returns `score`, under its older name."""
-        return self.score
-
 
 def _hinge(logits: jax.Array, labels: jax.Array) -> jax.Array:
     return jax.nn.relu(1 - (2 * labels - 1) * logits).mean(axis=-1)

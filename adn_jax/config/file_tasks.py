@@ -64,7 +64,7 @@ class DataCache:
         return data
 
 
-def labelled_files(settings: Settings, seed: int, cache: DataCache) -> Tasks:
+def labelled_files(settings: Settings, seed: int, cache: DataCache, scales: bool) -> Tasks:
     """Makes one task of each file, each value of the task column, or each group of classes."""
     combined = _files_in_turn(settings, cache)
     groups = None if combined.classes is None else _class_groups(settings)
@@ -75,12 +75,9 @@ def labelled_files(settings: Settings, seed: int, cache: DataCache) -> Tasks:
         if not groups:
             return tasks_in_turn(combined, *split_of(settings, seed))
         cache.warn(_left_out(combined, groups))
-        by_class = settings["rules.splits_by_class"]
-        return split_images(
-            combined, groups, *split_of(settings, seed), distinct_classes=True, by_class=by_class
-        )
+        return split_images(combined, groups, *split_of(settings, seed), distinct_classes=True)
 
-    if not settings["task.standardise"]:
+    if not (scales and settings["task.standardise"]):
         return build(combined)
     per_feature = combined.input_shape is None
     if combined.needs_split or groups:
@@ -110,8 +107,7 @@ def split_classes(settings: Settings, seed: int, cache: DataCache, combined: Com
     groups = groups or equal_groups(combined.classes or (), settings["task.num_tasks"] or 5)
     cache.warn(_left_out(combined, groups))
     distinct = settings["task.scenario"] == "class"
-    by_class = settings["rules.splits_by_class"]
-    return split_images(combined, groups, *split_of(settings, seed), distinct, by_class)
+    return split_images(combined, groups, *split_of(settings, seed), distinct)
 
 
 def from_one_set(
@@ -119,11 +115,12 @@ def from_one_set(
     settings: Settings,
     seed: int,
     cache: DataCache,
+    scales: bool,
 ) -> Tasks:
     """Makes tasks of one set of rows with `divide`. Such rows are standardised unasked."""
     combined = _one_set(settings, cache)
     cache.warn(doubt_about_classes(combined))
-    if not settings["rules.scales_rows"]:
+    if not scales:
         return divide(settings, seed, cache, _in_random_order(settings, seed, combined))
     per_feature = combined.input_shape is None and settings["task.standardise"]
     if combined.tasks[0].test is None or (per_feature and combined.needs_split):
@@ -140,7 +137,7 @@ def unused_by_one_set(settings: Settings, seed: int, cache: DataCache) -> Iterat
         yield "task.standardise"
 
 
-def own_tasks(settings: Settings, seed: int, cache: DataCache) -> Tasks:
+def own_tasks(settings: Settings, seed: int, cache: DataCache, scales: bool) -> Tasks:
     """Returns a user's `Tasks`, or makes one task of each `(x, y)` or `(x, y, x_test, y_test)`."""
     data = cache.own_data(settings["task.source"], seed)
     if isinstance(data, Tasks):
@@ -149,7 +146,7 @@ def own_tasks(settings: Settings, seed: int, cache: DataCache) -> Tasks:
     combined = _as_the_loss_needs(settings, lambda kind: combine(datasets, kind))
     tasks = tasks_in_turn(combined, *split_of(settings, seed))
     cache.warn(doubt_about_classes(combined))
-    if settings["task.standardise"]:
+    if scales and settings["task.standardise"]:
         return standardised(tasks, per_feature=combined.input_shape is None)
     return tasks
 
@@ -164,10 +161,7 @@ def boolean_functions(settings: Settings, cache: DataCache) -> list[BooleanFunct
     if names := settings["task.files"]:
         paths = list(map(Path, first_tasks(names, settings, "task.files")))
         outputs = settings["task.label_column"] if any(map(has_columns, paths)) else None
-        conventions = settings["rules.conventions"]
-        return [
-            cache.once(read_function, path, tuple(outputs or ()), conventions) for path in paths
-        ]
+        return [cache.once(read_function, path, tuple(outputs or ())) for path in paths]
     names = first_tasks(settings["task.graphs"], settings, "task.graphs")
     return [cache.once(named_function, name) for name in names]
 
@@ -216,7 +210,7 @@ def first_tasks(items: tuple[T, ...], settings: Settings, key: str) -> tuple[T, 
 
 def _in_random_order(settings: Settings, seed: int, combined: CombinedData) -> CombinedData:
     _, split_seed = split_of(settings, seed)
-    return combined.shuffled(split_seed) if settings["rules.shuffles_rows"] else combined
+    return combined.shuffled(split_seed)
 
 
 def _check_count(count: int | None, items: Sequence[object], key: str) -> None:
@@ -288,7 +282,7 @@ def _unused_by_files(settings: Settings, cache: DataCache, combined: CombinedDat
     if not cache.once(_has_columns, paths_of(settings)):
         yield from _COLUMN_KEYS
     if not combined.needs_split:
-        yield from ["task.train_fraction"] if settings["rules.shuffles_rows"] else SPLIT_KEYS
+        yield "task.train_fraction"
 
 
 def _are_idx_files(paths: Paths) -> bool:
@@ -302,7 +296,7 @@ def _has_columns(paths: Paths) -> bool:
 def _columns(settings: Settings, cache: DataCache, task: str | None) -> Columns:
     if not cache.once(_has_columns, paths_of(settings)):
         return Columns()
-    return Columns(settings["task.label_column"] or (), task, settings["rules.conventions"])
+    return Columns(settings["task.label_column"] or (), task)
 
 
 def _datasets(cache: DataCache, paths: Paths, columns: Columns) -> list[Dataset]:

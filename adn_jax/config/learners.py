@@ -27,14 +27,6 @@ _OF_TASKS_IN_TURN = (
 )
 
 
-def keep_engine(settings: Settings, model: object, strategy: Strategy) -> str:
-    return settings["train.engine"]
-
-
-def keep_learner(learner: Learner) -> Learner:
-    return learner
-
-
 def _may_infer(settings: Settings) -> bool:
     return settings["task.scenario"] in ("domain", "class")
 
@@ -47,16 +39,11 @@ def _inference(settings: Settings) -> Inference | None:
     return subspaces(*(settings[key] for key in _OF_SUBSPACES)) if rule == "subspaces" else rule
 
 
-def _keep_epoch(settings: Settings) -> str:
-    default = "fit" if settings["train.restarts"] > 1 else settings["rules.one_start_keeps"]
-    return settings["train.keep_epoch"] or default
-
-
 def _learner(
     settings: Settings, model: object, optimizer: optax.GradientTransformation, strategy: Strategy
 ) -> Learner:
     has_classes_in_turn = settings["task.scenario"] == "class"
-    built = learner(
+    return learner(
         model,
         optimizer,
         strategy,
@@ -65,7 +52,7 @@ def _learner(
         target_accuracy=settings["train.target_accuracy"],
         loss=settings["train.loss"],
         protocol=settings["train.protocol"],
-        engine=settings["rules.engine"](settings, model, strategy),
+        engine=settings["train.engine"],
         reset_optimizer=settings["train.reset_optimizer"],
         input_noise=settings["task.input_noise"],
         precision=settings["train.precision"],
@@ -73,15 +60,13 @@ def _learner(
         hide_unseen_classes=has_classes_in_turn and settings["task.unseen_classes"] == "hide",
         first_task=settings["train.first_task"] or 0,
         restarts=settings["train.restarts"],
-        keep_epoch=_keep_epoch(settings),
+        keep_epoch=settings["train.keep_epoch"] or "fit",
         stop_at_zero_loss=settings["train.stop_at_zero_loss"],
-        flat_units=settings["rules.flat_units"],
         inference=_inference(settings),
         inference_on=settings["task.inference_on"] if _may_infer(settings) else "inputs",
         evaluate=settings["record.evaluate"],
         test_every=settings["record.test_every"],
     )
-    return settings["rules.learner"](built)
 
 
 def _is_stream(settings: Settings) -> bool:
@@ -134,12 +119,6 @@ _LEARNER = Builder(
         *INFERENCE_KEYS,
         "record.evaluate",
         "record.test_every",
-        "rules.engine",
-        "rules.flat_units",
-        "rules.learner",
-        "rules.one_start_keeps",
-        "rules.probes_own_start",
-        "rules.strategies",
     ),
     traced=("train.target_accuracy",),
     ignores=_unused_by_learner,
@@ -152,8 +131,7 @@ _PROBES = Builder(
 def build_probes(settings: Settings) -> list[Probe]:
     """Builds the probe of the scores, and then those of `record.probes`."""
     scores, *probes = _PROBES(settings)
-    starts_differ = settings["train.restarts"] > 1 and settings["train.init_from"] is None
-    if starts_differ and settings["rules.probes_own_start"]:
+    if settings["train.restarts"] > 1 and settings["train.init_from"] is None:
         probes = map(_from_own_start, probes)
     return [scores, *probes]
 

@@ -77,7 +77,7 @@ def _modular(settings: Settings, tasks: Tasks, functions: Functions, shared: boo
     outputs = tasks.model_outputs
     known = bool(functions) and not tasks.head_per_task
     if functions and known:
-        fit = fitting_sizes(functions, with_room=settings["rules.room_for_tables"])
+        fit = fitting_sizes(functions)
     else:
         slots = (4 * outputs, 2 * outputs)
         fit = Sizes(tuple(width * tasks.num_tasks for width in slots), slots, 3, 2)
@@ -131,7 +131,6 @@ def _modular_builder(shared: bool) -> Builder[object]:
             "model.annealing_steps",
             "model.outputs_from_all_layers",
             "model.frozen_modules",
-            "rules.room_for_tables",
         ),
         traced=("model.temperature",),
         ignores=lambda settings, *_: _OF_SELECTIONS if settings["model.true_routing"] else (),
@@ -154,10 +153,6 @@ VARIANTS = {
 }
 
 
-def keep_own_model(model: object) -> object:
-    return model
-
-
 def own_variant(name: str, model: object, settings: Settings, swept: Sequence[str]) -> Variant:
     """Returns the variant of an entry of `config.models`.
 
@@ -166,9 +161,7 @@ def own_variant(name: str, model: object, settings: Settings, swept: Sequence[st
     prefix = f"models.{name}."
     field_keys = [key for key in swept if key.startswith(prefix)]
     sets_temperature = (
-        settings["model.temperature"] != DEFAULT_TEMPERATURE
-        or "model.temperature" in swept
-        or not settings["rules.keeps_own_temperature"]
+        settings["model.temperature"] != DEFAULT_TEMPERATURE or "model.temperature" in swept
     )
 
     def build(settings: Settings, tasks: Tasks, functions: Functions) -> object:
@@ -178,11 +171,11 @@ def own_variant(name: str, model: object, settings: Settings, swept: Sequence[st
             built = _made(model, tasks.model_outputs, fields)
         if type(built) is Modular and sets_temperature:
             built = built.clone(temperature=settings["model.temperature"])
-        return settings["rules.own_model"](built)
+        return built
 
     builder = Builder(
         build,
-        static=(*field_keys, "rules.own_model"),
+        static=tuple(field_keys),
         traced=("model.temperature",) if sets_temperature else (),
         ignores=lambda _, built: () if type(built) is Modular else ("model.temperature",),
     )

@@ -3,8 +3,8 @@
 import math
 from typing import NamedTuple
 
-from adn_jax.config.learners import INFERENCES, keep_engine, keep_learner
-from adn_jax.config.models import DEFAULT_TEMPERATURE, keep_own_model
+from adn_jax.config.learners import INFERENCES
+from adn_jax.config.models import DEFAULT_TEMPERATURE
 from adn_jax.config.optimizers import OPTIMIZERS
 from adn_jax.config.parsers import (
     Parser,
@@ -23,13 +23,12 @@ from adn_jax.config.parsers import (
     text,
 )
 from adn_jax.config.strategies import STRATEGIES
-from adn_jax.config.tasks import CUES, OWN_SOURCE, SOURCES
+from adn_jax.config.tasks import SOURCES
 from adn_jax.core import PRECISIONS
 from adn_jax.engines import ENGINES
 from adn_jax.layers.dendrites import GATINGS
 from adn_jax.layers.masks import MASKS
 from adn_jax.losses import LOSSES, Loss
-from adn_jax.readers.files import ALL_CONVENTIONS
 from adn_jax.strategies import Strategy
 from adn_jax.tasks import Inference, Tasks
 from adn_jax.tasks.cues import SCENARIOS
@@ -218,29 +217,3 @@ SELECTORS = {
     "first_seed": Setting(0, integer(0, 2**31 - 100_001), "the first of them"),
 }
 # fmt: on
-
-# No config can change these settings. Where a release corrects what a run computes, `compat` gives
-# an older folder the values that it began with, so that its runs stay comparable.
-RULES = {
-    "rules.sources": SOURCES,
-    "rules.own_source": OWN_SOURCE,
-    "rules.conventions": ALL_CONVENTIONS,
-    "rules.splits_by_class": True,
-    "rules.shuffles_rows": True,
-    "rules.cues": CUES,
-    "rules.head_classes": True,
-    "rules.strategies": STRATEGIES,
-    "rules.own_model": keep_own_model,
-    "rules.keeps_own_temperature": True,
-    "rules.room_for_tables": True,
-    "rules.engine": keep_engine,
-    "rules.goes_on_with_whole_net": True,
-    "rules.scales_rows": True,
-    "rules.learner": keep_learner,
-    "rules.probes_own_start": True,
-    "rules.one_start_keeps": "fit",
-    "rules.flat_units": False,
-    "rules.xdg_silences": "units",
-    "rules.protect_counts_winners": True,
-    "rules.protect_freezes_statistics": True,
-}

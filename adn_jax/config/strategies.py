@@ -7,14 +7,13 @@ from adn_jax.strategies import Strategy
 
 def _protect(settings: Settings) -> Strategy:
     kappa = settings["model.kappa"] if _protect_needs_kappa(settings) else None
-    freezes = settings["rules.protect_freezes_statistics"]
     neurons, candidates = settings["train.protect_neurons"], settings["train.protect_candidates"]
-    return strategies.protect(kappa, neurons, freezes, candidates)
+    return strategies.protect(kappa, neurons, candidates=candidates)
 
 
 def _protect_needs_kappa(settings: Settings) -> bool:
     """A net with κWTA has its own number of winners, which may not be that of `model.kappa`."""
-    return settings["model.activation"] == "relu" or not settings["rules.protect_counts_winners"]
+    return settings["model.activation"] == "relu"
 
 
 def _unused_by_protect(settings: Settings, *_: object) -> list[str]:
@@ -56,8 +55,7 @@ STRATEGIES: dict[str, Builder[Strategy]] = {
         traced=("train.lwf_strength", "train.lwf_temperature"),
     ),
     "xdg": Builder(
-        lambda s: strategies.xdg(s["train.xdg_fraction"], s["rules.xdg_silences"]),
-        static=("rules.xdg_silences",),
+        lambda s: strategies.xdg(s["train.xdg_fraction"]),
         traced=("train.xdg_fraction",),
     ),
     "joint": Builder(lambda s: strategies.joint()),
@@ -68,8 +66,6 @@ STRATEGIES: dict[str, Builder[Strategy]] = {
             "model.activation",
             "train.protect_neurons",
             "train.protect_candidates",
-            "rules.protect_counts_winners",
-            "rules.protect_freezes_statistics",
         ),
         ignores=_unused_by_protect,
     ),
@@ -81,7 +77,7 @@ def strategy_builders(settings: Settings) -> list[Builder[Strategy]]:
 
     def builder(member: str | Strategy) -> Builder[Strategy]:
         if isinstance(member, str):
-            return settings["rules.strategies"][member]
+            return STRATEGIES[member]
         return Builder(lambda _: member)
 
     return list(map(builder, settings["train.strategy"]))

@@ -14,7 +14,7 @@ from adn_jax.config.messages import naming_config_keys
 from adn_jax.config.models import VARIANTS, Variant, own_variant
 from adn_jax.config.objects import Json, describe, same
 from adn_jax.config.presets import preset_values
-from adn_jax.config.schema import GROUPS, RULES, SETTINGS
+from adn_jax.config.schema import GROUPS, SETTINGS
 from adn_jax.config.sweeps import Condition, Run, conditions_of
 from adn_jax.config.tasks import boolean_functions, build_tasks, keys_used_by_tasks
 from adn_jax.core import Learner
@@ -62,7 +62,7 @@ def condition_key(config: Json, variant: str, overrides: Mapping[str, Json]) -> 
 class Study:
     """A checked config. Make one with `check_config`."""
 
-    values: dict[str, Any]  # Of every setting and rule, by dotted key.
+    values: dict[str, Any]  # Of every setting, by dotted key.
     given: frozenset[str]  # The keys that the user set, and not a preset.
     seeds: range
     models: dict[str, object]
@@ -179,7 +179,7 @@ def check_config(config: Config) -> Study:
     inherited = flatten(make_config(preset_values(values["preset"]) if values["preset"] else {}))
     edited = {key for key in SETTINGS if not same(values[key], inherited[key])}
     study = Study(
-        values={key: values[key] for key in SETTINGS} | RULES,
+        values={key: values[key] for key in SETTINGS},
         given=frozenset({*values["changed"], *edited}),
         seeds=range(values["first_seed"], values["first_seed"] + values["seeds"]),
         models=values["models"],

@@ -28,7 +28,7 @@ CUE_KEYS = (
 )
 
 
-def _parity(settings: Settings, seed: int, cache: DataCache) -> Tasks:
+def _parity(settings: Settings, seed: int, cache: DataCache, scales: bool) -> Tasks:
     train_fraction, split_seed = split_of(settings, seed)
     return parity(
         seed,
@@ -42,13 +42,13 @@ def _parity(settings: Settings, seed: int, cache: DataCache) -> Tasks:
     )
 
 
-def _modular_addition(settings: Settings, seed: int, cache: DataCache) -> Tasks:
+def _modular_addition(settings: Settings, seed: int, cache: DataCache, scales: bool) -> Tasks:
     train_fraction, split_seed = split_of(settings, seed)
     primes = first_tasks(settings["task.primes"], settings, "task.primes")
     return modular_addition(split_seed, primes, train_fraction)
 
 
-def _boolean(settings: Settings, seed: int, cache: DataCache) -> Tasks:
+def _boolean(settings: Settings, seed: int, cache: DataCache, scales: bool) -> Tasks:
     return boolean_tasks(file_tasks.boolean_functions(settings, cache), *split_of(settings, seed))
 
 
@@ -58,10 +58,7 @@ _OF_FILES = (
     "task.files",
     "task.label_column",
     "task.standardise",
-    "rules.conventions",
-    "rules.shuffles_rows",
 )
-_OF_CLASS_SPLITS = ("task.class_groups", "rules.splits_by_class")
 # A source gets the seed and the data cache. A run's tasks are data, so no key here is traced.
 SOURCES: dict[str, Builder[Tasks]] = {
     "parity": Builder(
@@ -71,22 +68,22 @@ SOURCES: dict[str, Builder[Tasks]] = {
     "modular_addition": Builder(_modular_addition, (*_OF_ALL, "task.primes")),
     "boolean": Builder(
         _boolean,
-        (*_OF_ALL, "task.files", "task.label_column", "task.graphs", "rules.conventions"),
+        (*_OF_ALL, "task.files", "task.label_column", "task.graphs"),
         ignores=file_tasks.unused_by_boolean_functions,
     ),
     "files": Builder(
         file_tasks.labelled_files,
-        (*_OF_FILES, *_OF_CLASS_SPLITS, "task.task_column", "train.loss"),
+        (*_OF_FILES, "task.class_groups", "task.task_column", "train.loss"),
         ignores=file_tasks.unused_by_labelled_files,
     ),
     "permuted_images": Builder(
         functools.partial(file_tasks.from_one_set, file_tasks.permute_features),
-        (*_OF_FILES, "task.scenario", "rules.scales_rows"),
+        (*_OF_FILES, "task.scenario"),
         ignores=file_tasks.unused_by_one_set,
     ),
     "split_images": Builder(
         functools.partial(file_tasks.from_one_set, file_tasks.split_classes),
-        (*_OF_FILES, *_OF_CLASS_SPLITS, "task.scenario", "rules.scales_rows"),
+        (*_OF_FILES, "task.class_groups", "task.scenario"),
         ignores=file_tasks.unused_by_one_set,
     ),
 }
@@ -142,10 +139,9 @@ def _with_cues(settings: Settings, tasks: Tasks, variant: Variant, seed: int) ->
         max_clusters=settings["task.max_clusters"],
     )
     head_per_task = cued.head_per_task or tasks.head_per_task
-    limits_heads = head_per_task and settings["rules.head_classes"]
     return cued.replace(
         head_per_task=head_per_task,
-        head_classes=classes_by_task(tasks) if limits_heads else None,
+        head_classes=classes_by_task(tasks) if head_per_task else None,
         clusters=tasks.clusters if "contexts" in own else cued.clusters,
         means=cued.means if tasks.means is None else tasks.means,
         **{name: getattr(tasks, name) for name in own},
@@ -176,7 +172,7 @@ def _unused_by_cues(settings: Settings, variant: Variant, own: Collection[str]) 
 
 CUES = Builder(
     _with_cues,
-    (*CUE_KEYS, "task.max_clusters", "task.scenario", "model.segments", "rules.head_classes"),
+    (*CUE_KEYS, "task.max_clusters", "task.scenario", "model.segments"),
     ignores=_unused_by_cues,
 )
 
@@ -184,8 +180,8 @@ CUES = Builder(
 def _source(settings: Settings) -> Builder[Tasks]:
     source = settings["task.source"]
     if isinstance(source, str):
-        return settings["rules.sources"][source]
-    return settings["rules.own_source"]
+        return SOURCES[source]
+    return OWN_SOURCE
 
 
 def _has_own_order(settings: Settings, seed: int, cache: DataCache) -> bool:
@@ -206,15 +202,14 @@ def build_tasks(
     source = _source(settings)
     if settings["task.files"] and "task.files" not in source.keys:
         raise InputError("these tasks read no task.files; use own_data or a boolean preset")
-    unscaled = {"task.standardise": False, "rules.scales_rows": False}
-    tasks = source({**settings, **unscaled} if earlier else settings, seed, cache)
+    tasks = source(settings, seed, cache, earlier is None)
     if settings["task.order"]:
         tasks = reorder(tasks, settings["task.order"])
     if settings["train.protocol"] == "stream" and _has_own_order(settings, seed, cache):
         tasks = in_order_of_data(tasks)
     if earlier is None:
-        return settings["rules.cues"](settings, tasks, variant, seed)
-    cued = settings["rules.cues"](settings, encoded_like(earlier, tasks), variant, seed)
+        return CUES(settings, tasks, variant, seed)
+    cued = CUES(settings, encoded_like(earlier, tasks), variant, seed)
     return with_cues_of(earlier, cued)
 
 
@@ -228,7 +223,7 @@ def keys_used_by_tasks(
         "task.files",
         "task.order",
         *_source(settings).used_keys(settings, seed, cache),
-        *settings["rules.cues"].used_keys(settings, variant, own),
+        *CUES.used_keys(settings, variant, own),
     }
 
 

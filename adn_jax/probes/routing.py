@@ -1,5 +1,6 @@
 """Reads a modular net back as a Boolean circuit. These probes run on the host, in NumPy."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -57,13 +58,8 @@ class Unit(NamedTuple):
     bits: np.ndarray
 
 
-class _Wiring(NamedTuple):
-    inputs: int
-    units: dict[Place, Unit]
-    outputs: tuple[Place, ...]
-
-
-class Circuit(_Wiring):
+@dataclasses.dataclass(frozen=True, eq=False)
+class Circuit:
     """The units that reach the outputs of one task, and logic that computes those outputs.
 
     The units approximate each module by one bit. The logic is exact, with as many bits as it
@@ -73,6 +69,7 @@ class Circuit(_Wiring):
         inputs: the number of inputs.
         units: each `Unit`, by its layer and position.
         outputs: the place of each output's unit.
+        synthesis: makes the logic, on first use. A circuit without it can only be drawn.
 
     >>> from adn_jax.tasks import function_graph
     >>> gates = {"sum": ["xor", "a", "b"], "carry": ["and", "a", "b"]}
@@ -84,19 +81,16 @@ class Circuit(_Wiring):
     [True, False]
     """
 
-    # This is no field of the tuple, so that a circuit still unpacks into three values.
-    _synthesis: Callable[[], Logic] | None = None
-
-    def with_logic(self, synthesis: Callable[[], Logic]) -> "Circuit":
-        circuit = Circuit(*self)
-        circuit._synthesis = synthesis
-        return circuit
+    inputs: int
+    units: dict[Place, Unit]
+    outputs: tuple[Place, ...]
+    synthesis: Callable[[], Logic] | None = dataclasses.field(default=None, repr=False)
 
     @functools.cached_property
     def logic(self) -> Logic:
-        if self._synthesis is None:
+        if self.synthesis is None:
             raise InputError("this circuit is only a drawing; get one from read_circuit")
-        return self._synthesis()
+        return self.synthesis()
 
     def bits(self, place: Place) -> np.ndarray:
         return all_inputs(self.inputs)[:, place[1]] if place[0] < 0 else self.units[place].bits
@@ -106,7 +100,7 @@ class Circuit(_Wiring):
         return self.logic(x)
 
     def __str__(self) -> str:
-        return self.formulas() if self._synthesis else repr(self)
+        return self.formulas() if self.synthesis else repr(self)
 
     def formulas(self) -> str:
         """Writes one line for each wire and output, with `~`, `&`, `|` and `^`."""
@@ -223,7 +217,9 @@ def read_circuit(
     nodes: dict[Hashable, Node] = {(-1, i): Node((), np.asarray(x[:, i])) for i in range(inputs)}
     for (layer, index), unit in sorted(circuit.units.items()):
         nodes[layer, index] = Node(unit.inputs, values[layer][:, index])
-    return circuit.with_logic(functools.partial(synthesise, nodes, outputs, *names))
+    return Circuit(
+        inputs, circuit.units, outputs, functools.partial(synthesise, nodes, outputs, *names)
+    )
 
 
 def graph_circuit(graph: FunctionGraph) -> Circuit:
@@ -249,9 +245,9 @@ def graph_circuit(graph: FunctionGraph) -> Circuit:
     nodes: dict[Hashable, Node] = {
         name: Node(sources.get(name, ()), bits.astype(np.float32)) for name, bits in values.items()
     }
-    circuit = Circuit(len(graph.inputs), units, tuple(places[name] for name in graph.outputs))
-    names = graph.inputs, graph.outputs
-    return circuit.with_logic(functools.partial(synthesise, nodes, graph.outputs, *names))
+    outputs = tuple(places[name] for name in graph.outputs)
+    synthesis = functools.partial(synthesise, nodes, graph.outputs, graph.inputs, graph.outputs)
+    return Circuit(len(graph.inputs), units, outputs, synthesis)
 
 
 def compare_circuits(learned: Circuit, true: Circuit) -> dict[str, float]:

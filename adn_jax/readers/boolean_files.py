@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from adn_jax.errors import InputError, listed
-from adn_jax.readers.files import ALL_CONVENTIONS, Conventions, read_text, warn
+from adn_jax.readers.files import read_text, warn
 from adn_jax.readers.logic_files import is_pla, read_pla, read_truth
 from adn_jax.readers.truth_tables import MAX_BYTES, read_csv
 from adn_jax.tasks.boolean import BooleanFunction
@@ -24,19 +24,17 @@ def has_columns(path: Path) -> bool:
     return _ending(path) not in (".json", ".toml", ".pla", ".truth")
 
 
-def read_function(
-    path: Path, output_columns: Sequence[str] = (), conventions: Conventions = ALL_CONVENTIONS
-) -> BooleanFunction:
+def read_function(path: Path, output_columns: Sequence[str] = ()) -> BooleanFunction:
     """Reads a graph or a truth table, in the format that the file's ending names."""
     if _ending(path) in (".json", ".toml"):
         return BooleanFunction.from_graph(str(path), read_graph(path))
     if _ending(path) == ".truth":
         return read_truth(path)
     if has_columns(path) and not is_pla(path):
-        return read_csv(path, output_columns, conventions)
+        return read_csv(path, output_columns)
     if has_columns(path) and output_columns:
         warn(path, ["this is a PLA, so `output_columns` is not used"])
-    return read_pla(path, conventions)
+    return read_pla(path)
 
 
 def read_graph(path: Path) -> FunctionGraph:

@@ -7,22 +7,10 @@ import zlib
 from collections.abc import Iterator, Sequence
 from io import BufferedIOBase
 from pathlib import Path
-from typing import NamedTuple
 
 from adn_jax.errors import InputError
 
 BLOCK_BYTES = 2**24
-
-
-class Conventions(NamedTuple):
-    """The conventions of other programs that the readers follow. An older folder turns some off."""
-
-    frame_headers: bool = True  # These are pandas' header `0,1,2`, and R's without the row names.
-    missing_labels: bool = True  # `NA` and its like are no class.
-    dont_cares: bool = True  # A PLA's don't-care output is not scored.
-
-
-ALL_CONVENTIONS = Conventions()
 
 
 def warn(path: Path, notes: Sequence[str]) -> None:

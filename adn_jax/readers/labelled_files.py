@@ -17,7 +17,7 @@ def read_labelled(path: Path, columns: Columns) -> Dataset:
         return read_images(files_in(path))
     if path.suffix.lower() == ".npz":
         return read_npz(path, array_names(columns))
-    return table_dataset(read_table(path, MAX_BYTES, columns.names, columns.conventions), columns)
+    return table_dataset(read_table(path, MAX_BYTES, columns.names), columns)
 
 
 def lined_up(datasets: Sequence[Dataset]) -> list[Dataset]:

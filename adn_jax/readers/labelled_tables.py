@@ -7,7 +7,7 @@ import numpy as np
 
 from adn_jax.errors import InputError, listed
 from adn_jax.readers.cells import label_name, label_number, number, possible_marks
-from adn_jax.readers.files import ALL_CONVENTIONS, Conventions, warn
+from adn_jax.readers.files import warn
 from adn_jax.readers.tables import Chunk, Table
 from adn_jax.tasks.datasets import MISSING, Dataset, Labelled
 
@@ -21,7 +21,6 @@ class Columns(NamedTuple):
 
     labels: tuple[str, ...] = ()
     task: str | None = None
-    conventions: Conventions = ALL_CONVENTIONS
 
     @property
     def names(self) -> set[str]:
@@ -44,8 +43,7 @@ def table_dataset(table: Table, columns: Columns) -> Dataset:
     others = sorted(set(range(len(table.names))) - set(features))
     lines, cells, x = all_rows(table, features, others, mark)
     cells = dict(zip(others, cells.T, strict=True))
-    missing = MISSING if columns.conventions.missing_labels else ("", "nan", "NaN")
-    values = [_labels(table, column, cells[column], lines, mark, missing) for column in text]
+    values = [_labels(table, column, cells[column], lines, mark) for column in text]
     y, tasks = np.stack(values[: len(labels)], axis=1), values[-1] if task else None
     if unnamed := [column for column in others if column not in text and cells[column].any()]:
         table.notes.append(f"column {listed(unnamed)} (from 0) has no name, so it is not used")
@@ -111,12 +109,7 @@ def decimal_mark(table: Table, columns: list[int]) -> str:
 
 
 def _labels(
-    table: Table,
-    column: int,
-    cells: np.ndarray,
-    lines: np.ndarray,
-    mark: str,
-    missing: tuple[str, ...],
+    table: Table, column: int, cells: np.ndarray, lines: np.ndarray, mark: str
 ) -> np.ndarray:
     """Returns a column as numbers if all its cells are numbers, and otherwise as names."""
     import pandas as pd
@@ -128,7 +121,7 @@ def _labels(
         raise table.error(lines[is_long[codes].argmax()], column, problem)
     names = np.array([label_name(cell) for cell in distinct])
     values = np.array([label_number(cell, mark) for cell in distinct])
-    is_missing = np.isin(names, missing) | np.isinf(values)
+    is_missing = np.isin(names, MISSING) | np.isinf(values)
     if is_missing.any():
         problem = "marks a missing label; remove the row or, if this is a name, spell it otherwise"
         raise table.error(lines[is_missing[codes].argmax()], column, problem)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from adn_jax.errors import InputError, listed
-from adn_jax.readers.files import Conventions, read_text, warn
+from adn_jax.readers.files import read_text, warn
 from adn_jax.readers.truth_tables import MAX_BYTES, check_widths
 from adn_jax.tasks.boolean import BooleanFunction
 from adn_jax.tasks.graphs import MAX_INPUTS, all_inputs
@@ -60,7 +60,7 @@ def is_pla(path: Path) -> bool:
     return bool(re.search(r"(?im)^ *\.i[ \t]+\d", read_text(path, MAX_BYTES)))
 
 
-def read_pla(path: Path, conventions: Conventions) -> BooleanFunction:
+def read_pla(path: Path) -> BooleanFunction:
     """Reads a `.pla` file. Rows on which no output is specified are left out of the table."""
     notes: list[str] = []
     keywords, lines = _pla_parts(path, _lines(path, r"\..*", notes), notes)
@@ -76,15 +76,13 @@ def read_pla(path: Path, conventions: Conventions) -> BooleanFunction:
         raise InputError(f"{path}: an output is both 0 and 1 for the inputs {row}; remove one")
     is_unlisted = ~marked["1"] & ~marked["0"] & ("r" in kind)
     is_free = is_unlisted | (marked["-"] & ("d" in kind))
-    if not conventions.dont_cares:
-        is_free &= ~marked["1"] & ~(marked["0"] & ("r" in kind))
     kept = ~is_free.all(axis=1)
     if not kept.any():
         raise InputError(f"{path}: no row has an output of 0 or 1; add some cubes")
     names = _pla_names(path, keywords, ".ilb", inputs), _pla_names(path, keywords, ".ob", outputs)
     warn(path, notes)
     function = BooleanFunction(str(path), x[kept], (marked["1"] & ~is_free)[kept], None, *names)
-    if conventions.dont_cares and is_free[kept].any():
+    if is_free[kept].any():
         return function._replace(dont_care=is_free[kept])
     return function
 

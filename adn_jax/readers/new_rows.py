@@ -158,7 +158,7 @@ def _from_table(path: Path, wanted: Wanted) -> Iterator[NewRows]:
     if is_one_column:  # The table reader needs two columns, so a second one is added.
         first, blocks = _with_zeros(first), map(_with_zeros, blocks)
     names = {*wanted.features, *wanted.columns.names}
-    table = table_of(path, first, names, wanted.columns.conventions)
+    table = table_of(path, first, names)
     features, labels, task, kept = _roles(table, wanted, is_one_column)
     others = [column for column in range(len(table.names)) if column not in features]
     mark = decimal_mark(table, features)

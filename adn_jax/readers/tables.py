@@ -10,7 +10,7 @@ import numpy as np
 
 from adn_jax.errors import InputError, listed
 from adn_jax.readers.cells import number, possible_marks
-from adn_jax.readers.files import Conventions, read_text
+from adn_jax.readers.files import read_text
 from adn_jax.readers.layout import find_layout, split, with_frame_header
 
 if TYPE_CHECKING:
@@ -122,18 +122,17 @@ class Table(NamedTuple):
             raise InputError(f"{self.path}: a quote is never closed; close or remove it") from None
 
 
-def read_table(path: Path, limit: int, wanted: Collection[str], conventions: Conventions) -> Table:
+def read_table(path: Path, limit: int, wanted: Collection[str]) -> Table:
     """Reads a table's text and layout. The lower-case names in `wanted` help to find the header."""
-    return table_of(path, read_text(path, limit), wanted, conventions)
+    return table_of(path, read_text(path, limit), wanted)
 
 
-def table_of(path: Path, text: str, wanted: Collection[str], conventions: Conventions) -> Table:
+def table_of(path: Path, text: str, wanted: Collection[str]) -> Table:
     lines = text[: _offset(text, _FIRST_LINES + 1)].split("\n")
     layout = find_layout(lines, wanted)
     if not layout.fit:
         raise InputError(f"{path}: found no rows of two or more values; export a table as CSV")
-    if conventions.frame_headers:
-        layout = with_frame_header(layout, lines)
+    layout = with_frame_header(layout, lines)
     delimiter, rows, header, start, _ = layout
     notes = []
     if header:

@@ -8,7 +8,7 @@ import numpy as np
 
 from adn_jax.errors import InputError, listed
 from adn_jax.readers.cells import number
-from adn_jax.readers.files import Conventions, warn
+from adn_jax.readers.files import warn
 from adn_jax.readers.tables import Table, read_table
 from adn_jax.tasks.boolean import BooleanFunction
 from adn_jax.tasks.graphs import MAX_GATES
@@ -24,11 +24,9 @@ def check_widths(path: Path, inputs: int, outputs: int) -> None:
             raise InputError(f"{path}: a table has from 1 to {MAX_COLUMNS} {kind}, not {count:,}")
 
 
-def read_csv(
-    path: Path, output_columns: Sequence[str], conventions: Conventions
-) -> BooleanFunction:
+def read_csv(path: Path, output_columns: Sequence[str]) -> BooleanFunction:
     """Reads a truth table. Its distinct rows are sorted, so the file's order does not matter."""
-    table = read_table(path, MAX_BYTES, {"x0", *map(str.lower, output_columns)}, conventions)
+    table = read_table(path, MAX_BYTES, {"x0", *map(str.lower, output_columns)})
     if len(table.names) > 2 * MAX_COLUMNS:
         raise InputError(
             f"{path}: {len(table.names):,} columns are over the limit of {MAX_COLUMNS} inputs and "

@@ -14,10 +14,11 @@ from adn_jax.errors import InputError
 from adn_jax.report import plots
 from adn_jax.report.formats import Table, as_latex, as_markdown
 from adn_jax.report.style import figure_bytes, save_figure
-from adn_jax.report.tables import has_few_tasks, missing_note, summary_table, tidy_csv
+from adn_jax.report.tables import has_few_tasks, marked_runs, missing_note, summary_table, tidy_csv
 from adn_jax.results.conditions import done, show
 from adn_jax.results.entry import Entry, is_multi_task
 from adn_jax.results.results import Results, load_run
+from adn_jax.store.corrections import corrections_of_folder, in_words
 from adn_jax.store.files import replacing
 
 _SHORT_CELL = 24
@@ -130,16 +131,20 @@ def write_report(
             figures[prefix + name] = figure
             parts.append(_image(name, figure))
 
-    runs = [run for results in loaded.values() for run in results.runs]
-    if len(loaded) > 1:
-        runs = [_of_folder(name, run) for name, results in loaded.items() for run in results.runs]
+    marked = {name: marked_runs(results) for name, results in loaded.items()}
+    runs = [
+        _of_folder(name, run) if len(loaded) > 1 else run for name in marked for run in marked[name]
+    ]
     for_papers = summary_table(runs, columns, percent, per_task=has_few_tasks(runs))
     if len(loaded) > 1:
         parts += ["<h2>Comparison</h2>", _table(summary_table(runs))]
         add(plots.main_figures(runs), "comparison_")
         parts += ["<h3>Settings that differ</h3>", _table(_differences(loaded))]
     for number, (name, results) in enumerate(loaded.items(), 1):
-        parts += [f"<h2>{html.escape(name)}</h2>", _table(summary_table(results.runs))]
+        parts += [f"<h2>{html.escape(name)}</h2>", _table(summary_table(marked[name]))]
+        if corrections := corrections_of_folder(results.path, results.content):
+            doubt = f"Do not compare its outdated runs with new ones: {in_words(corrections)}."
+            parts.append(f"<p>{html.escape(doubt)}</p>")
         if note := missing_note(results):
             parts.append(f"<p>{note}</p>")
         add(_figures_of(results), f"{number}_" if len(loaded) > 1 else "")

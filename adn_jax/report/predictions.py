@@ -42,7 +42,7 @@ def wanted_columns(
             "task.scenario=domain or class, under which it is inferred"
         )
     labels = settings["task.label_column"] or predictor.tasks.names.targets
-    columns = Columns(labels, task_column, settings["rules.conventions"])
+    columns = Columns(labels, task_column)
     width = predictor.tasks.x.shape[1]
     names = _class_names(predictor), predictor.task_names
     return Wanted(width, predictor.features, columns, needs_task_column, tuple(keep), *names)

@@ -48,6 +48,15 @@ def plus_minus(values: Sequence[float | None] | np.ndarray) -> str:
     return f"{mean:.3f} ± {deviation:.3f}" if len(values) > 1 else f"{mean:.3f}"
 
 
+def marked_runs(results: Results) -> list[Entry]:
+    """Returns the runs, with the corrections that touch any of them under `outdated`."""
+    marks = map(results.outdated, results.runs)
+    return [
+        {**run, "outdated": mark} if mark else run
+        for run, mark in zip(results.runs, marks, strict=True)
+    ]
+
+
 def _notes(runs: Sequence[Entry]) -> str:
     notes = []
     if missed := sum(ok is False for run in done(runs) for ok in run.get("generalised", ())):
@@ -56,6 +65,8 @@ def _notes(runs: Sequence[Entry]) -> str:
         notes.append(f"{diverged} diverged")
     if unread := sorted({key for run in runs for key in run.get("unread", ())}):
         notes.append(f"ignores {', '.join(unread)}")
+    if outdated := dict.fromkeys(name for run in runs for name in run.get("outdated", ())):
+        notes.append(f"outdated by a correction: {', '.join(outdated)}")
     return ", ".join(notes)
 
 
@@ -66,6 +77,7 @@ class _Score(NamedTuple):
     spread: float | None = None  # It is None where there is only one run.
     spread_name: str = ""
     lower_is_better: bool = False
+    competes: bool = True  # An outdated score is never the best.
 
 
 _Row = dict[str, str | _Score]
@@ -139,7 +151,7 @@ def _column(name: str, rows: Sequence[_Row], runs: Sequence[Entry], percent: boo
     scores = [cell for cell in cells if isinstance(cell, _Score)]
     factor = 100 if percent else 1
     decimals = _decimals(score_name(runs), [score.mean for score in scores]) - 2 * percent
-    means = [score.mean for score in scores if np.isfinite(score.mean)]
+    means = [score.mean for score in scores if score.competes and np.isfinite(score.mean)]
     best = None
     if len(means) > 1 and len({score_name([run]) for run in runs}) == 1:
         best = min(means) if scores[0].lower_is_better else max(means)
@@ -149,7 +161,7 @@ def _column(name: str, rows: Sequence[_Row], runs: Sequence[Entry], percent: boo
 
     def text(score: _Score) -> str:
         written = number(score.mean)
-        is_best = best is not None and written == number(best)
+        is_best = score.competes and best is not None and written == number(best)
         if score.spread is not None:
             written += f" ± {number(score.spread)}"
         return Best(written) if is_best else written
@@ -172,7 +184,7 @@ def summary_table(
 
     Args:
         runs: A folder's `Results`, or a list of its runs. Diverged runs are counted, and left out
-            of the means.
+            of the means. With `Results`, a note marks the runs that a correction has outdated.
         columns: The columns to show after the model, by their headings without the brackets, such
             as `final AA` or `task 0`. The default is all.
         percent: Whether to write scores as percentages.
@@ -182,7 +194,7 @@ def summary_table(
     >>> summary_table([{"variant": "mlp", "overrides": {}, "status": "diverged"}])
     [['model', 'runs', 'notes'], ['mlp', '1', '1 diverged']]
     """
-    runs = runs.runs if isinstance(runs, Results) else runs
+    runs = marked_runs(runs) if isinstance(runs, Results) else runs
     per_task = per_task or columns is not None or (percent and has_few_tasks(runs))
     rows: list[_Row] = []
     for label, members in by_condition(runs).items():
@@ -191,7 +203,11 @@ def summary_table(
             row |= _continual_row(finished, per_task)
         elif finished:
             row |= _multi_task_row(finished)
-        rows.append(row | {"notes": _notes(members)})
+        if any("outdated" in run for run in members):
+            scores = {name: cell for name, cell in row.items() if isinstance(cell, _Score)}
+            row |= {name: score._replace(competes=False) for name, score in scores.items()}
+            label += " (outdated)" * (columns is not None and "notes" not in columns)
+        rows.append(row | {"model": label, "notes": _notes(members)})
     filled = dict.fromkeys(name for row in rows for name, cell in row.items() if cell)
     names = sorted(filled, key=lambda name: name == "notes")
     if columns is not None:
@@ -247,12 +263,12 @@ def tidy_csv(folders: dict[str, Results]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     header = ["folder", "variant", "seed", "split", *keys, "status"]
-    header += ["metric", "after_task", "task", "value", "condition", "score"]
+    header += ["metric", "after_task", "task", "value", "condition", "score", "outdated"]
     writer.writerow(map(inert, header))
     for name, results in folders.items():
         for run in results.runs:
             swept = [show(results.setting(run, key)) for key in keys]
             first = [name, run["variant"], run["seed"], run["split"], *swept, run["status"]]
-            last = [run.get("condition", ""), score_name([run])]
+            last = [run.get("condition", ""), score_name([run]), ", ".join(results.outdated(run))]
             writer.writerows(map(inert, [*first, *cells, *last]) for cells in _measurements(run))
     return text.getvalue()

@@ -31,6 +31,7 @@ class Entry(TypedDict, total=False):
     name: str
     classes: list[str]
     unread: list[str]
+    outdated: list[str]  # Only a report's copy has this.
     init_from: dict[str, str]
     clusters: Scores
     max_clusters: int
@@ -81,13 +82,22 @@ def is_stream(run: Entry) -> bool:
     return "steps" in run
 
 
+def final_scores(run: Entry) -> dict[Literal["train", "validation", "test"], Any]:
+    """Returns the final scores that a run has recorded by split, for each task or as their mean."""
+    if is_whole(run):
+        return {"train": run["train_accuracy"]}
+    test = run["task_accuracy"] if is_multi_task(run) else run["accuracy"][-1]
+    validation = final_validation(run)
+    return {"test": test} if validation is None else {"test": test, "validation": validation}
+
+
 def final_test(run: Entry) -> float | None:
     """Returns the final mean over all tasks; None if the run diverged, or had no test rows."""
     return run["test_accuracy"] if is_multi_task(run) else run["average_accuracy"][-1]
 
 
 def final_validation(run: Entry) -> float | None:
-    """Returns the same on the validation rows, or on the training rows of a whole table."""
+    """Returns the final validation score over all tasks, or a whole table's training score."""
     if is_multi_task(run):
         return run["train_accuracy" if is_whole(run) else "validation_accuracy"]
     last = run.get("validation_matrix", [[None]])[-1]

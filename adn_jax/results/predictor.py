@@ -19,8 +19,9 @@ from adn_jax.errors import InputError, explained, listed
 from adn_jax.losses import HIDDEN_LOGIT
 from adn_jax.randomness import seed_key_data
 from adn_jax.results.nets import TrainedNet
-from adn_jax.store.arrays import filled, filled_variables
+from adn_jax.store.arrays import filled, filled_variables, named_leaves
 from adn_jax.store.files import replacing
+from adn_jax.store.migrations import with_all_masks
 from adn_jax.tasks.datasets import checked_rows
 from adn_jax.training import checks, prediction
 from adn_jax.training.setup import Setup
@@ -57,7 +58,8 @@ def restored(net: TrainedNet, model: object, settings: Settings) -> tuple[Learne
     if setup.strategy.gates_by_task:
         assert net.strategy_state is not None
         template = {"strategy_state": state.strategy_state}
-        strategy_state = filled(template, net.strategy_state, "the run's file")["strategy_state"]
+        stored = with_all_masks(net.strategy_state, named_leaves(template))
+        strategy_state = filled(template, stored, "the run's file")["strategy_state"]
     variables = filled_variables(state.variables, net.variables)
     inference = filled({"inference": state.inference}, net.inference, "the run's file")["inference"]
     rest = state.replace(variables={}, opt_state=(), strategy_state=(), best_params=None)

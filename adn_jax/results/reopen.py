@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NoReturn
 
 import jax
+import numpy as np
 
-from adn_jax import compat
 from adn_jax.config import header
 from adn_jax.config.builder import Settings
 from adn_jax.config.config_dicts import Config, flatten, parse_value
@@ -24,16 +24,20 @@ from adn_jax.config.study import Study, check_config, condition_key
 from adn_jax.config.sweeps import Condition, Run
 from adn_jax.errors import InputError
 from adn_jax.randomness import seed_key_data
-from adn_jax.results.entry import Entry
+from adn_jax.results.entry import Entry, final_scores
 from adn_jax.results.nets import TrainedNet, read_model, read_net, read_tasks
+from adn_jax.results.predictor import restored
 from adn_jax.store.arrays import named_leaves
 from adn_jax.store.content import Content, name_of
+from adn_jax.store.corrections import corrections_of_run, in_words
 from adn_jax.strategies import Strategy
 from adn_jax.tasks import Inference, Tasks
 
 # A trained model's outputs depend on none of these, so a stand-in serves for a user's object.
 _STAND_INS = {"train.optimizer": "adamw", "train.schedule": "constant", "record.probes": ()}
 _HOOKS_THAT_LEARN = ("start_task", "after_step", "end_step", "end_epoch", "end_task")
+# Rounding may change the winners of a rare row. Other rows would change a score by more.
+_SCORE_TOLERANCE = 1e-3
 
 
 def _not_stored(key: str, *_: object, **__: object) -> NoReturn:
@@ -43,7 +47,7 @@ def _not_stored(key: str, *_: object, **__: object) -> NoReturn:
     )
 
 
-def _restored(key: str, label: Json) -> object:
+def _value_of(key: str, label: Json) -> object:
     """Returns the value of a label. A user's object becomes a function that asks for the config."""
     if not holds_object(label):
         return parse_value(key, label)
@@ -57,7 +61,7 @@ def _restored(key: str, label: Json) -> object:
 
 def _stored_study(config: Json) -> Study:
     labels = flatten(config)
-    values = {key: _restored(key, labels[key]) for key in SETTINGS if key in labels}
+    values = {key: _value_of(key, labels[key]) for key in SETTINGS if key in labels}
     names = config.get("models", {})
     models = {name: functools.partial(_not_stored, f"models['{name}']") for name in names}
     return dataclasses.replace(check_config({}), models=models, conditions=[]).with_values(values)
@@ -82,16 +86,17 @@ class Reopener:
             study = check_config(load_config(config) if isinstance(config, str) else config)
             self._refuse(header.value_differences(stored, stored | {"config": study.to_json()}))
         moved = {} if files is None else {"task.files": parse_value("task.files", files)}
-        self.study = compat.as_begun(study, stored).with_values(moved)
+        self.study = header.with_labels_of(stored, study).with_values(moved)
         self._conditions = {self._key(c.variant, c.overrides): c for c in self.study.conditions}
         self._checked_models: set[str] = set()
+        self._checked_runs: set[str] = set()
 
     def condition(self, entry: Entry) -> Condition:
         """Returns a run's condition, with the user's objects if the config was given."""
         variant, labels = entry["variant"], entry["overrides"]
         if known := self._conditions.get(self._key(variant, labels)):
             return known
-        swept = {key: _restored(key, label) for key, label in labels.items()}
+        swept = {key: _value_of(key, label) for key, label in labels.items()}
         return self.study.completed(Condition(variant, swept, labels))
 
     def tasks(self, entry: Entry) -> Tasks:
@@ -101,9 +106,36 @@ class Reopener:
         seed = self.stored["objects"]["seed"]
         self._check_digests(condition, data_digests(self.study, condition, seed))
         # A warm start took its encoding from a source that may be gone, and stored it.
-        is_encoded = "init_from" in entry and condition.settings["rules.goes_on_with_whole_net"]
-        earlier = read_tasks(self.path, entry) if is_encoded else None
-        return self.study.tasks(Run(condition, entry["seed"]), earlier)
+        earlier = read_tasks(self.path, entry) if "init_from" in entry else None
+        tasks = self.study.tasks(Run(condition, entry["seed"]), earlier)
+        doubts = [own for own in corrections_of_run(self.stored, entry) if own.changes_data]
+        if doubts and name_of(entry) not in self._checked_runs:
+            try:
+                self._check_scores(entry, tasks)
+            except InputError as error:
+                raise InputError(
+                    f"the rows of {name_of(entry)} in {self.path} cannot be made again, since "
+                    f"{in_words(doubts)}, and {error}"
+                ) from None
+            self._checked_runs.add(name_of(entry))
+        return tasks
+
+    def _check_scores(self, entry: Entry, tasks: Tasks) -> None:
+        """Refuses rows on which the run's net does not give the scores that it recorded."""
+        settings = {**self.condition(entry).settings, "train.engine": "dense"}
+        try:
+            net = self._net_on(entry, lambda: tasks, settings)
+            learner, state = restored(net, self.model(entry, net), settings)
+        except InputError as error:
+            raise InputError(f"its net cannot vouch for them: {error}") from None
+        for split, recorded in final_scores(entry).items():
+            scores = np.asarray(learner.evaluate(state, tasks, split))
+            found = scores if np.shape(recorded) == scores.shape else scores.mean()
+            if not np.allclose(found, recorded, rtol=0, atol=_SCORE_TOLERANCE):
+                raise InputError(
+                    f"its net has other scores on today's {split} rows; "
+                    "train it again into a new folder"
+                )
 
     def net_tasks(self, entry: Entry) -> Tasks:
         """Returns the tasks of a run's net. Only a run that did not store them needs its data."""
@@ -112,7 +144,7 @@ class Reopener:
         try:
             return self.tasks(entry)
         except InputError as error:
-            reason = f"an older version wrote {name_of(entry)} without its cues and scaling"
+            reason = f"format 1 or 2 stored {name_of(entry)} without its cues and scaling"
             raise InputError(f"{reason}, so its data is needed: {error}") from None
 
     @naming_config_keys()
@@ -123,12 +155,21 @@ class Reopener:
         own_model: Callable[[Tasks], object] | None = None,
     ) -> TrainedNet:
         """Reads a run's net. The other arguments can lend it the objects that the folder lacks."""
+        settings = settings or self.condition(entry).settings
+        return self._net_on(entry, lambda: self.net_tasks(entry), settings, own_model)
+
+    def _net_on(
+        self,
+        entry: Entry,
+        tasks: Callable[[], Tasks],
+        settings: Settings,
+        own_model: Callable[[Tasks], object] | None = None,
+    ) -> TrainedNet:
         if entry["status"] != "done":
             raise InputError(f"{name_of(entry)} diverged, so it has no net; choose another run")
         read_model(self.path, entry)  # A run without weights is refused before any data is read.
-        settings = settings or self.condition(entry).settings
         hides = settings["task.scenario"] == "class" and settings["task.unseen_classes"] == "hide"
-        net = read_net(self.path, entry, self.net_tasks(entry), hides)
+        net = read_net(self.path, entry, tasks(), hides)
         if net.gates_by_task:
             self._warn_if_gates_differ()
         if net.strategy_state is not None:

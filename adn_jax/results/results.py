@@ -14,7 +14,6 @@ import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 
-from adn_jax import compat
 from adn_jax.config.config_dicts import Config, parse_value
 from adn_jax.config.header import can_compare_objects
 from adn_jax.config.objects import (
@@ -43,6 +42,7 @@ from adn_jax.results.predictor import Predictor
 from adn_jax.results.reopen import Reopener
 from adn_jax.store.arrays import Arrays, nested_variables
 from adn_jax.store.content import Content, read_content, read_run, read_weights
+from adn_jax.store.corrections import corrections_of_run
 from adn_jax.tasks import Tasks
 
 if TYPE_CHECKING:
@@ -76,7 +76,6 @@ class Results:
     config: dict[str, Any]
     environment: dict[str, Any]
     runs: list[Entry]
-    file_digests: list[str] = dataclasses.field(default_factory=list)
     header: Content = dataclasses.field(default_factory=dict, repr=False, compare=False)
     # The config that `run` was given has the user's objects, which the folder lacks.
     given_config: Config | None = dataclasses.field(default=None, repr=False, compare=False)
@@ -85,13 +84,11 @@ class Results:
 
     @classmethod
     def from_json(cls, content: Content, path: Path) -> "Results":
-        content = compat.upgraded(content)
         return cls(
             path,
             content["config"],
             content.get("environment", {}),
             content["runs"],
-            content["file_digests"],
             {key: value for key, value in content.items() if key != "runs"},
         )
 
@@ -127,6 +124,10 @@ class Results:
     def setting(self, run: Entry, key: str) -> Json:
         """Returns the value of the config key `key` that `run` trained with."""
         return value_of_run(self.config, run, key)
+
+    def outdated(self, run: Entry) -> list[str]:
+        """Names the later corrections that may touch a run of an older folder."""
+        return [correction.name for correction in corrections_of_run(self.header, run)]
 
     def best(
         self,
@@ -185,6 +186,8 @@ class Results:
                 value = self.setting(run, key)
                 row[key] = value if isinstance(value, int | float) else show(value)
             row |= {"final_test": final_test(run), "final_validation": final_validation(run)}
+            if outdated := self.outdated(run):
+                row["outdated"] = ", ".join(outdated)
             rows.append(row | {k: v for k, v in run.items() if k not in (*row, "overrides")})
         return pandas.DataFrame(rows)
 
@@ -222,7 +225,7 @@ class Results:
         Args:
             run: an entry of `runs`. By default it is the one with the best validation score.
             config: the run's config, which a loaded folder needs for a model or gates of your own.
-            files: the data's new place. Only a run of version 0.1 or 0.2 needs its data.
+            files: the data's new place. Only a run of format 1 or 2 needs its data.
         """
         run, reopener = run or best_run(self.runs), self.reopener(config, files)
         net = reopener.net(run)
@@ -242,14 +245,15 @@ class Results:
         if config is None and files is None:
             return self._reopener
         config = self.given_config if config is None else config
-        return Reopener(self.path, self._content, config, files)
+        return Reopener(self.path, self.content, config, files)
 
     @functools.cached_property
     def _reopener(self) -> Reopener:
-        return Reopener(self.path, self._content, self.given_config)
+        return Reopener(self.path, self.content, self.given_config)
 
     @property
-    def _content(self) -> Content:
+    def content(self) -> Content:
+        """All of results.json."""
         return self.header | {"runs": self.runs}
 
     def _condition(self, given: str | Choice | Sequence[Entry]) -> Sequence[Entry]:

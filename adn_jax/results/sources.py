@@ -3,7 +3,6 @@
 import json
 from pathlib import Path
 
-from adn_jax import compat
 from adn_jax.config.objects import Json, describe
 from adn_jax.config.study import Study, value_of_run
 from adn_jax.config.sweeps import Condition, Run
@@ -23,15 +22,8 @@ def source_of(study: Study, run: Run) -> tuple[Reopener, Entry]:
     source, entries = study.cache.once(_opened, Path(settings[KEY]))
     config, of_variant = source.stored["config"], entries.get(variant, [])
     candidates = done(entry for entry in of_variant if entry["seed"] == run.seed)
-    if settings["rules.goes_on_with_whole_net"]:
-        keys = study.cache.once(_varying_keys, source, variant)
-        found = [e for e in candidates if all(_has(config, e, run.condition, k) for k in keys)]
-    else:
-        keys = {key for entry in candidates for key in entry["overrides"]}
-        matching = (
-            e for e in candidates if all(_has(config, e, run.condition, k) for k in e["overrides"])
-        )
-        found = list(matching) if len(candidates) > 1 else candidates
+    keys = study.cache.once(_varying_keys, source, variant)
+    found = [e for e in candidates if all(_has(config, e, run.condition, k) for k in keys)]
     if len(found) != 1:
         fix = f"set {', '.join(sorted(keys))} as a finished one has" if keys else "use those it has"
         raise InputError(
@@ -46,7 +38,7 @@ def source_of(study: Study, run: Run) -> tuple[Reopener, Entry]:
 
 
 def _opened(folder: Path) -> tuple[Reopener, dict[str, list[Entry]]]:
-    content = compat.upgraded(read_content(folder))
+    content = read_content(folder)
     return Reopener(folder, content), grouped(content["runs"], lambda run: run["variant"])
 
 

@@ -3,13 +3,13 @@
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import numpy as np
 
+from adn_jax.config.file_tasks import SPLIT_KEYS
 from adn_jax.config.learners import INFERENCE_KEYS
 from adn_jax.config.messages import naming_config_keys
 from adn_jax.config.models import VARIANTS
@@ -28,6 +28,7 @@ from adn_jax.results.reopen import Reopener
 from adn_jax.results.sources import KEY, source_of
 from adn_jax.store.arrays import filled, filled_variables
 from adn_jax.store.content import arrays_path, name_of, read_run
+from adn_jax.store.corrections import corrections_of_run
 from adn_jax.strategies.base import Memory
 from adn_jax.tasks import Tasks
 from adn_jax.training.state import State
@@ -52,8 +53,6 @@ class WarmStart:
     @functools.cached_property
     def earlier(self) -> Tasks | None:
         """The source's tasks, or None if only its weights can be taken over."""
-        if not self.run.condition.settings["rules.goes_on_with_whole_net"]:
-            return None
         try:
             return self.source.net_tasks(self.entry)
         except InputError as error:
@@ -130,7 +129,7 @@ class WarmStart:
             # Outputs that the tasks share are named after the classes of all, so their names grow.
             old = [] if tasks.names.class_groups else self.entry.get("classes", [])
             if old != list(tasks.classes or ())[: len(old)]:
-                self._refuse_if_whole_net(f"its classes were {show(old):.80}")
+                self._refuse(f"its classes were {show(old):.80}")
             return
         condition = self.run.condition.with_settings({"train.engine": "dense", "train.restarts": 1})
         learner = self.study.learner(condition, tasks)
@@ -147,16 +146,13 @@ class WarmStart:
         for task in range(min(self.tasks_trained, tasks.num_tasks)):
             x = tasks.batch(tasks.test, task, np.arange(_CHECKED_ROWS)).x
             if not _are_alike(old_net(x, task), learner.predict(state, tasks, x, task), tasks):
-                self._refuse_if_whole_net(
-                    f"task {task} would get other outputs before any training"
-                )
+                self._refuse(f"task {task} would get other outputs before any training")
 
-    def _refuse_if_whole_net(self, reason: str) -> None:
-        if self.run.condition.settings["rules.goes_on_with_whole_net"]:
-            raise InputError(
-                f"{KEY}: {reason}; use the model settings and the gating strategy of "
-                f"{self.source.path}, and list its tasks first"
-            )
+    def _refuse(self, reason: str) -> NoReturn:
+        raise InputError(
+            f"{KEY}: {reason}; use the model settings and the gating strategy of "
+            f"{self.source.path}, and list its tasks first"
+        )
 
     def _old_net(self) -> Any:
         """Returns the source as a function of rows and a task. It borrows the user's objects."""
@@ -260,13 +256,12 @@ def _warn_of_other_data(start: WarmStart) -> None:
         start.study.cache.warn(
             f"{KEY}: its rows were not scaled, so task.standardise has no effect"
         )
-    keys: Sequence[str] = ("task.train_fraction", "task.split_seed")
-    if new["task.class_groups"] or describe(new["task.source"]) == "split_images":
-        keys = (*keys, "rules.splits_by_class")
-    if any(old[key] != new[key] for key in keys):
+    is_split_alike = all(old[key] == new[key] for key in SPLIT_KEYS)
+    corrections = corrections_of_run(start.source.stored, start.entry)
+    if not is_split_alike or any(correction.changes_data for correction in corrections):
         start.study.cache.warn(
-            f"{KEY}: {start.source.path} split its rows in another way, so the old tasks may now "
-            "be tested on rows that they trained on"
+            f"{KEY}: {start.source.path} may have split its rows in another way, so the old tasks "
+            "may now be tested on rows that they trained on"
         )
 
 

@@ -13,8 +13,8 @@ from adn_jax.config.sweeps import run_name
 from adn_jax.errors import InputError
 from adn_jax.store.arrays import DAMAGE, Arrays, read_arrays
 from adn_jax.store.files import PARTIAL
+from adn_jax.store.migrations import FORMAT, upgraded
 
-FORMAT = 3
 RESULTS = "results.json"
 FINISHED = "finished"  # It has a file for each wave, until a worker moves its entries into RESULTS.
 MISSING = "missing_runs"  # RESULTS has this key while the latest sweep is unfinished.
@@ -67,7 +67,7 @@ def read_weights(folder: Path, entry: Mapping[str, Any], prefix: str) -> Arrays:
 
 
 def read_results(path: Path) -> Content:
-    """Reads a results file of this format or an older one."""
+    """Reads a results file of any format, and returns its content in today's."""
     try:
         content = json.loads(path.read_bytes())
     except OSError as error:
@@ -79,7 +79,7 @@ def read_results(path: Path) -> Content:
         raise InputError(f"{path} has format {version}, newer than {FORMAT}; upgrade adn-jax")
     if version not in range(1, FORMAT + 1) or not _has_layout(content):
         raise InputError(f"{path} was not written by adn-jax, or is damaged; use another folder")
-    return content
+    return upgraded(content)
 
 
 def _are_entries(runs: object) -> bool:

@@ -6,16 +6,16 @@ import secrets
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from adn_jax.config.header import Header, can_compare_objects, differences, refuse_differences
 from adn_jax.config.objects import Json
 from adn_jax.errors import InputError
+from adn_jax.store import checkpoints_1
 from adn_jax.store.checkpoints import Checkpoints
 from adn_jax.store.content import (
     FINISHED,
-    FORMAT,
     MISSING,
     RESULTS,
     Content,
@@ -29,6 +29,7 @@ from adn_jax.store.content import (
 )
 from adn_jax.store.files import partial_files, write_json
 from adn_jax.store.locks import Shard, claiming, holding
+from adn_jax.store.migrations import BEGUN_IN, FORMAT
 
 _RESULTS_LOCK = ".results.lock"
 # Rewriting results.json takes time in proportion to the runs, so it gets a fixed share of the time.
@@ -53,11 +54,8 @@ class RunFolder:
         self._next_merge = time.monotonic() + _SECONDS_BETWEEN_MERGES
 
     @contextlib.contextmanager
-    def opened(self, shard: Shard, upgrade: Callable[[Path], None]) -> Iterator[set[RunKey]]:
-        """Claims the shard's runs, writes the header, and yields the runs that are finished.
-
-        `upgrade` brings an older folder to today's format, while no other process can write.
-        """
+    def opened(self, shard: Shard) -> Iterator[set[RunKey]]:
+        """Claims the shard's runs, writes the header, and yields the runs that are finished."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -67,7 +65,7 @@ class RunFolder:
         with contextlib.ExitStack() as claim:
             with holding(self.path / _RESULTS_LOCK):
                 claim.enter_context(claiming(self.path, shard))
-                upgrade(self.path)
+                checkpoints_1.convert(self.path)
                 # One that appears later may be a figure that another shard is about to finish.
                 leftovers = self._partial_files()
                 content = self._with_header(content_if_begun(self.path))
@@ -133,6 +131,8 @@ class RunFolder:
         config["models"] = stored["config"].get("models", {}) | config["models"]
         if can_compare_objects(stored):
             objects["digests"] = stored["objects"]["digests"] | objects["digests"]
+        # The plan has found that no correction touches the folder, so its runs are as today's.
+        stored = {key: value for key, value in stored.items() if key != BEGUN_IN}
         return stored | self.header | {"config": config, "objects": objects}
 
     def _write(self, content: Content, entries: Mapping[RunKey, Json]) -> None:

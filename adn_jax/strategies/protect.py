@@ -100,13 +100,14 @@ def _redrawn(state: Protection, params: Params, lesson: Lesson) -> Params:
 def protect(
     kappa: float | Sequence[float] | None = None,
     neurons: int | None = None,
-    freeze_statistics: bool = True,
+    *,
     candidates: int | None = None,
 ) -> Strategy:
     """Lets each task keep its most frequent winners, and freezes them, so that none is forgotten.
 
     It works on any net whose dendrite layers have absolute-max gating, and refuses one in which
-    a silenced neuron could still matter. Whatever else the net has trains on the first task only.
+    a silenced neuron could still matter. Whatever else the net has trains on the first task only,
+    after which a model with batch statistics or boosting runs as in testing.
 
     The method is this project's own. Its closest relative is CLNP (Golkar et al., arXiv
     1903.04476), which prunes neurons in the same way but does not use dendrites.
@@ -115,8 +116,6 @@ def protect(
         kappa: the share of winners, for all dendrite layers or for each. The default is the net's.
         neurons: how many neurons a task keeps in each layer. The default is twice the winners of
             one example, or an equal part of the layer for every task if that is less.
-        freeze_statistics: after the first task, a model with batch statistics or boosting runs as
-            in testing. Without this they go on changing, and earlier tasks can suffer.
         candidates: how many of a layer's free neurons a task starts with, and picks its own from.
             The default is all. With few, a task costs what a small net does.
 
@@ -186,9 +185,7 @@ def protect(
         layers = zip(_dendrite_layers(lesson), quotas(lesson), strict=True)
         for index, (layer, quota) in enumerate(layers):
             assert layer.activations is not None
-            # A learner that takes positions for units gives a rate for each position.
-            rates = win_rates[layer.activations].reshape(-1, layer.units).max(axis=0)
-            rates = jnp.where(state.taken[index], 0, rates)
+            rates = jnp.where(state.taken[index], 0, win_rates[layer.activations])
             best = jax.lax.top_k(rates, quota)[1]
             kept = jnp.zeros(len(rates), bool).at[best].set(True) & (rates > 0)
             steering, segments = _steering(params, lesson, layer)
@@ -230,6 +227,6 @@ def protect(
         end_epoch=end_epoch,
         end_task=end_task,
         report=report,
-        freeze_statistics=(lambda state, task: task > 0) if freeze_statistics else None,
+        freeze_statistics=lambda state, task: task > 0,
         most_awake=lambda lesson: candidates or max(quotas(lesson)),
     )

@@ -1,7 +1,7 @@
 """Context-dependent gating: each task gets a fixed random part of every hidden layer."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 import chex
 import jax
@@ -48,28 +48,24 @@ def _after_activations(kept: Masks, layers: Sequence[TracedLayer]) -> Masks:
     return again
 
 
-def xdg(fraction: chex.Numeric = 0.8, silences: Literal["units", "weights"] = "units") -> Strategy:
+def xdg(fraction: chex.Numeric = 0.8) -> Strategy:
     """Context-dependent gating, which silences a fixed random part of each layer in each task.
 
     Every module with a `kernel` counts as a hidden layer, except the one that gives the logits.
+    A silenced unit is zero also after a norm or a sigmoid.
 
     Masse, Grant and Freedman, "Alleviating catastrophic forgetting using context-dependent gating
     and synaptic stabilization" (PNAS 2018, arXiv 1802.01569).
 
     Args:
         fraction: the share of each layer's units that a task silences.
-        silences: with `"units"`, a silenced unit is zero also after a norm or a sigmoid. With
-            `"weights"`, only its `kernel` and `bias` are zeroed, and the head is found by its
-            name or its width.
 
     >>> import optax, adn_jax as adn
     >>> learner = adn.learner(adn.models.MLP(1), optax.adam(1e-3), xdg(fraction=0.8))
     """
-    if silences not in ("units", "weights"):
-        raise InputError(f"`silences` must be units or weights, not '{silences}'")
 
     def init(params: Params, lesson: Lesson) -> Masks:
-        layers = lesson.layers() if silences == "units" else ()
+        layers = lesson.layers()
         kept = {}
         for index, (module, kernel) in enumerate(_hidden_kernels(params, lesson, layers).items()):
             units = kernel.shape[-1]

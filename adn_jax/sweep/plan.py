@@ -11,7 +11,6 @@ from pathlib import Path
 
 import jax
 
-from adn_jax import compat
 from adn_jax.arithmetic import divide_up
 from adn_jax.config import advice, header
 from adn_jax.config.config_dicts import Config
@@ -33,6 +32,7 @@ from adn_jax.store.content import (
     key_of,
     with_arrays,
 )
+from adn_jax.store.corrections import corrections_of_folder, in_words
 from adn_jax.store.locks import Shard
 from adn_jax.sweep.groups import Group, group_runs
 from adn_jax.sweep.hosts import Hosts
@@ -62,6 +62,7 @@ class Plan:
     groups: list[Group]  # These have only this process's runs, finished or not.
     finished: set[RunKey]
     owed: list[Entry]  # This folder has these finished runs, and that of process 0 lacks them.
+    is_outdated: bool  # A correction touches the folder, so it has every run and is only read.
 
     def pending(self, group: Group) -> list[Run]:
         return [run for run in group.runs if self.keys[run] not in self.finished]
@@ -93,9 +94,15 @@ def make_plan(
     """Checks all that can be checked. It compiles no training program, and writes nothing."""
     study = check_config(config)
     stored = None if path is None else content_if_begun(path)
-    stored = stored and compat.upgraded(stored)
     if begun := _first_begun(hosts, stored):
-        study = compat.as_begun(study, begun)
+        study = header.with_labels_of(begun, study)
+    entries = with_arrays(path, entries_by_key(stored)) if path and stored else {}
+    corrections = corrections_of_folder(path, stored) if path and stored else []
+    if corrections and (hosts.size > 1 or not _has_every_run(study, entries)):
+        raise InputError(
+            f"{path} takes no further run, since {in_words(corrections)}; "
+            "its results stay readable, and new runs need another --out"
+        )
     study = with_warm_starts(study)
     with jax.enable_x64(False):
         groups, used_keys = group_runs(study)
@@ -109,25 +116,27 @@ def make_plan(
             study.cache.warn(warning)
 
     keys = {run: key_of(wanted["config"], run.identity) for group in groups for run in group.runs}
-    entries = with_arrays(path, entries_by_key(stored)) if path and stored else {}
     own_runs, finished, owed = _own_part(hosts, shard, keys, entries, path)
     laid_out = [_laid_out(group, own_runs, machine, runs_per_device) for group in groups]
     hosts.all_gather(None)  # No process writes until all have passed their checks.
     groups = [group for group in laid_out if group.runs]
-    return Plan(study, wanted, keys, used_keys, machine, shard, groups, finished, owed)
+    return Plan(
+        study, wanted, keys, used_keys, machine, shard, groups, finished, owed, bool(corrections)
+    )
+
+
+def _has_every_run(study: Study, entries: Collection[RunKey]) -> bool:
+    config = study.to_json()
+    return all(key_of(config, run.identity) in entries for run in study.runs())
 
 
 def _first_begun(hosts: Hosts, stored: Content | None) -> Content | None:
-    """Returns the header of a folder that has been begun. New folders follow its rules."""
+    """Returns the header of a folder that has been begun. New folders take over its labels."""
     outline = None
     if stored:
         swept = {json.dumps(run["overrides"]): run["overrides"] for run in stored["runs"]}
         outline = stored | {"runs": [{"overrides": overrides} for overrides in swept.values()]}
     begun = [outline for outline in hosts.all_gather(outline) if outline]
-    if any(compat.origin_of(outline) != compat.origin_of(begun[0]) for outline in begun):
-        raise InputError(
-            "the hosts' folders were begun by different versions of adn-jax; choose another --out"
-        )
     return begun[0] if begun else None
 
 
@@ -138,7 +147,7 @@ def _header(study: Study, groups: Sequence[Group], begun: Content | None, proces
         for group in groups
         for condition in dict.fromkeys(run.condition for run in group.runs)
     }
-    return header.header_of(study, digests, seed, processes) | compat.origin_of(begun or {})
+    return header.header_of(study, digests, seed, processes)
 
 
 def _check_hosts_match(hosts: Hosts, wanted: Header, study: Study) -> None:

@@ -22,22 +22,17 @@ LOG_SECONDS = 5.0
 log = logging.getLogger("adn_jax")
 
 
-class _RunFields(NamedTuple):
+class RunSpec(NamedTuple):
+    """A run as `on_scalars` gets it."""
+
     variant: str
     seed: int
     overrides: dict[str, Any]  # The swept values.
-
-
-class RunSpec(_RunFields):
-    """A run as `on_scalars` gets it."""
-
     name: str
 
     @classmethod
     def of(cls, run: Run) -> "RunSpec":
-        spec = cls(run.condition.variant, run.seed, dict(run.condition.swept))
-        spec.name = run.name
-        return spec
+        return cls(run.condition.variant, run.seed, dict(run.condition.swept), run.name)
 
 
 # It gets the run, the task, the epochs since the run began, and the scalars by name.

@@ -14,7 +14,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from adn_jax import compat
 from adn_jax.cache import use_compilation_cache
 from adn_jax.config.config_dicts import Config, flatten, is_mapping, make_config
 from adn_jax.config.presets import load_config
@@ -155,10 +154,10 @@ def _carry_out(
     plan: Plan, folder: RunFolder, hosts: Hosts, options: Options, board: TensorBoard | None
 ) -> None:
     is_done = plan.finished and not any(map(plan.pending, plan.groups))
-    if is_done and hosts.size == 1 and not folder.has_leftovers():
+    if plan.is_outdated or (is_done and hosts.size == 1 and not folder.has_leftovers()):
         log.info("all %d run(s) are already done", sum(len(group.runs) for group in plan.groups))
         return
-    with folder.opened(plan.shard, compat.upgrade_folder) as finished:
+    with folder.opened(plan.shard) as finished:
         plan = dataclasses.replace(plan, finished=plan.finished | finished)
         # Another host may have finished a run of which this folder still has a checkpoint.
         saved = folder.checkpoints.names()

@@ -13,11 +13,6 @@ from adn_jax.tasks.sequence import Tasks
 Groups = Sequence[Sequence[str]]  # The names of each task's classes.
 
 
-def _splits(combined: CombinedData, train_fraction: float, split_seed: int) -> Splits:
-    (parts,) = combined.tasks
-    return parts.split(train_fraction, host_rng(split_seed, Purpose.SPLIT))
-
-
 def _splits_by_class(
     combined: CombinedData, groups: Groups, train_fraction: float, split_seed: int
 ) -> Splits:
@@ -55,7 +50,8 @@ def permuted_images(
     The rows are stored once, and permuted as they are drawn. With `distinct_classes`, each task
     has outputs of its own.
     """
-    splits = _splits(combined, train_fraction, split_seed)
+    (parts,) = combined.tasks
+    splits = parts.split(train_fraction, host_rng(split_seed, Purpose.SPLIT))
     pixels = combined.x.shape[1]
     step = combined.outputs if distinct_classes else 0
     columns = [host_rng(seed, Purpose.DATA, task).permutation(pixels) for task in range(num_tasks)]
@@ -92,12 +88,10 @@ def split_images(
     train_fraction: float,
     split_seed: int,
     distinct_classes: bool = False,
-    by_class: bool = True,
 ) -> Tasks:
     """Makes one task of each group of classes.
 
     Each task numbers its classes from 0. With `distinct_classes`, every class has its own output.
-    Without `by_class`, the rows are split before they are grouped, which can leave a task none.
     """
     classes = combined.classes or ()
     _check_groups(class_groups, classes, distinct_classes)
@@ -116,11 +110,7 @@ def split_images(
             )
         return Rows(part.rows, labels).take(np.flatnonzero(labels >= 0))
 
-    if by_class:
-        whole = _splits_by_class(combined, class_groups, train_fraction, split_seed)
-    else:
-        whole = _splits(combined, train_fraction, split_seed)
-    train, validation, test = whole
+    train, validation, test = _splits_by_class(combined, class_groups, train_fraction, split_seed)
     splits = [
         (of_group(train, g), of_group(validation, g), of_group(test, g)) for g in class_groups
     ]

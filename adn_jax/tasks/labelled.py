@@ -166,10 +166,8 @@ def as_datasets(data: Arrays, names: Sequence[str] | None = None) -> list[Datase
     return datasets
 
 
-def combine(
-    datasets: Sequence[Dataset], kind: LabelKind = "classes", classes: list[str] | None = None
-) -> CombinedData:
-    """Joins datasets, one per task. Unless given, the classes are those found in any of them."""
+def combine(datasets: Sequence[Dataset], kind: LabelKind = "classes") -> CombinedData:
+    """Joins datasets, one per task. The classes are those found in any of them."""
     parts = [(dataset, key, part) for dataset in datasets for key, part in dataset.parts.items()]
     names = [d.name if key == "train" else f"{d.name} ({key} rows)" for d, key, _ in parts]
     inputs = [part.x.reshape(len(part.x), -1) for _, _, part in parts]
@@ -178,10 +176,10 @@ def combine(
         read = _values if kind == "values" else _bits
         labels = [read(part, name) for (_, _, part), name in zip(parts, names, strict=True)]
         _check_widths(labels, names, "targets")
-        outputs = labels[0].shape[1]
+        classes, outputs = None, labels[0].shape[1]
     else:
         found = [_labels(dataset, part) for dataset, _, part in parts]
-        classes = classes or in_order(found)
+        classes = in_order(found)
         if len(classes) > MAX_CLASSES:
             raise NotClasses(
                 f"{names[0]}: {len(classes):,} different labels are over the limit of "
@@ -197,7 +195,7 @@ def combine(
         x=np.concatenate(inputs) if len(inputs) > 1 else inputs[0],
         tasks=[Parts(d.name, **{key: next(rows) for key in d.parts}) for d in datasets],
         outputs=outputs,
-        classes=tuple(classes or ()) if kind == "classes" else None,
+        classes=None if classes is None else tuple(classes),
         input_shape=shape if len(shape) > 1 else None,
         kind=kind,
         names=_names(datasets),

@@ -11,7 +11,7 @@ from adn_jax.tasks.boolean import BooleanFunction
 from adn_jax.tasks.graphs import FunctionGraph
 
 MAX_LAYERS = 16
-ROOMY_LAYERS, ROOMY_WIDTH = 3, 6  # A net `with_room` has at least these.
+ROOMY_LAYERS, ROOMY_WIDTH = 3, 6  # A table's net has at least these.
 Node = tuple[str, tuple[int, ...]]  # A gate's kind, and its inputs' places in the layer before.
 
 
@@ -75,11 +75,11 @@ def layered(graphs: Sequence[FunctionGraph]) -> Layered:
     return Layered(nodes, [used for used, _ in added], [outputs for _, outputs in added])
 
 
-def fitting_sizes(functions: Sequence[BooleanFunction], with_room: bool = True) -> Sizes:
+def fitting_sizes(functions: Sequence[BooleanFunction]) -> Sizes:
     """Returns the sizes of the smallest nets that can compute the functions.
 
     Graphs give their own sizes. A table gets a binary tree per output, over the inputs that it
-    depends on. `with_room` makes that net wider and deeper, which a function needs if it reads an
+    depends on. That net is made wider and deeper, which a function needs if it reads an
     input more than once, as an adder or a majority gate does.
     """
     outputs = functions[0].y.shape[1]
@@ -96,10 +96,9 @@ def fitting_sizes(functions: Sequence[BooleanFunction], with_room: bool = True) 
         support = max(2, *map(_widest_support, functions))
         layers = max(2, int(np.ceil(np.log2(support))))
         slots = [outputs * 2**layer for layer in reversed(range(layers))]
-        if with_room:
-            least_width = max(ROOMY_WIDTH, support + 2, 2 * outputs)
-            slots = [max(width, least_width) for width in slots]
-            slots += [least_width] * (ROOMY_LAYERS - layers)
+        least_width = max(ROOMY_WIDTH, support + 2, 2 * outputs)
+        slots = [max(width, least_width) for width in slots]
+        slots += [least_width] * (ROOMY_LAYERS - layers)
         modules = [width * len(functions) for width in slots]
     # A selection picks distinct candidates, so there must be enough of them.
     least = [fan_in] * (len(modules) - 1) + [outputs]

@@ -48,9 +48,6 @@ def _subnet_accuracy(snapshot: Snapshot, masks: Mapping[int, jax.Array]) -> jax.
 
 
 def _read(share: float, snapshot: Snapshot) -> dict[str, jax.Array | list[jax.Array]]:
-    # Pairing gates with activations by position would be wrong, so this never does.
-    setup = dataclasses.replace(snapshot.setup, flat_units=False)
-    snapshot = dataclasses.replace(snapshot, setup=setup)
     means, rates = means_and_win_rates(snapshot)
     layers = []
     for layer, place in dendrite_layers(snapshot):

@@ -127,7 +127,7 @@ def mean_activity(
     predict = setup.engine.predictor(setup, state, task)
 
     def of_examples(layer: jax.Array, examples: int) -> Tree:
-        if setup.flat_units or layer.shape[:-1] in ((), (examples,)):
+        if layer.shape[:-1] in ((), (examples,)):
             return measure(layer.reshape(len(layer), -1))
         # Tokens and positions count as further rows, over which each example is averaged.
         by_row = measure(layer.reshape(-1, layer.shape[-1]))

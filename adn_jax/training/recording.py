@@ -62,11 +62,7 @@ class Snapshot:
         def of_task(task: jax.Array) -> list[Tree]:
             return evaluation.mean_activity(self.setup, self.state, self.tasks.test, task, measure)
 
-        means = self.per_task(of_task)
-        if self.setup.flat_units and dendrite_paths(self.variables):
-            added = self.setup.network(self.variables).unexposed.values()
-            return [mean for number, mean in enumerate(means) if number not in added]
-        return means
+        return self.per_task(of_task)
 
 
 def dendrite_weights(variables: Variables) -> list[jax.Array]:
@@ -78,12 +74,6 @@ def dendrite_weights(variables: Variables) -> list[jax.Array]:
 def dendrite_layers(snapshot: Snapshot) -> list[tuple[TracedLayer, int]]:
     """Returns each dendrite layer with its place in `dendrite_weights`, or refuses if in doubt."""
     paths = dendrite_paths(snapshot.variables)
-    if snapshot.setup.flat_units:
-        gating = getattr(snapshot.setup.model.source, "gating", "absolute_max")
-        return [
-            (TracedLayer(path, 0, activations=place, segments=path, gating=gating), place)
-            for place, path in enumerate(paths)
-        ]
     # A layer that is called twice is listed once.
     layers = {layer.segments: layer for layer in snapshot.layers if layer.segments}
     for layer in layers.values():

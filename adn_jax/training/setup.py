@@ -126,8 +126,6 @@ class Setup:
     keep_epoch: str = "fit"
     stop_at_zero_loss: bool = False
     takes_integers: bool = False
-    # Probes then take each position of a layer for a unit, and number the gates by their names.
-    flat_units: bool = False
     engine_note: str | None = None  # It says why the engine is not a faster one.
     # Without a rule, a task that is inferred is that of the nearest of `tasks.means`.
     inference: Inference | None = None

@@ -1,7 +1,8 @@
 """Describes the run folders that a release wrote into tests/data.
 
-Each lies in `NAME/folder`. Beside it, `reference.json` names its finished runs. It also holds the
-entries that the release gave the other runs when nothing stopped it; their arrays are `RUN.npz`.
+Each lies in `NAME/folder`. Beside it, `reference.json` names its finished runs. Unless a correction
+touches the folder, it also holds the entries that the release gave the other runs when nothing
+stopped it; their arrays are `RUN.npz`.
 """
 
 from pathlib import Path
@@ -25,6 +26,20 @@ SHORT = {
     "train.max_epochs": 3,
     "train.target_accuracy": None,
 }
+# Modular Addition, in which no reader has a part.
+SUMS = SHORT | {
+    "task.source": "modular_addition",
+    "task.primes": (7, 5, 3),
+    "task.num_tasks": 2,
+    "task.context_size": 6,
+    "task.task_vector_size": 6,
+    "task.vector_ones": 2,
+    "task.input_noise": 0.1,
+    "model.hidden": (16,),
+    "model.kappa": 0.25,
+    "model.dendrite_sparsity": 0.0,
+    "variants": ("u_u",),
+}
 
 
 class Case(NamedTuple):
@@ -35,12 +50,11 @@ class Case(NamedTuple):
     stop_step: int = 4  # Epochs since the run began: the first of the second task.
     wave: int = 1
     unbegun: int = 0  # Further seeds, whose training had not begun.
-    # False where a fix changes what a new run computes, so that only a resume matches.
-    repeatable: bool = True
     inputs: str = "inputs"  # The working directory, relative to the release's data.
-    # Where today's entry rightly differs from the release's, in a resumed run and in a new one.
-    resumed_entry: dict[str, Any] | None = None
-    new_entry: dict[str, Any] | None = None
+    stopped_seed: int = 1
+    begun_as: str | None = None  # A folder of an earlier release, which this one took up.
+    shard: str | None = None  # The shard that was killed.
+    correction: str | None = None  # Words of the one that keeps the folder from going on.
 
     def config(self, **selectors):
         seeds = 1 + self.wave + self.unbegun
@@ -53,7 +67,6 @@ class Case(NamedTuple):
 class Release(NamedTuple):
     data: Path
     cases: dict[str, Case]  # The stopped folders.
-    swept_object: adn.Strategy  # The one in the case `own_objects`.
     finished: tuple[str, ...] = ()  # The folders in which every run has finished.
 
 
@@ -69,3 +82,9 @@ def sample_of_tasks(tasks):
             "labels": np.asarray(split.labels)[:, :2].tolist(),
         }
     return sample
+
+
+def sample_of_outputs(predictor):
+    """The net's outputs on a few made-up rows, under the cues of its last task."""
+    rows = np.random.RandomState(0).normal(size=(4, predictor.tasks.x.shape[1]))
+    return predictor(rows, task=predictor.tasks.num_tasks - 1).tolist()

@@ -14,11 +14,23 @@ RELEASED = {
     for name, release in RELEASES.items()
 }
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD", "VAR_POSITIONAL")
+# CHANGELOG.md has the upgrade step for each of these parameters, fields and presets.
+GONE = {
+    "learner": ["flat_units"],
+    "strategies.xdg": ["silences"],
+    "strategies.protect": ["freeze_statistics"],
+    "Results": ["file_digests"],
+    "Learner": ["engine", "engine_note"],
+    "presets": ["modular_addition", "grokking_modular_addition"],
+}
+# These came after a parameter that has gone, and are now given by name.
+BY_NAME = {"strategies.protect": ["candidates"]}
 
 
 def each(part):
     """Each release with each of the names in one part of its surface."""
-    return [(release, name) for release in RELEASED for name in RELEASED[release].get(part, ())]
+    pairs = [(release, name) for release in RELEASED for name in RELEASED[release].get(part, ())]
+    return [(release, name) for release, name in pairs if name not in GONE.get(part, ())]
 
 
 def positional_names(parameters):
@@ -47,12 +59,17 @@ def assert_accepts_old_calls(today, released):
 def test_a_public_name_takes_the_same_calls(release, name):
     target = surface.resolve(name)
     if (parameters := RELEASED[release]["names"][name]) is not None:
-        assert_accepts_old_calls(surface.parameters(target), parameters)
+        kept = [
+            own | {"kind": "KEYWORD_ONLY"} if own["name"] in BY_NAME.get(name, ()) else own
+            for own in parameters
+            if own["name"] not in GONE.get(name, ())
+        ]
+        assert_accepts_old_calls(surface.parameters(target), kept)
 
 
 @pytest.mark.parametrize(("release", "name"), each("fields"))
 def test_a_class_that_users_read_keeps_its_fields(release, name):
-    for field in RELEASED[release]["fields"][name]:
+    for field in set(RELEASED[release]["fields"][name]) - set(GONE.get(name, ())):
         assert surface.has_attribute(surface.resolve(name), field), field
 
 
@@ -71,7 +88,7 @@ def test_the_command_lists_every_preset_and_key(release, adn_command):
         return {line.partition(" ")[0] for line in out.splitlines()}
 
     keys = set(RELEASED[release]["defaults"]) - {"sweep", "models"}
-    assert first_words("list") >= set(RELEASED[release]["presets"])
+    assert first_words("list") >= set(RELEASED[release]["presets"]) - set(GONE["presets"])
     assert first_words("show", "parity1") >= keys
 
 
@@ -84,7 +101,9 @@ def test_a_command_keeps_its_flags(release, command, adn_command, capsys):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("release", "name"), [("release_1", "shared"), ("release_2", "sparse")])
+@pytest.mark.parametrize(
+    ("release", "name"), [("release_1", "shared"), ("release_2", "sparse"), ("release_3", "sparse")]
+)
 def test_run_and_dry_run_take_every_option(release, name, tmp_path, monkeypatch):
     data = RELEASES[release].data
     monkeypatch.chdir(data / "inputs")

@@ -4,9 +4,6 @@ import numpy as np
 import pytest
 
 import adn_jax as adn
-from adn_jax import compat
-from adn_jax.config import header
-from adn_jax.config.objects import describe
 from adn_jax.config.study import check_config
 from tests.helpers import tiny
 
@@ -33,10 +30,3 @@ def labels_of(study):
 )
 def test_a_sweep_over_an_array(values, labels):
     assert repr(labels_of(study_over(values))) == repr(labels)
-
-
-def test_a_folder_that_has_hashes_for_them_keeps_its_runs():
-    study = study_over(np.arange(3))
-    hashes = [describe(number) for number in np.arange(2)]
-    stored = header.header_of(study, {}, 0) | {"runs": [{"overrides": {KEY: h}} for h in hashes]}
-    assert labels_of(compat.as_begun(study, stored | {"begun_in_format": 2})) == [*hashes, 2]

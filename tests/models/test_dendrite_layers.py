@@ -182,13 +182,13 @@ def test_exposing_a_stem_changes_no_reading_of_the_dendrite_layer():
 
 
 @pytest.mark.slow
-def test_flat_units_number_the_gates_by_name_and_take_positions_for_units():
+def test_probes_number_the_layers_by_their_calls_and_take_positions_for_rows():
     def body(self, x, context, train):
         x = expose(self, layer(8, name="z")(x.reshape(len(x), 3, 3), context))
         return head(layer(4, name="a")(x, context).mean(axis=1))
 
-    def widths(**options):
-        learner = adn.learner(Net(body), ADAM, **options)
+    def widths():
+        learner = adn.learner(Net(body), ADAM)
         state = jax.eval_shape(learner.init, KEY, FLAT)
         found = {}
         for probe in ("gates", "activations"):
@@ -196,7 +196,6 @@ def test_flat_units_number_the_gates_by_name_and_take_positions_for_units():
         return {k: v.shape[-1] for k, v in found.items() if k.startswith(("gates", "win"))}
 
     assert widths() == {"gates_0": 8, "gates_1": 4, "win_rate_0": 8, "win_rate_1": 4}
-    assert widths(flat_units=True) == {"gates_0": 4, "gates_1": 8, "win_rate_0": 24}
 
 
 def twice(self, x, context, train):
@@ -300,9 +299,9 @@ def test_protect_forgets_nothing_and_freezes_all_else(model, tasks, engine, stil
 @pytest.mark.extended
 @pytest.mark.parametrize("after", [nn.sigmoid, lambda y: nn.LayerNorm()(y) + 0.1])
 def test_xdg_silences_units_after_a_norm_or_a_sigmoid(after):
-    def active(show, silences="units"):
+    def active(show):
         model = Net(lambda self, x, c, train: head(show(self, after(nn.Dense(20)(x)))))
-        learner = adn.learner(model, optax.sgd(0.1), adn.strategies.xdg(0.8, silences))
+        learner = adn.learner(model, optax.sgd(0.1), adn.strategies.xdg(0.8))
 
         @jax.jit
         def count():
@@ -314,7 +313,7 @@ def test_xdg_silences_units_after_a_norm_or_a_sigmoid(after):
 
         return count()
 
-    assert (active(expose), active(lambda self, x: x), active(expose, "weights")) == (4, 4, 20)
+    assert (active(expose), active(lambda self, x: x)) == (4, 4)
 
 
 def test_xdg_finds_the_head_by_its_place_and_not_by_its_width():

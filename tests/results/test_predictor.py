@@ -153,7 +153,7 @@ def old_folder(tmp_path, release, name):
     return shutil.copytree(ROOT / "tests" / "data" / release / name / "folder", tmp_path / name)
 
 
-@pytest.mark.parametrize(("release", "name"), [("release_1", "idx_xdg"), ("release_2", "sparse")])
+@pytest.mark.parametrize(("release", "name"), [("release_1", "sparse"), ("release_2", "sparse")])
 def test_an_older_run_predicts_with_its_data_and_says_so_without(
     tmp_path, monkeypatch, release, name
 ):
@@ -165,7 +165,8 @@ def test_an_older_run_predicts_with_its_data_and_says_so_without(
     results = adn.load_run(folder)
     run = results.runs[0]
     predictor, tasks = results.predictor(run, config), results.tasks(run, config)
-    raw = tasks.x * tasks.scaling.deviation + tasks.scaling.mean
+    mean, deviation = tasks.scaling or (0, 1)
+    raw = tasks.x * deviation + mean
     for task, count in enumerate(tasks.test.counts):
         outputs = predictor(raw[tasks.test.rows[task, :count]], task)
         right = outputs.argmax(axis=1) == tasks.test.labels[task, :count]

@@ -61,7 +61,7 @@ def test_another_config_a_second_writer_and_a_newer_format_are_refused(tmp_path,
         assert "another process" in refused(*more)
     assert contents(tmp_path) == before
     path = tmp_path / "results.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 4}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 99}))
     assert "upgrade" in refused(*more) and "upgrade" in refused("report", tmp_path)
     path.write_text("{")
     assert "damaged" in refused(*more)

@@ -124,7 +124,7 @@ def test_a_new_process_0_gets_every_result_without_training(tmp_path, unbroken):
 
 
 @pytest.mark.slow
-def test_a_new_folder_follows_one_of_format_1_and_one_table_is_printed(tmp_path, unbroken, capsys):
+def test_a_new_folder_joins_one_of_format_1_and_one_table_is_printed(tmp_path, unbroken, capsys):
     old = shutil.copytree(unbroken.path, tmp_path / "old")
     content = json.loads((old / "results.json").read_text())
     del content["objects"]
@@ -132,7 +132,7 @@ def test_a_new_folder_follows_one_of_format_1_and_one_table_is_printed(tmp_path,
     commands = [["run", *sweep_flags(), f"--out={out}"] for out in (tmp_path / "new", old)]
     assert on_hosts(*(functools.partial(cli.main, command) for command in commands)) == [0, 0]
     assert capsys.readouterr().out.count("final AA") == 1
-    assert adn.load_run(tmp_path / "new").header["begun_in_format"] == 1
+    assert len(adn.load_run(tmp_path / "new").runs) == len(unbroken.runs)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import optax
 
 import adn_jax as adn
 
-from ..fixtures import SHORT, TEST_DATA, Case, Release
+from ..fixtures import SHORT, SUMS, TEST_DATA, Case, Release
 
 DATA = TEST_DATA / "release_1"
 
@@ -110,9 +110,19 @@ _ADN = _SMALL | {
 }
 
 CASES = {
+    "sparse_sums": Case(
+        "demo",
+        SUMS | {"train.strategy": ("protect",), "record.probes": ("activations", "movement")},
+    ),
+    "dense_sums": Case(
+        "demo",
+        SUMS | {"train.strategy": ("si",), "train.reset_optimizer": False},
+        wave=2,
+    ),
     "sparse": Case(
         "own_data",
         _ADN | {"train.engine": "sparse", "record.probes": ("activations", "movement")},
+        correction="labels",
     ),
     "dense_wave": Case(
         "own_data",
@@ -125,11 +135,13 @@ CASES = {
             "train.reset_optimizer": False,
         },
         wave=2,
+        correction="labels",
     ),
     "protect": Case(
         "own_data",
         _ADN
         | {"train.strategy": ("protect",), "model.hidden": (24,), "model.dendrite_sparsity": 0.0},
+        correction="labels",
     ),
     "shared": Case(
         "boolean_12",
@@ -139,7 +151,7 @@ CASES = {
             "model.slots": (4, 2),
             "train.max_epochs": 8,
         },
-        new_entry={"engine": "fused"},  # A new folder gets the faster engine.
+        correction="epoch",
     ),
     "own_objects": Case(
         "own_data",
@@ -151,6 +163,7 @@ CASES = {
             "record.probes": (adn.Probe(read_everything, "task", head_kernel),),
             "sweep": {"train.strategy": ["none", STAY_CLOSE]},
         },
+        correction="labels",
     ),
     # Class 0 is empty, and the tiny task leaves a part of the buffer unused.
     "labels_replay": Case(
@@ -163,7 +176,7 @@ CASES = {
             "train.strategy": ("replay",),
             "train.replay_capacity": 20,
         },
-        repeatable=False,
+        correction="replay",
     ),
     # The pixel statistics include the test rows, and the gate is told the true task.
     "idx_xdg": Case(
@@ -177,9 +190,7 @@ CASES = {
             "model.hidden": (20,),
             "train.strategy": (adn.strategies.xdg(0.8),),
         },
-        repeatable=False,
-        # It still gets the true task, which the release failed to report.
-        resumed_entry={"identity_given": True},
+        correction="labels",
     ),
     # The duty cycles stay at zero, and drawn contexts replace those of the tasks.
     "duty_contexts": Case(
@@ -190,7 +201,7 @@ CASES = {
             "models": {"boosted": Boosted},
             "task.source": tasks_with_contexts,
         },
-        repeatable=False,
+        correction="your own",
     ),
     # The config's temperature replaces that of the model.
     "own_modular": Case(
@@ -206,8 +217,8 @@ CASES = {
             "train.optimizer": "sgd",
             "train.learning_rate": 0.1,
         },
-        repeatable=False,
+        correction="your own",
     ),
 }
 
-RELEASE = Release(DATA, CASES, STAY_CLOSE)
+RELEASE = Release(DATA, CASES)

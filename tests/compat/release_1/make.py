@@ -116,13 +116,20 @@ def write_case(case, home):
     stopped = mark_checkpoint(case, folder)
     forget_machine(folder)
     finished = [RunSpec.of(run).name for run in adn.load_run(folder).runs]
+    reference = {"finished": finished}
+    if not case.correction:
+        reference["unbroken"] = unbroken_runs(case, home, stopped)
+    write_json(home / "reference.json", reference)
+
+
+def unbroken_runs(case, home, stopped):
+    """Saves the arrays of the stopped runs, had nothing stopped them, and returns their entries."""
     with tempfile.TemporaryDirectory() as scratch:
         unbroken = case.run(case.config(first_seed=1, seeds=case.wave), scratch)
         entries = {RunSpec.of(run).name: run for run in unbroken.runs}
         for name in stopped:
             shutil.copyfile(Path(scratch, "runs", f"{name}.npz"), home / f"{name}.npz")
-    reference = {"finished": finished, "unbroken": {name: entries[name] for name in stopped}}
-    write_json(home / "reference.json", reference)
+    return {name: entries[name] for name in stopped}
 
 
 def write_surface():

@@ -3,8 +3,8 @@
 The folders hold digests of what these objects compute, so a change to one means running make.py
 again. Data files are named relative to the working directory.
 
-A run that had not begun must train as its folder began too. Most cases also have a whole task
-ahead of the stop, so that a strategy's `end_task` still bears on the final weights.
+Most cases have a whole task ahead of the stop, so that a strategy's `end_task` still bears on the
+final weights.
 """
 
 import flax.linen as nn
@@ -16,7 +16,7 @@ from flax import nnx
 
 import adn_jax as adn
 
-from ..fixtures import SHORT, TEST_DATA, Case, Release
+from ..fixtures import SHORT, SUMS, TEST_DATA, Case, Release
 from ..release_1 import cases as release_1
 
 DATA = TEST_DATA / "release_2"
@@ -99,6 +99,16 @@ _SCALED_UNDER_SI = _MLP | {"task.standardise": True, "train.strategy": ("si",)}
 _MODULAR = {"model.module_hidden": 3, "train.restarts": 3, "train.max_epochs": 8}
 
 CASES = {
+    "sums": Case(
+        "demo",
+        SUMS
+        | {
+            "train.strategy": ("derpp", "xdg"),
+            "train.replay_capacity": 8,
+            "train.xdg_fraction": 0.25,
+        },
+        unbegun=1,
+    ),
     "sparse": Case(
         "own_data",
         SHORT
@@ -115,12 +125,15 @@ CASES = {
             "record.probes": ("activations", "movement"),
         },
         unbegun=1,
+        correction="tables",
     ),
     # Shard 0 of 2 was killed in seed 2, before it had moved seed 0 into results.json.
     "fused_shard": Case(
         "boolean_12",
         _MODULAR | {"variants": ("shared",), "model.slots": (4, 2), "train.engine": "fused"},
         unbegun=1,
+        shard="0/2",
+        stopped_seed=2,
     ),
     # The files bring their own splits, sorted by class, so the strategies see only the first
     # classes. The tasks have 4, 2 and 3 classes, but every head answers with all 4.
@@ -137,7 +150,7 @@ CASES = {
             "train.ewc_strength": 10.0,
         },
         unbegun=1,
-        repeatable=False,
+        correction="shuffled",
     ),
     # The header `0,1,2` counts as a row, the rows are split before the classes are grouped, both
     # heads have three outputs, and `xdg` silences no unit.
@@ -157,7 +170,7 @@ CASES = {
             "train.strategy": ("xdg",),
         },
         unbegun=1,
-        repeatable=False,
+        correction="by class",
     ),
     # EWC's log-likelihood is the mean over the output bits. The optimiser's chain is the longest.
     "several_bits": Case(
@@ -175,7 +188,7 @@ CASES = {
             "train.reset_optimizer": False,
         },
         unbegun=1,
-        repeatable=False,
+        correction="EWC",
     ),
     # The new classes take the old ones' outputs, the scaling is made anew, and SI starts afresh.
     "warm_start": Case(
@@ -184,7 +197,7 @@ CASES = {
         | {"task.files": ("cat_dog.csv", "ant_bee.csv"), "train.init_from": "../source/folder"},
         stop_step=1,
         unbegun=1,
-        repeatable=False,
+        correction="warm start",
     ),
     "own_objects": Case(
         "own_data",
@@ -199,10 +212,11 @@ CASES = {
             "record.probes": (adn.Probe(release_1.read_everything, "task", release_1.head_kernel),),
             "sweep": {"train.strategy": ["none", STAY_CLOSE]},
         },
+        correction="your own",
     ),
     # This release took up a folder of format 1, and was stopped in the third task.
     "migrated": release_1.CASES["labels_replay"]._replace(
-        stop_step=7, unbegun=1, inputs="../release_1/inputs"
+        stop_step=7, unbegun=1, inputs="../release_1/inputs", begun_as="release_1/labels_replay"
     ),
 }
 
@@ -232,4 +246,4 @@ SMALLER = {
 }
 FOLDERS_OF_PROGRAMS = ("kappa", "half_planes", "tuning", "confirmation")
 
-RELEASE = Release(DATA, CASES, STAY_CLOSE, (*FINISHED_CONFIGS, *FOLDERS_OF_PROGRAMS))
+RELEASE = Release(DATA, CASES, (*FINISHED_CONFIGS, *FOLDERS_OF_PROGRAMS))

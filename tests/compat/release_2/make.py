@@ -12,30 +12,20 @@ Unlike the tests, this uses that commit's internals.
 import contextlib
 import dataclasses
 import itertools
-import json
 import shutil
-import signal
 import tempfile
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pandas as pd
 
-import adn_jax as adn
 from adn_jax.config.presets import PRESETS
-from adn_jax.store.arrays import read_arrays, write_arrays
-from adn_jax.store.content import name_of
-from adn_jax.store.folder import RunFolder
-from adn_jax.sweep import workers
 from adn_jax.sweep.options import Options
-from adn_jax.sweep.record import CURVES
 
-from .. import making, surface
-from ..fixtures import MARK, PLACEHOLDER, TEST_DATA, sample_of_tasks
+from .. import making, making_folders, surface
 from ..making import write_json
 from ..programs import run_program
-from .cases import CASES, DATA, FINISHED_CONFIGS, FOLDERS_OF_PROGRAMS, SMALLER
+from .cases import DATA, FINISHED_CONFIGS, FOLDERS_OF_PROGRAMS, RELEASE, SMALLER
 
 COMMIT = "5ed0c04"
 METHODS = {
@@ -131,94 +121,6 @@ def write_inputs(folder):
     pd.DataFrame(rows, columns=columns).to_csv(folder / "adder.csv", index=False)
 
 
-def begin(name, folder):
-    """Puts in place what the folder held before this release ran."""
-    if name == "migrated":
-        shutil.copytree(TEST_DATA / "release_1" / "labels_replay" / "folder", folder)
-
-
-def interrupt(name, folder):
-    """Stops the last condition in its second run, and returns the name of that run."""
-    case, stopped = CASES[name], []
-
-    def stop(run, task, step, scalars):
-        is_first_of_sweep = run.overrides == {"train.strategy": ("none",)}
-        if run.seed > 0 and step == case.stop_step and not is_first_of_sweep:
-            stopped.append(run.name)
-            signal.raise_signal(signal.SIGTERM)
-
-    with contextlib.ExitStack() as stack:
-        # Chunks of one epoch, so that the stop does not depend on the clock.
-        stack.enter_context(mock.patch.object(workers, "CHUNK_SECONDS", 0))
-        shard = "0/2" if name == "fused_shard" else None
-        if shard:  # A killed worker never gets to merge.
-            stack.enter_context(mock.patch.object(RunFolder, "merge"))
-        with contextlib.suppress(adn.Interrupted):
-            case.run(case.config(), folder, on_scalars=stop, shard=shard)
-    (run_name,) = stopped
-    return run_name
-
-
-def mark_checkpoint(case, path):
-    arrays = read_arrays(path)
-    assert len(arrays["curves"]) == case.stop_step
-    arrays["curves"] = arrays["curves"].copy()
-    arrays["curves"][0, CURVES.index("loss")] = MARK
-    write_arrays(path, arrays)
-
-
-def forget_machine(folder):
-    """Removes the locks, and makes the paths of the data files relative."""
-    for path in folder.glob(".*"):
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
-    content = json.loads((folder / "results.json").read_text())
-    task = content["config"]["task"]
-    task["files"] = [Path(name).name for name in task["files"]]
-    write_json(folder / "results.json", content)
-
-
-def finished_names(folder):
-    return [name_of(run) for run in adn.load_run(folder).runs]
-
-
-def write_case(name):
-    case, home = CASES[name], DATA / name
-    folder = home / "folder"
-    begin(name, folder)
-    stopped = interrupt(name, folder)
-    mark_checkpoint(case, folder / "checkpoints" / f"{stopped}.npz")
-    forget_machine(folder)
-    reference = {"finished": finished_names(folder), "unbroken": {}, "unbegun": {}}
-    with tempfile.TemporaryDirectory() as scratch:
-        unbroken = Path(scratch, "folder")
-        begin(name, unbroken)
-        results = case.run(case.config(), unbroken)
-        reference["tasks"] = sample_of_tasks(results.tasks(results.runs[0]))
-        for entry in results.runs:
-            run_name = name_of(entry)
-            if run_name in reference["finished"]:
-                continue
-            del entry["environment"]  # It describes the machine that finishes the run.
-            reference["unbroken" if run_name == stopped else "unbegun"][run_name] = entry
-            arrays = read_arrays(unbroken / "runs" / f"{run_name}.npz")
-            np.savez_compressed(home / f"{run_name}.npz", **arrays)
-    assert len(reference["unbegun"]) == case.unbegun
-    write_json(home / "reference.json", reference)
-
-
-def keep_finished(folder, name):
-    kept = shutil.copytree(folder, DATA / name / "folder")
-    forget_machine(kept)
-    write_json(DATA / name / "reference.json", {"finished": finished_names(kept)})
-
-
-def write_finished_folders():
-    for name, (preset, changes) in FINISHED_CONFIGS.items():
-        with tempfile.TemporaryDirectory() as scratch:
-            adn.run(adn.preset(preset, changes), scratch, devices=1, runs_per_device=1, quiet=True)
-            keep_finished(scratch, name)
-
-
 def write_programs(folder):
     folder.mkdir()
     for name, (page, part) in PROGRAMS.items():
@@ -234,7 +136,7 @@ def write_results_of_programs(programs):
         run_program(programs / "extending_sweep.txt", SMALLER["extending_sweep"], objects)
         comparing, _ = run_program(programs / "comparing.txt", SMALLER["comparing"])
         for name in FOLDERS_OF_PROGRAMS:
-            keep_finished(Path("runs", name), name)
+            making_folders.keep_finished(Path("runs", name), DATA / name)
         shutil.copytree(DATA / "adder" / "folder", "runs/adder")
         modular, _ = run_program(programs / "modular.txt")
     answers = {
@@ -245,13 +147,6 @@ def write_results_of_programs(programs):
         "circuit": modular["circuit"](list(itertools.product((0, 1), repeat=4))).tolist(),
     }
     write_json(programs / "answers.json", answers)
-
-
-def forget_place_of_data():
-    for path in DATA.rglob("*.json"):
-        path.write_text(path.read_text().replace(f"{TEST_DATA}/", PLACEHOLDER))
-    for path in DATA.rglob("*"):
-        assert path.is_dir() or bytes(making.ROOT) not in path.read_bytes(), path
 
 
 def write_surface():
@@ -267,15 +162,11 @@ def main():
     write_inputs(DATA / "inputs")
     write_surface()
     write_programs(DATA / "programs")
-    with contextlib.chdir(DATA / "inputs"):
-        write_finished_folders()
-    for name, case in CASES.items():
-        with contextlib.chdir(DATA / case.inputs):
-            write_case(name)
+    making_folders.write_folders(RELEASE, FINISHED_CONFIGS)
     with contextlib.chdir(DATA / "inputs"):
         making.write_probe_readings(DATA / "sparse")
     write_results_of_programs(DATA / "programs")
-    forget_place_of_data()
+    making_folders.forget_place_of_data(DATA)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ Data files are named relative to the working directory.
 
 import optax
 
-from ..fixtures import PARITIES, SHORT, TEST_DATA, Case, Release
+from ..fixtures import SHORT, SUMS, TEST_DATA, Case, Release
 from ..release_2 import cases as release_2
 
 DATA = TEST_DATA / "release_3"
@@ -26,17 +26,22 @@ _TABLE = SHORT | {
     "model.kappa": 0.25,
     "model.dendrite_sparsity": 0.0,
 }
-_UNDER_SI = PARITIES | {"train.strategy": ("si",)}
+_UNDER_SI = SUMS | {"train.strategy": ("si",)}
 
 CASES = {
     "sparse": Case(
         "demo",
-        PARITIES | {"train.strategy": ("protect",), "record.probes": ("activations", "movement")},
+        SUMS
+        | {
+            "train.engine": "sparse",
+            "train.strategy": ("protect",),
+            "record.probes": ("activations", "movement"),
+        },
         unbegun=1,
     ),
     "dense": Case(
         "demo",
-        PARITIES
+        SUMS
         | {
             "train.strategy": ("ewc", "xdg"),
             "train.ewc_strength": 10.0,
@@ -57,15 +62,16 @@ CASES = {
     ),
     "stream": Case(
         "demo",
-        PARITIES
+        SUMS
         | {
             "train.protocol": "stream",
             "train.strategy": ("reservoir",),
             "train.replay_capacity": 8,
             "record.test_every": 1,
         },
+        stop_step=2,
     ),
-    "buffer": Case("demo", PARITIES | {"train.strategy": ("derpp",), "train.replay_capacity": 8}),
+    "buffer": Case("demo", SUMS | {"train.strategy": ("derpp",), "train.replay_capacity": 8}),
     "table": Case("own_data", _TABLE),
     "warm_start": Case(
         "demo",
