@@ -1,11 +1,10 @@
 """Functions that select runs and summarise them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from statistics import fmean
 from typing import Any
 
 import numpy as np
-from toolz import groupby
 
 import adn_jax as adn
 
@@ -13,12 +12,20 @@ Run = dict[str, Any]  # A run is one seed's entry, as in `adn.Results.runs`.
 Runs = Sequence[Run]
 
 
+def grouped(runs: Runs, key: Callable[[Run], Hashable]) -> dict[Any, list[Run]]:
+    """Groups runs by a key, in the order in which its values first appear."""
+    groups: dict[Any, list[Run]] = {}
+    for run in runs:
+        groups.setdefault(key(run), []).append(run)
+    return groups
+
+
 def by_variant(runs: Runs) -> dict[str, list[Run]]:
-    return groupby("variant", runs)
+    return grouped(runs, lambda run: run["variant"])
 
 
 def by_swept(runs: Runs, key: str) -> dict[Any, list[Run]]:
-    return groupby(lambda run: run["overrides"][key], runs)
+    return grouped(runs, lambda run: run["overrides"][key])
 
 
 def final_accuracy(runs: Runs) -> np.ndarray:
@@ -36,7 +43,7 @@ def tasks_missed(runs: Runs) -> int:
 
 def best_settings(runs: Runs, score: Callable[[Run], float]) -> tuple[dict[str, Any], float]:
     """Returns the swept values with the best mean score, and that mean."""
-    points = groupby(lambda run: tuple(run["overrides"].items()), runs)
+    points = grouped(runs, lambda run: tuple(run["overrides"].items()))
     means = {values: fmean(map(score, members)) for values, members in points.items()}
     best = max(means, key=lambda values: means[values])
     return dict(best), means[best]

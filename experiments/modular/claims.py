@@ -16,9 +16,8 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.stats
-from toolz import groupby
 
-from experiments.common.runs import Run, Runs
+from experiments.common.runs import Run, Runs, grouped
 from experiments.common.tables import Tables, print_tables
 from experiments.common.verdicts import Check, count_text, verdict
 from experiments.modular import comparison, single_task
@@ -52,7 +51,7 @@ class Evidence(NamedTuple):
 
     def accuracy(self, tasks: str, model: str) -> np.ndarray:
         """Returns each seed's test accuracy, averaged over the fractions."""
-        seeds = sorted(groupby("seed", self.runs(tasks, model)).items())
+        seeds = sorted(grouped(self.runs(tasks, model), lambda run: run["seed"]).items())
         return np.array([fmean(run["test_accuracy"] for run in runs) for _, runs in seeds])
 
     def leads(self, tasks: str, model: str, other: str) -> np.ndarray:

@@ -12,11 +12,10 @@ from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
-from toolz import groupby
 
 import adn_jax as adn
 from experiments.common.arms import Arm, train_missing
-from experiments.common.runs import Run
+from experiments.common.runs import Run, grouped
 from experiments.common.tables import Tables, print_tables
 
 STUDY_VALUES = (0.1, 1e-4)  # These are the selection rate and the decay of `boolean_12`.
@@ -75,7 +74,7 @@ def get_config() -> ConfigDict:
 
 def exact_fractions(name: str) -> dict[tuple[float, ...], float]:
     """Returns the fraction of single starts that get every row right, by the grid's values."""
-    points = groupby(lambda run: tuple(run["overrides"][key] for key in GRID), SEARCH[name].runs())
+    points = grouped(SEARCH[name].runs(), lambda run: tuple(run["overrides"][key] for key in GRID))
     return {key: fmean(run["train_accuracy"] == 1 for run in runs) for key, runs in points.items()}
 
 
