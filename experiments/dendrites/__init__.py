@@ -14,6 +14,6 @@ EXPERIMENTS = (
     "addition_forgetting",
     "open_claims",
     "choose_reading",
-    "older_presets",
+    "sparse_presets",
     "claims",
 )

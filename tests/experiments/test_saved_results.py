@@ -24,11 +24,6 @@ MODULES = [module for study in manual.STUDIES for module in manual.modules_of(st
 WITH_ARMS = [module for module in MODULES if hasattr(module, "ARMS")]
 SOURCES = sorted((ROOT / "experiments").rglob("*.py"))
 USE_PRIVATE_NAMES = {"host_process.py", "internals.py", "reading.py"}
-PAPER_PRESETS = {
-    "paper_parity1": "parity1",
-    "paper_parity2": "parity2",
-    "paper_addition": "modular_addition",
-}
 
 
 @pytest.fixture(autouse=True)
@@ -86,10 +81,12 @@ def test_the_presets_of_long_streams_carry_what_their_searches_chose(module):
     assert settings_of(adn.preset(module.PRESET)).items() >= module.chosen().items()
 
 
-def test_the_paper_s_presets_are_the_older_ones_under_the_chosen_reading():
+def test_the_paper_s_presets_carry_the_chosen_reading():
     reading = choose_reading.chosen()
-    for paper, older in PAPER_PRESETS.items():
-        assert settings_of(adn.preset(paper)) == settings_of(adn.preset(older, reading))
+    for sequence in ("parity1", "parity2"):
+        expected = settings_of(adn.preset(sequence, reading))
+        assert settings_of(adn.preset(f"paper_{sequence}")) == expected
+    assert settings_of(adn.preset("paper_addition")).items() >= reading.items()
     (run,) = choose_reading.ADDITION.runs()
     assert all(run["generalised"])
 

@@ -1,7 +1,7 @@
-"""The presets whose masks stay fixed, and two open choices that were measured on one of them.
+"""The presets that keep their weights sparse, and two of the paper's open choices on `parity1`.
 
-    python -m experiments.dendrites.older_presets
-    adn run experiments/dendrites/older_presets.py
+    python -m experiments.dendrites.sparse_presets
+    adn run experiments/dendrites/sparse_presets.py
 
 Training takes about 34 core-minutes. `adn run` trains the table's first row.
 
@@ -27,11 +27,13 @@ PARITY = {
     ),
     "`parity2`": Arm("dendrites/parity2_u_u", "parity2", U_U | {"seeds": 10}),
 }
+# With these values of `parity1`, the ADN stalls on the first modulus.
+FIXED_MASKS = {"model.masks": "fixed", "model.context_density": 0.05, "task.baseline_vectors": "u"}
 FIRST_TASK = {"task.num_tasks": 1, "model.segments": 4, "train.max_epochs": 4000}
 STALLED = Arm(
-    "dendrites/addition_first_published",
-    "modular_addition",
-    {"variants": "c_c", "seeds": 1} | FIRST_TASK,
+    "dendrites/addition_fixed_masks",
+    "paper_addition",
+    {"variants": "c_c", "seeds": 1} | FIXED_MASKS | FIRST_TASK,
 )
 TUNED = Arm("dendrites/addition_tuned", "modular_addition_tuned", {})
 ARMS = [*PARITY.values(), STALLED, TUNED]
@@ -51,12 +53,12 @@ def tables() -> Tables:
     result = (
         f"{run['validation_accuracy'][0]:.2f} on the first task after {run['epochs'][0]:,} epochs"
     )
-    table.append(["`modular_addition`", "C_C", 1, result])
+    table.append(["`paper_addition`, with the masks and density of `parity1`", "C_C", 1, result])
 
     for variant, runs in by_variant(TUNED.runs()).items():
         result = f"final AA {final_accuracy_text(runs)}; {tasks_missed(runs)} tasks at the cap"
         table.append(["`modular_addition_tuned`", variant.upper(), len(runs), result])
-    return {"older presets": table}
+    return {"sparse presets": table}
 
 
 def main() -> None:
