@@ -10,7 +10,6 @@ import tempfile
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
 from experiments.common.files import ROOT
@@ -24,8 +23,7 @@ def timed_process(
     arguments: Sequence[str], on_cores: Sequence[int] | None = None, **variables: str
 ) -> tuple[bytes, dict[str, Any]]:
     """Runs Python with an empty cache, and returns its output, time and peak memory."""
-    package = Path(variables.get("PYTHONPATH", ROOT), "adn_jax")
-    compileall.compile_dir(package, quiet=1)  # An installation does this too.
+    compileall.compile_dir(ROOT / "adn_jax", quiet=1)  # An installation does this too.
     with tempfile.TemporaryDirectory() as cache:
         environment = {"ADN_JAX_CACHE": cache, "PYTHONPATH": str(ROOT)} | variables
         pinned = ["taskset", "-c", ",".join(map(str, on_cores or cores()))]
@@ -43,20 +41,11 @@ def timed_process(
     return output, {"seconds": seconds, "peak_gb": usage.ru_maxrss * 1024 / 1e9}
 
 
-def _figures(arguments: Sequence[str], **options: Any) -> dict[str, Any]:
-    output, figures = timed_process(arguments, **options)
-    return json.loads(output.splitlines()[-1]) | figures
-
-
 def measure(function: str, *arguments: Any, **options: Any) -> dict[str, Any]:
-    """Calls `module.function` in a `timed_process`."""
-    return _figures(["-m", __spec__.name, json.dumps([function, *arguments])], **options)
-
-
-def whole_run(*arguments: Any, **options: Any) -> dict[str, Any]:
-    """Calls `whole_run.time_sweep` in a `timed_process`."""
-    script = Path(__file__).with_name("whole_run.py")
-    return _figures(["-P", str(script), json.dumps(arguments)], **options)
+    """Calls this package's `module.function` in a `timed_process`, and joins their figures."""
+    command = ["-m", __spec__.name, json.dumps([function, *arguments])]
+    output, figures = timed_process(command, **options)
+    return json.loads(output.splitlines()[-1]) | figures
 
 
 def on_every_core(function: str, *arguments: Any, **variables: str) -> dict[str, Any]:

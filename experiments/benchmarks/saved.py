@@ -12,7 +12,6 @@ from experiments.benchmarks.processes import cores
 from experiments.common.files import write_json
 
 RESULTS = Path(__file__).parent / "results"
-BENCHMARKS = RESULTS / "benchmarks.json"
 PACKAGES = ("adn-jax", "jax", "jaxlib", "flax", "optax", "numpy")
 Figures = dict[str, Any]
 

@@ -7,17 +7,21 @@ Measuring takes about 9 minutes on two cores, and needs Linux. `adn run` trains 
 without timing them.
 """
 
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import jax
+import optax
 from ml_collections import ConfigDict
 
 import adn_jax as adn
-from experiments.benchmarks.processes import on_every_core, whole_run
-from experiments.benchmarks.saved import BENCHMARKS, Figures, load, take_missing
+from experiments.benchmarks.processes import measure, on_every_core
+from experiments.benchmarks.saved import RESULTS, Figures, load, take_missing
 from experiments.common.tables import Tables, print_tables
 
+PATH = RESULTS / "scaling.json"
 FIXED = {"variants": "u_u", "seeds": 2, "train.target_accuracy": None, "train.max_epochs": 3}
 LONGER = FIXED | {"train.max_epochs": 8, "seeds": 8}
 WIDTHS = {
@@ -57,25 +61,43 @@ def get_config() -> ConfigDict:
     return adn.preset("parity1", FIXED | {"sweep": widths})
 
 
+def parity_tasks(rows: int) -> adn.tasks.Tasks:
+    return adn.tasks.with_cues(adn.tasks.parity(0, num_samples=rows), 0)
+
+
+def time_epoch(kappa: float, engine: str) -> Figures:
+    """Times U_U's second epoch on `TIMED_ROWS` rows, and scales that to the rows of `parity1`."""
+    config, tasks = adn.preset("parity1"), parity_tasks(TIMED_ROWS)
+    train = config.train
+    optimizer = optax.adamw(train.learning_rate, *train.betas, weight_decay=train.weight_decay)
+    model = adn.models.ADN(1, kappa=kappa)
+    learner = adn.learner(model, optimizer, engine=engine, max_epochs=train.max_epochs)
+    state, _ = jax.block_until_ready(learner.epoch(learner.init(jax.random.key(0), tasks), tasks))
+    started = time.perf_counter()
+    jax.block_until_ready(learner.epoch(state, tasks))
+    seconds = time.perf_counter() - started
+    return {"epoch_seconds": seconds * config.task.num_samples / TIMED_ROWS}
+
+
 def epoch_name(kappa: float, engine: str, kernels: str) -> str:
     return f"κ {kappa}, {engine}, kernels {kernels}"
 
 
 def measurements() -> dict[str, Callable[[], Figures]]:
     takers = {
-        name: partial(whole_run, "parity1", changes, **variables)
+        name: partial(measure, "whole_run.time_sweep", "parity1", changes, **variables)
         for name, (changes, variables) in SWEEPS.items()
     }
     for engine, kernels in ENGINES.values():
         for kappa in KAPPAS:
             takers[epoch_name(kappa, engine, kernels)] = partial(
-                on_every_core, "ours.time_epoch", kappa, engine, TIMED_ROWS, ADN_JAX_KERNELS=kernels
+                on_every_core, "scaling.time_epoch", kappa, engine, ADN_JAX_KERNELS=kernels
             )
     return takers
 
 
 def tables() -> Tables:
-    saved = load(BENCHMARKS)
+    saved = load(PATH)
     scaling = [["Change", "Epochs", "Seconds", "Of that compiling", "Peak GB", "Programs compiled"]]
     for name in SWEEPS:
         own = saved[name]
@@ -89,7 +111,7 @@ def tables() -> Tables:
 
 
 def main() -> None:
-    take_missing(BENCHMARKS, measurements())
+    take_missing(PATH, measurements())
     print_tables(tables())
 
 

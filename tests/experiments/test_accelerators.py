@@ -1,8 +1,10 @@
-"""What our programs ask of a GPU or TPU, and the benchmark that compiles and runs them."""
+"""What our programs ask of a GPU or TPU, and the benchmark that checks and times them."""
 
+import itertools
 import json
 import re
 import subprocess
+from types import SimpleNamespace
 
 import flax.linen as nn
 import jax
@@ -17,8 +19,8 @@ from adn_jax.engines import kernels
 from adn_jax.engines.sparse.portable import Sparse
 from adn_jax.models.calling import as_model
 from adn_jax.models.convolutions import with_bfloat16_convolutions
-from experiments.benchmarks.accelerators import command, hlo, tables, targets, traffic
-from experiments.benchmarks.accelerators.measurement import figures_of, measure
+from experiments.benchmarks.accelerators import command, running, tables
+from experiments.benchmarks.accelerators.measurement import figures_of
 from experiments.benchmarks.accelerators.running import FirstEpoch, differences
 from experiments.benchmarks.accelerators.workloads import Workload
 from tests.helpers import SMOOTH, TINY, parts, tiny
@@ -53,7 +55,7 @@ def assert_all(operation, text, expected):
     assert [line for line in found if expected not in line] == []
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["dense", "sparse", "modular"])
 def test_steps_lower_for_accelerators_at_full_precision(monkeypatch, case):
     monkeypatch.setattr(kernels, "has_kernels", lambda engine: False)
@@ -93,7 +95,7 @@ class Convolutional(nn.Module):
         return nn.Dense(1)(x.reshape(len(x), -1))
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("precision", "expected"), [("float32", "precision HIGHEST"), ("bfloat16", "xbf16>) -> ")]
 )
@@ -151,108 +153,34 @@ def test_no_tensor_has_batch_width_and_segments():
     assert not any({"17", "7", "64"} <= shape for shape in shapes)
 
 
-# A table of 1000 × 8 floats is 32,000 bytes, 4 of its rows are 128, and their indices 16.
-PROGRAM = """
-%scaled_rows (table: f32[1000,8], rows: s32[4,1]) -> f32[4,8] {
-  %table = f32[1000,8]{1,0} parameter(0)
-  %rows = s32[4,1]{1,0} parameter(1)
-  %twice = f32[1000,8]{1,0} add(%table, %table)
-  ROOT %taken = f32[4,8]{1,0} gather(%twice, %rows), slice_sizes={1,8}
-}
-
-%add_rows (table: f32[1000,8], rows: s32[4,1], values: f32[4,8]) -> f32[1000,8] {
-  %table = f32[1000,8]{1,0} parameter(0)
-  %rows = s32[4,1]{1,0} parameter(1)
-  %values = f32[4,8]{1,0} parameter(2)
-  ROOT %added = f32[1000,8]{1,0} scatter(%table, %rows, %values), to_apply=%sum
-}
-
-%three_times (carry: (s32[], f32[1000,8])) -> pred[] {
-  %carry = (s32[], f32[1000,8]{1,0}) parameter(0)
-  %count = s32[] get-tuple-element(%carry), index=0
-  %three = s32[]{:T(128)} constant(3)
-  ROOT %goes_on = pred[] compare(%count, %three), direction=LT
-}
-
-%copy_row (carry: (s32[], f32[1000,8])) -> (s32[], f32[1000,8]) {
-  %carry = (s32[], f32[1000,8]{1,0}) parameter(0)
-  %index = s32[] get-tuple-element(%carry), index=0
-  %table = f32[1000,8]{1,0} get-tuple-element(%carry), index=1
-  %row = f32[1,8]{1,0} dynamic-slice(%table, %index, %index), dynamic_slice_sizes={1,8}
-  %put = f32[1000,8]{1,0} dynamic-update-slice(%table, %row, %index, %index)
-  ROOT %next = (s32[], f32[1000,8]{1,0}) tuple(%index, %put)
-}
-
-%step (carry: (f32[1000,8], s32[4,1])) -> (f32[1000,8], s32[4,1]) {
-  %carry = (f32[1000,8]{1,0}, /*index=1*/s32[4,1]{1,0}) parameter(0)
-  %table = f32[1000,8]{1,0} get-tuple-element(%carry), index=0
-  %rows = s32[4,1]{1,0} get-tuple-element(%carry), index=1
-  %read = f32[4,8]{1,0} fusion(%table, %rows), kind=kLoop, calls=%scaled_rows
-  %update = f32[1000,8]{1,0} fusion(%table, %rows, %read), calls=%add_rows, op="transpose(jvp(f))"
-  %rounded = bf16[1000,8]{1,0:T(8,128)(2,1)} convert(%update)
-  %zero = s32[] constant(0)
-  %first = (s32[], f32[1000,8]{1,0}) tuple(%zero, %update)
-  %copies = (s32[], f32[1000,8]{1,0}) while(%first), condition=%three_times, body=%copy_row
-  ROOT %next = (f32[1000,8]{1,0}, s32[4,1]{1,0}) tuple(%update, %rows)
-}
-
-%epoch (carry: (f32[1000,8], s32[4,1])) -> (f32[1000,8], s32[4,1]) {
-  %carry = (f32[1000,8]{1,0}, s32[4,1]{1,0}) parameter(0)
-  %validation = (s32[], f32[1000,8]{1,0}) while(%carry), condition=%three_times, body=%copy_row
-  ROOT %steps = (f32[1000,8]{1,0}, s32[4,1]{1,0}) while(%carry), condition=%more, body=%step
-}
-
-ENTRY %main (carry: (f32[1000,8], s32[4,1])) -> (f32[1000,8], s32[4,1]) {
-  %carry = (f32[1000,8]{1,0}, s32[4,1]{1,0}) parameter(0)
-  ROOT %epochs = (f32[1000,8]{1,0}, s32[4,1]{1,0}) while(%carry), condition=%more, body=%epoch
-}
-"""
-
-
-def test_the_bytes_of_a_step_are_those_worked_out_on_paper():
-    assert traffic.step_kernels(hlo.parse(PROGRAM)) == [
-        ("read", (128 + 16) + 128, 1),  # Reads in brackets, then writes.
-        ("update", (128 + 16 + 128) + 128, 1),
-        ("rounded", (32_000) + 16_000, 1),
-        ("row", 3 * ((32 + 4) + 32), 3),
-        ("put", 3 * ((32 + 4) + 32), 3),
-    ]
-
-
-def test_a_loop_whose_length_is_data_counts_as_often_as_it_was_seen_to_run():
-    unknown = hlo.parse(PROGRAM.replace("constant(3)", "parameter(1)"))
-    assert traffic.step_kernels(unknown, blocks=2.5)[-1] == ("put", 2.5 * 68, 2.5)
-
-
-def test_a_program_without_a_step_loop_is_not_counted_as_free():
-    with pytest.raises(LookupError, match="takes gradients"):
-        traffic.step_kernels(hlo.parse(PROGRAM.replace("transpose(jvp(f))", "f")))
+@pytest.fixture
+def small_mlp(monkeypatch, tmp_path):
+    """Makes the MLP's workload tiny, and every timed stretch one second long."""
+    small = Workload("demo", TINY | SMOOTH | {"variants": "mlp"}, width=2, timed_epochs=2)
+    monkeypatch.setitem(command.WORKLOADS, "MLP", small)
+    monkeypatch.setattr(running, "time", SimpleNamespace(perf_counter=itertools.count().__next__))
+    monkeypatch.setattr(tables, "PATH", tmp_path / "figures.json")
 
 
 @pytest.mark.slow
-def test_the_cpu_stands_in_for_an_accelerator():
-    workload = Workload("demo", TINY | SMOOTH | {"variants": "mlp"}, width=2, timed_epochs=2)
-    figures = measure(workload, jax.devices("cpu")[0], is_attached=True)
-    assert figures["agrees"]
-    assert figures["step_seconds"] > 0
-    # Adam alone reads and writes the first layer's weights and their two moments.
+def test_the_cpu_stands_in_for_an_accelerator(small_mlp):
+    (job,) = command.jobs("check", ["MLP"])
+    figures = figures_of(job, "cpu")
+    assert figures["step_seconds"] == 1 / (2 * 2 * 5)  # Runs, epochs, and batches of 150 rows.
+    # A run holds at least the first layer's weights and their two moments.
     weights_and_moments = 3 * 4 * (8 + 24) * 64
-    assert figures["step_bytes"] > 2 * weights_and_moments
     assert weights_and_moments < figures["memory_bytes"] < 2 * figures["estimate_bytes"]
-    assert "yes" in tables.executed_row(figures | {"device": "", "workload": ""}).values()
+    tables.keep(figures)
+    shown = dict(zip(*tables.tables()["checked"], strict=True))
+    assert (shown["Agrees with the CPU"], shown["µs a run and step"]) == ("yes", "5e+04")
 
 
-@pytest.mark.extended
-def test_the_cpu_stands_in_for_the_steps_that_only_time(monkeypatch, tmp_path):
-    small = Workload("demo", TINY | {"variants": "mlp"}, width=8, timed_epochs=1)
-    monkeypatch.setitem(command.WORKLOADS, "MLP", small)
-    monkeypatch.setenv("ADN_JAX_KERNELS", "off")
-    monkeypatch.setattr(jax.config, "update", lambda *_: None)
-    monkeypatch.setattr(tables, "PATH", tmp_path / "figures.json")
-    _, narrow = command.jobs("widths", ["MLP"])
-    tables.keep(figures_of(narrow | {"profile": str(tmp_path)}, "cpu"))
-    _, (device, program, runs, microseconds) = tables.tables()["timed"]
-    assert (device, program, runs) == ("cpu", "MLP (ours)", 2) and float(microseconds) > 0
+@pytest.mark.slow
+def test_the_cpu_stands_in_for_the_steps_that_only_time(small_mlp, tmp_path):
+    wide, _ = command.jobs("widths", ["MLP"])
+    tables.keep(figures_of(wide | {"profile": str(tmp_path)}, "cpu"))
+    _, row = tables.tables()["timed"]
+    assert row == ["cpu", "MLP (ours)", 8, f"{1e6 / (8 * 2 * 5):.3g}"]
     assert list(tmp_path.rglob("*.xplane.pb"))
 
 
@@ -272,43 +200,32 @@ def test_a_device_that_computes_something_else_is_caught(wrong, expected):
     assert not found.are_small()
 
 
-@pytest.mark.parametrize(
-    ("files", "platform"),
-    [
-        ({"dev/nvidia3": ""}, "cuda"),
-        ({"dev/vfio/0": "", "sys/bus/pci/devices/a/vendor": "0x1ae0\n"}, "tpu"),
-        ({"dev/vfio/vfio": "", "sys/bus/pci/devices/a/vendor": "0x1ae0\n"}, None),
-        ({"dev/vfio/0": "", "sys/bus/pci/devices/a/vendor": "0x8086\n"}, None),
-    ],
-)
-def test_an_attached_accelerator_is_found_by_its_files(tmp_path, files, platform):
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert targets.attached_platform(tmp_path) == platform
-
-
 def test_only_a_process_on_a_real_tpu_may_look_it_up():
-    user = {"JAX_PLATFORMS": "tpu", "TPU_SKIP_MDS_QUERY": "0"}
-    compiling = targets.compiling_environment("v5e", user)
-    assert (compiling["JAX_PLATFORMS"], compiling["TPU_SKIP_MDS_QUERY"]) == ("cpu", "1")
-    assert targets.running_environment("cuda", user)["TPU_SKIP_MDS_QUERY"] == "1"
-    assert targets.running_environment("tpu", {}) == {"JAX_PLATFORMS": "tpu,cpu"}
+    ours, pytorch, _ = command.jobs("pytorch", ["MLP"])
+    for job, platform, expected in [
+        (ours, "cuda", ("cuda,cpu", "1")),
+        (ours, "tpu", ("tpu,cpu", None)),
+        (pytorch, "cuda", ("cpu", "1")),
+        (pytorch, "tpu", ("cpu", "1")),
+    ]:
+        variables = command.variables(job, platform)
+        assert (variables["JAX_PLATFORMS"], variables.get("TPU_SKIP_MDS_QUERY")) == expected
 
 
 def test_the_command_goes_on_after_a_failure_and_then_fails(tmp_path, monkeypatch, capsys):
     def run(arguments, timeout, **_):
-        name = json.loads(arguments[-2])["workload"]
+        job = json.loads(arguments[-2])
+        name = job["workload"]
         if name == "ADN":
             raise subprocess.TimeoutExpired(arguments, timeout)
-        figures = {"workload": name, "device": "card", "agrees": False, "step_seconds": np.nan}
+        figures = job | {"device": "card", "agrees": False, "step_seconds": np.nan}
         status = int(name == "MLP")
         return subprocess.CompletedProcess(arguments, status, json.dumps(figures), "no memory")
 
     monkeypatch.setattr(command.subprocess, "run", run)
     monkeypatch.setattr(tables, "PATH", tmp_path / "figures.json")
     monkeypatch.setattr(tables, "tables", dict)
-    assert command.main(["--device", "cuda"], {}) == 1
+    assert command.main([]) == 1
     log = capsys.readouterr().err
     assert re.search("ADN.*time ran out.*MLP.*no memory.*Modular.*does not agree", log, re.DOTALL)
     kept = {figures["workload"]: figures["step_seconds"] for figures in tables.load()}

@@ -23,7 +23,7 @@ from tests.helpers import ROOT
 MODULES = [module for study in manual.STUDIES for module in manual.modules_of(study)]
 WITH_ARMS = [module for module in MODULES if hasattr(module, "ARMS")]
 SOURCES = sorted((ROOT / "experiments").rglob("*.py"))
-USE_PRIVATE_NAMES = {"host_process.py", "internals.py", "reading.py"}
+USE_PRIVATE_NAMES = {"internals.py"}
 
 
 @pytest.fixture(autouse=True)

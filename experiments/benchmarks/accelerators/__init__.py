@@ -1,1 +1,1 @@
-"""The main programs on a GPU or TPU: compiled without one, and run where there is one."""
+"""Checks and times the main programs on an attached GPU or TPU."""

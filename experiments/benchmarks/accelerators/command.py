@@ -1,55 +1,50 @@
-"""Takes each measurement in a fresh process, and prints the tables."""
+"""Takes each measurement in a fresh process, and prints the tables.
+
+This process never imports JAX, so that it holds no device.
+"""
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from experiments.benchmarks.accelerators import tables, targets
+from experiments.benchmarks.accelerators import tables
 from experiments.benchmarks.accelerators.workloads import WORKLOADS
 from experiments.common.files import ROOT
 from experiments.common.tables import print_tables
 
 MEASUREMENT = "experiments.benchmarks.accelerators.measurement"
-ATTACHED_SECONDS = 450  # With start-up, this is under eight minutes of an accelerator's time.
+MOST_SECONDS = 450  # With start-up, this is under eight minutes of an accelerator's time.
 LOG_LINES = 20
 STEPS = ("check", "pytorch", "widths", "profile")
 WIDTH_FACTORS = (4, 1 / 4)  # Beside the width that the step `pytorch` times.
+# Without these, an installed libtpu asks the cloud's metadata server which TPU it is on.
+NO_TPU_LOOKUP = {
+    "TPU_SKIP_MDS_QUERY": "1",
+    "TPU_ACCELERATOR_TYPE": "v5litepod-4",
+    "TPU_WORKER_HOSTNAMES": "localhost",
+    "TPU_WORKER_ID": "0",
+}
 Job = dict[str, Any]
 
 
 def _options(arguments: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(f"python -m {__package__}")
-    parser.add_argument(
-        "--device",
-        nargs="+",
-        choices=[*targets.TARGETS, "cuda", "tpu"],
-        help="h100 and v5e only compile; cuda and tpu run on an attached device "
-        "(default: the attached one, or else each whose compiler is installed)",
-    )
+    parser.add_argument("--device", choices=("cuda", "tpu"), default="cuda")
     parser.add_argument("--workload", nargs="+", choices=list(WORKLOADS), default=list(WORKLOADS))
     parser.add_argument(
         "--step",
         choices=STEPS,
         default="check",
-        help="check compiles, and on an attached device compares with the CPU; the others need "
-        "one, and time our steps beside PyTorch's, at other widths, or under JAX's profiler",
+        help="check compares with the CPU; the others time our steps beside PyTorch's, at other "
+        "widths, or under JAX's profiler",
     )
-    options = parser.parse_args(arguments)
-    attached = targets.attached_platform()
-    installed = [target for target in targets.TARGETS if targets.has_compiler(target)]
-    options.device = options.device or ([attached] if attached else installed)
-    missing = [name for name in options.device if name in targets.TARGETS.keys() - installed]
-    if missing or not options.device:
-        names = " or ".join(missing or targets.TARGETS)
-        parser.error(f"no compiler for {names} is installed; see docs/accelerators.md")
-    if options.step != "check" and targets.TARGETS.keys() & set(options.device):
-        parser.error(f"--step {options.step} needs an attached device")
-    return options
+    return parser.parse_args(arguments)
 
 
 def jobs(step: str, names: Sequence[str]) -> Iterator[Job]:
@@ -67,15 +62,18 @@ def jobs(step: str, names: Sequence[str]) -> Iterator[Job]:
         yield {"step": step, "workload": name, "profile": str(Path("runs", "profiles", name))}
 
 
-def _take(job: Job, where: str, user: Mapping[str, str], deadline: float) -> str | None:
+def variables(job: Job, platform: str) -> dict[str, str]:
+    """Returns the environment variables that a job's process gets on top of the user's."""
+    # In PyTorch's jobs JAX only makes the data, and must leave the card to PyTorch.
+    platforms = "cpu" if "compiled" in job else f"{platform},cpu"
+    own = {"JAX_PLATFORMS": platforms, "ADN_JAX_KERNELS": "off"}  # Those are for CPUs alone.
+    return own if "tpu" in platforms else own | NO_TPU_LOOKUP
+
+
+def _take(job: Job, platform: str, timeout: float) -> str | None:
     """Saves a measurement. Returns what went wrong, if anything did."""
-    if where in targets.TARGETS:
-        environment, timeout = targets.compiling_environment(where, user), None
-    else:
-        environment, timeout = targets.running_environment(where, user), deadline - time.monotonic()
-    if "compiled" in job:  # JAX only makes PyTorch's data, and must leave it the card.
-        environment |= targets.NO_DEVICE
-    command = [sys.executable, "-m", MEASUREMENT, json.dumps(job), where]
+    command = [sys.executable, "-m", MEASUREMENT, json.dumps(job), platform]
+    environment = os.environ | variables(job, platform)
     try:
         done = subprocess.run(
             command, cwd=ROOT, env=environment, timeout=timeout, capture_output=True, text=True
@@ -92,17 +90,15 @@ def _take(job: Job, where: str, user: Mapping[str, str], deadline: float) -> str
     return None if figures.get("agrees", True) else "it does not agree with the CPU"
 
 
-def main(arguments: Sequence[str], user: Mapping[str, str]) -> int:
-    """Runs the command. `user` is the environment that it was started in."""
+def main(arguments: Sequence[str]) -> int:
     options = _options(arguments)
-    deadline = time.monotonic() + ATTACHED_SECONDS
+    deadline = time.monotonic() + MOST_SECONDS
     status = 0
-    for where in options.device:
-        for job in jobs(options.step, options.workload):
-            name = ", ".join([job["workload"], *(f"{k} {v}" for k, v in list(job.items())[2:])])
-            print(f"measuring: {name} for {where}", file=sys.stderr)
-            if failure := _take(job, where, user, deadline):
-                print(f"error: {name} for {where}: {failure}", file=sys.stderr)
-                status = 1
+    for job in jobs(options.step, options.workload):
+        name = ", ".join([job["workload"], *(f"{k} {v}" for k, v in list(job.items())[2:])])
+        print(f"measuring: {name}", file=sys.stderr)
+        if failure := _take(job, options.device, deadline - time.monotonic()):
+            print(f"error: {name}: {failure}", file=sys.stderr)
+            status = 1
     print_tables(tables.tables())
     return status

@@ -1,7 +1,6 @@
 """All that this benchmark needs of the package's private code.
 
-No public name gives a sweep's programs before they are compiled, which a device that is absent
-requires.
+It times the very programs that `adn run` trains a wave with, and no public name gives those.
 """
 
 import math
@@ -11,12 +10,9 @@ import numpy as np
 
 import adn_jax as adn
 from adn_jax.config.study import check_config
-from adn_jax.engines.sparse.portable import BLOCK_ROWS
 from adn_jax.sweep.groups import group_runs, inputs_of
 from adn_jax.sweep.program import Inputs, Program
 from experiments.benchmarks.accelerators.workloads import Workload
-
-__all__ = ["BLOCK_ROWS", "Program", "Sweep"]
 
 
 class Sweep:
@@ -32,8 +28,10 @@ class Sweep:
         """Returns the memory that the package expects a run to need on the device."""
         return int(self.group.footprint.device_bytes)
 
-    def program(self, width: int) -> Program:
-        return Program(self.group.functions, self.group.example, self.group.held, width)
+    def compile(self, name: str, width: int, device: jax.Device) -> jax.stages.Compiled:
+        """Compiles `start` or `advance` for a wave of `width` runs."""
+        program = Program(self.group.functions, self.group.example, self.group.held, width)
+        return program.lower(name, device).compile()
 
     def inputs(self, width: int) -> Inputs:
         """Stacks the inputs of the first `width` runs."""

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -10,7 +10,6 @@ import numpy as np
 import optax
 
 import adn_jax as adn
-from experiments.benchmarks.accelerators.compiling import Executables
 from experiments.benchmarks.accelerators.internals import Sweep
 from experiments.benchmarks.accelerators.workloads import Workload
 
@@ -44,12 +43,6 @@ class Differences(NamedTuple):
         )
 
 
-class Execution(NamedTuple):
-    differences: dict[str, float]
-    agrees: bool
-    step_seconds: float  # This is per run, and includes validation.
-
-
 def _relative(found: chex.ArrayTree, expected: chex.ArrayTree) -> float:
     return float(optax.tree.norm(optax.tree.sub(found, expected)) / optax.tree.norm(expected))
 
@@ -70,14 +63,12 @@ def _first_params(state: adn.State) -> chex.ArrayTree:
 
 
 class _Wave:
-    def __init__(
-        self, sweep: Sweep, width: int, executables: Executables, device: jax.Device
-    ) -> None:
-        self.width = width
-        self.advance = executables["advance"]
+    def __init__(self, sweep: Sweep, width: int, device: jax.Device) -> None:
+        self.width, self.steps_per_epoch = width, sweep.steps_per_epoch()
+        self.advance = sweep.compile("advance", width, device)
         self.inputs = jax.device_put(sweep.inputs(width), device)
         is_padding = np.zeros(width, bool)
-        self.state, _ = executables["start"](self.inputs, is_padding, None)
+        self.state, _ = sweep.compile("start", width, device)(self.inputs, is_padding, None)
 
     def train(self, epochs: int) -> np.ndarray:
         """Trains, and returns the losses `[run, epoch]` once the device is done."""
@@ -90,44 +81,44 @@ class _Wave:
         losses = self.train(1)
         return FirstEpoch(before, _first_params(self.state), float(losses[0, 0]))
 
-    def epochs_done(self) -> int:
-        return int(np.sum(self.state.epoch))
+    def step_seconds(self, epochs: int) -> float:
+        """Times further epochs, validation included, and returns the seconds of a run's step."""
+        epochs_before = int(np.sum(self.state.epoch))
+        started = time.perf_counter()
+        self.train(epochs)
+        seconds = time.perf_counter() - started
+        steps = (int(np.sum(self.state.epoch)) - epochs_before) * self.steps_per_epoch
+        return seconds / steps if steps else np.nan  # None are left once all diverge.
+
+    def memory_bytes(self) -> int:
+        """Returns a run's share of the arguments, results and scratch space of training."""
+        memory = self.advance.memory_analysis()
+        assert memory is not None
+        new_results = memory.output_size_in_bytes - memory.alias_size_in_bytes
+        total = memory.argument_size_in_bytes + new_results + memory.temp_size_in_bytes
+        return round(total / self.width)
 
 
-def _first_epoch_on_cpu(sweep: Sweep) -> FirstEpoch:
-    """Trains one run alone, so that the comparison checks `vmap` too."""
-    cpu = jax.devices("cpu")[0]
-    program = sweep.program(1)
-    executables = {name: program.lower(name, cpu).compile() for name in ("start", "advance")}
-    return _Wave(sweep, 1, executables, cpu).first_epoch()
-
-
-def _step_seconds(wave: _Wave, workload: Workload, sweep: Sweep) -> float:
-    """Times further epochs of a wave that has been warmed up."""
-    epochs_before = wave.epochs_done()
-    started = time.perf_counter()
-    wave.train(workload.timed_epochs)
-    seconds = time.perf_counter() - started
-    steps = (wave.epochs_done() - epochs_before) * sweep.steps_per_epoch()
-    return seconds / steps if steps else np.nan  # None are left once all diverge.
-
-
-def time_width(workload: Workload, device: jax.Device, profile: str | None = None) -> float:
+def time_steps(workload: Workload, device: jax.Device, profile: str | None = None) -> float:
     """Returns the seconds of a run's step. With a folder as `profile`, it traces them too."""
-    sweep = Sweep(workload)
-    program = sweep.program(workload.width)
-    executables = {name: program.lower(name, device).compile() for name in ("start", "advance")}
-    wave = _Wave(sweep, workload.width, executables, device)
-    wave.train(1)
+    wave = _Wave(Sweep(workload), workload.width, device)
+    wave.train(1)  # This warms the device up.
     with jax.profiler.trace(profile) if profile else contextlib.nullcontext():
-        return _step_seconds(wave, workload, sweep)
+        return wave.step_seconds(workload.timed_epochs)
 
 
-def execute(
-    workload: Workload, sweep: Sweep, executables: Executables, device: jax.Device
-) -> Execution:
-    wave = _Wave(sweep, workload.width, executables, device)
+def check(workload: Workload, device: jax.Device) -> dict[str, Any]:
+    """Returns a wave's differences from the CPU, and a run's time and memory."""
+    sweep = Sweep(workload)
+    wave = _Wave(sweep, workload.width, device)
     first_epoch = wave.first_epoch()  # It also warms the device up.
-    step_seconds = _step_seconds(wave, workload, sweep)
-    found = differences(first_epoch, _first_epoch_on_cpu(sweep))
-    return Execution(found._asdict(), found.are_small(), step_seconds)
+    step_seconds = wave.step_seconds(workload.timed_epochs)
+    alone = _Wave(sweep, 1, jax.devices("cpu")[0])  # One run, so that `vmap` is checked too.
+    found = differences(first_epoch, alone.first_epoch())
+    return {
+        "estimate_bytes": sweep.estimated_bytes(),
+        "memory_bytes": wave.memory_bytes(),
+        "differences": found._asdict(),
+        "agrees": found.are_small(),
+        "step_seconds": step_seconds,
+    }

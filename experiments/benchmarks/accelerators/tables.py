@@ -14,12 +14,8 @@ def load() -> list[Figures]:
     return json.loads(PATH.read_text())["measurements"] if PATH.exists() else []
 
 
-def _was_run(figures: Figures) -> bool:
-    return "agrees" in figures
-
-
-def _is_timing(figures: Figures) -> bool:
-    return figures.get("step", "check") != "check"
+def _is_check(figures: Figures) -> bool:
+    return figures["step"] == "check"
 
 
 def _program(figures: Figures) -> str:
@@ -28,8 +24,8 @@ def _program(figures: Figures) -> str:
 
 
 def _identity(figures: Figures) -> tuple[object, ...]:
-    timing = (_program(figures), figures["width"]) if _is_timing(figures) else ("", 0)
-    return figures["device"], figures["workload"], _was_run(figures), *timing
+    timing = ("", 0) if _is_check(figures) else (_program(figures), figures["width"])
+    return figures["device"], figures["workload"], *timing
 
 
 def keep(figures: Figures) -> None:
@@ -46,27 +42,18 @@ def _number(value: float | None, form: str, scale: float = 1) -> str:
     return "NaN" if value is None else format(scale * value, form)
 
 
-def compiled_row(figures: Figures) -> dict[str, Any]:
+def checked_row(figures: Figures) -> dict[str, Any]:
     return {
         "Device": figures["device"],
+        "JAX": figures["jax"],
         "Program": figures["workload"],
         "Runs": figures["width"],
-        "Compiling, processor s": f"{figures['compile_seconds']:.0f}",
-        "Memory, MB a run": _megabytes(figures["memory_bytes"]),
-        "Our estimate": _megabytes(figures["estimate_bytes"]),
-        "Moved, MB a run and step": _megabytes(figures["step_bytes"]),
-        "Kernels a step": figures["step_kernels"],
-    }
-
-
-def executed_row(figures: Figures) -> dict[str, Any]:
-    return {
-        "Device": figures["device"],
-        "Program": figures["workload"],
         "Agrees with the CPU": "yes" if figures["agrees"] else "**no**",
         "Difference in the update": _number(figures["differences"]["update"], ".1e"),
         "In the loss": _number(figures["differences"]["loss"], ".1e"),
         "µs a run and step": _number(figures["step_seconds"], ".3g", scale=1e6),
+        "MB a run": _megabytes(figures["memory_bytes"]),
+        "Our estimate": _megabytes(figures["estimate_bytes"]),
     }
 
 
@@ -88,7 +75,6 @@ def _as_table(rows: list[dict[str, Any]]) -> Table:
 def tables() -> Tables:
     saved = load()
     return {
-        "compiled": _as_table([compiled_row(own) for own in saved if not _is_timing(own)]),
-        "timed": _as_table([timed_row(own) for own in saved if _is_timing(own)]),
-        "executed": _as_table([executed_row(figures) for figures in saved if _was_run(figures)]),
+        "checked": _as_table([checked_row(own) for own in saved if _is_check(own)]),
+        "timed": _as_table([timed_row(own) for own in saved if not _is_check(own)]),
     }

@@ -1,4 +1,4 @@
-"""The programs that are compiled and run."""
+"""The programs that are checked and timed."""
 
 from typing import Any, NamedTuple
 
