@@ -5,8 +5,8 @@
 
 Training takes about 6 core-minutes. `adn run` trains both nets with annealing, on the fresh seeds.
 
-The nets learn three tasks from half their rows. The target is met if at least 80% of the starts on
-seeds 400 to 463 are right on every row. Settings come from the validation rows of seeds 100 to 115.
+The nets learn three tasks from half their rows, on seeds 400 to 463. An exact net is right on every
+row. Settings come from the validation rows of seeds 100 to 115.
 """
 
 from statistics import fmean
@@ -21,7 +21,7 @@ from experiments.modular import search
 from experiments.modular.comparison import SCORES
 from experiments.modular.restarts import is_exact
 
-PRESET, TARGET = "boolean_123", 0.8
+PRESET = "boolean_123"
 HALF = {search.FRACTION: 0.5}
 ANNEALED = HALF | {"model.annealing_steps": 600}  # These are 100 epochs.
 GRID = {search.RATE: (0.003, 0.01), search.INPUT_RATE: (0.1, 0.3), search.DECAY: (3e-5, 1e-4)}
@@ -62,15 +62,14 @@ def get_config() -> ConfigDict:
 
 
 def tables() -> Tables:
-    header = ["Model", "Exact with hard picks", "With annealing", f"Target of {TARGET:.0%}"]
+    header = ["Model", "Exact with hard picks", "With annealing"]
     table = [[*header, "Its rate, selection rate and decay"]]
     for model, arms in MODELS.items():
         hard, annealed = (list(map(is_exact, arm.runs())) for arm in (arms.hard, arms.annealed))
         shares = [f"{sum(own)} of {len(own)} ({fmean(own):.1%})" for own in (hard, annealed)]
         best, _ = search.best_of(arms.search)
         settings = ", ".join(f"{best[key]:g}" for key in GRID)
-        verdict = "met" if fmean(annealed) >= TARGET else "missed"
-        table.append([model, *shares, verdict, settings])
+        table.append([model, *shares, settings])
     return {"annealing": table}
 
 

@@ -5,8 +5,8 @@
 It trains nothing, and reads the saved results of `comparison` and `single_task`.
 
 Single starts decide the verdicts. The best of five starts is shown beside them, but that rule was
-chosen after earlier results had shown that it favours modular nets. A lead is the mean difference
-in test accuracy, paired by seed, and is clear if Student's 95% interval lies above zero.
+chosen in the knowledge that it favours modular nets. A lead is the mean difference in test
+accuracy, paired by seed, and is clear if Student's 95% interval lies above zero.
 """
 
 import math

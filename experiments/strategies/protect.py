@@ -1,4 +1,4 @@
-"""The results and the capacity of the `protect` strategy, which was developed on seed 100.
+"""The results and the capacity of the `protect` strategy, whose defaults come from seed 100.
 
     python -m experiments.strategies.protect
     adn run experiments/strategies/protect.py

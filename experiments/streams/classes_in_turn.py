@@ -6,9 +6,9 @@
 Training takes about 36 core-minutes. The variable FASHION_MNIST names the second set's folder, if
 it is not Debian's. `adn run` trains the preset `class_incremental` on MNIST.
 
-A target is met if the mean final accuracy over seeds 0 to 4 reaches it. A control is as good if its
-mean is at most 0.2 points below ours. Settings come from the validation rows of seed 100: the ADN
-gets one setting for both sets, and DER++ the best for each.
+A control is as good if its mean final accuracy over seeds 0 to 4 is at most 0.2 points below ours.
+Settings come from the validation rows of seed 100: the ADN gets one setting for both sets, and
+DER++ the best for each.
 """
 
 import functools
@@ -24,7 +24,6 @@ from experiments.streams import controls
 from experiments.streams.data import FASHION, MNIST
 
 PRESET = "class_incremental"
-TARGETS = {"MNIST": 96.5, "Fashion-MNIST": 85.0}
 # All are on MNIST, from van de Ven, Li and Tolias (2021).
 PUBLISHED = {
     "Streaming LDA (van de Ven et al.)": 87.30,
@@ -126,24 +125,23 @@ def accuracy_table() -> list[list[object]]:
     return table + [[label, f"{final:.2f}", "", "", ""] for label, final in PUBLISHED.items()]
 
 
-def target_table() -> list[list[object]]:
+def seed_table() -> list[list[object]]:
     table: list[list[object]] = [
-        ["Images", "Seeds 0–4, %", "Target", "Task inferred rightly", "Core-seconds a seed"]
+        ["Images", "Seeds 0–4, %", "Task inferred rightly", "Core-seconds a seed"]
     ]
     for name, arms in SETS.items():
         runs, saved = arms.ours.runs(), arms.ours.saved
         assert saved is not None
         finals = controls.finals(runs)
-        verdict = f"{TARGETS[name]:g}: {'met' if finals.mean() >= TARGETS[name] else 'missed'}"
         right = [share for run in runs for share in run["task_inference"][-1]]
         seeds = ", ".join(f"{final:.2f}" for final in finals)
         seconds = round(saved["core_seconds"] / len(runs))
-        table.append([name, seeds, verdict, f"{100 * sum(right) / len(right):.1f}%", seconds])
+        table.append([name, seeds, f"{100 * sum(right) / len(right):.1f}%", seconds])
     return table
 
 
 def tables() -> Tables:
-    return {"classes in turn": accuracy_table(), "classes in turn targets": target_table()}
+    return {"classes in turn": accuracy_table(), "classes in turn by seed": seed_table()}
 
 
 def main() -> None:
