@@ -66,7 +66,7 @@ def variables(job: Job, platform: str) -> dict[str, str]:
     """Returns the environment variables that a job's process gets on top of the user's."""
     # In PyTorch's jobs JAX only makes the data, and must leave the card to PyTorch.
     platforms = "cpu" if "compiled" in job else f"{platform},cpu"
-    own = {"JAX_PLATFORMS": platforms, "ADN_JAX_KERNELS": "off"}  # Those are for CPUs alone.
+    own = {"JAX_PLATFORMS": platforms, "ADN_JAX_KERNELS": "off"}  # The C++ kernels need a CPU.
     return own if "tpu" in platforms else own | NO_TPU_LOOKUP
 
 
