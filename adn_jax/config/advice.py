@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
-from adn_jax.config.builder import Settings
 from adn_jax.config.objects import describe
 from adn_jax.config.study import Study
 from adn_jax.config.sweeps import Condition
-from adn_jax.models import ADN
 from adn_jax.models.calling import is_nnx_module
 from adn_jax.training.setup import Setup
 
@@ -30,16 +28,6 @@ def unused_keys(study: Study, used: Mapping[Condition, set[str]]) -> Iterator[st
         yield f"{key} is swept, but changes nothing for {', '.join(names)}: no such run reads it"
 
 
-def _stalls_on_addition(settings: Settings, model: object) -> bool:
-    return (
-        isinstance(model, ADN)
-        and model.masks == "fixed"
-        and model.weight_sparsity >= 0.5
-        and settings["task.source"] == "modular_addition"
-        and settings["train.batch_size"] is None
-    )
-
-
 def _trunk_goes_on_training(setup: Setup) -> bool:
     is_frozen = setup.strategy.trainable or getattr(setup.model.source, "frozen_trunk", False)
     return setup.protocol.in_turns and not is_frozen
@@ -60,11 +48,6 @@ def pitfalls(study: Study, condition: Condition, setup: Setup) -> Iterator[str]:
         yield (
             f"{variant} gets its task vector as further channels of each image; "
             "task.task_vector=none leaves it out"
-        )
-    if _stalls_on_addition(settings, setup.model.source):
-        yield (
-            "with fixed masks and the full batch, an ADN does not generalise on Modular Addition "
-            "in thousands of epochs; use the preset paper_addition, which has model.masks=initial"
         )
     if setup.protocol.is_stream and setup.knows_task:
         yield (

@@ -98,12 +98,8 @@ PRESETS: dict[str, tuple[str, dict[str, Any]]] = {
         "Parity2 with weights that stay sparse; for the paper, use paper_parity2",
         {"task.supports": "sliding"},
     ),
-    "modular_addition": (
-        "addition with weights that stay sparse; the ADN does not generalise: use paper_addition",
-        _MODULAR_ADDITION,
-    ),
     "modular_addition_tuned": (
-        "the same tasks on small, quick nets, at other settings than the paper's",
+        "Modular Addition on small, quick nets, at other settings than the paper's",
         _MODULAR_ADDITION
         | {
             "task.task_vector_scale": 0.05,
@@ -129,20 +125,6 @@ PRESETS: dict[str, tuple[str, dict[str, Any]]] = {
             "train.weight_decay": 0.01,
             "train.max_epochs": 300,
             "train.target_accuracy": None,
-        },
-    ),
-    "grokking_modular_addition": (
-        "addition from 30% of the pairs, on a small net; to see grokking, use paper_addition",
-        _MODULAR_ADDITION
-        | {
-            "variants": ("mlp", "u_u"),
-            "task.primes": (113,),
-            "task.train_fraction": 0.3,
-            "task.task_vector": "none",
-            "model.hidden": (128,),
-            "train.learning_rate": 1e-3,
-            "train.weight_decay": 1.0,
-            "train.max_epochs": 250_000,
         },
     ),
     "boolean_12": (

@@ -146,19 +146,3 @@ def test_a_console_without_greek_letters_still_shows_a_config():
     process = start_command("show", *tiny_flags(), env=environment, encoding="cp1252")
     shown, error = process.communicate()
     assert process.returncode == 0 and "train.ewc_strength = 1000" in shown, error
-
-
-@pytest.mark.parametrize(
-    ("preset", "variant", "warns"),
-    [
-        ("modular_addition", "c_c", True),
-        ("modular_addition", "mlp", False),
-        ("modular_addition_tuned", "c_c", False),
-        ("paper_addition", "c_c", False),
-    ],
-)
-def test_addition_under_fixed_masks_warns_that_it_does_not_generalise(
-    preset, variant, warns, capsys
-):
-    adn.dry_run(adn.preset(preset, {"variants": variant, "seeds": 1, "task.primes": (5, 3)}))
-    assert ("use the preset paper_addition" in capsys.readouterr().err) == warns
