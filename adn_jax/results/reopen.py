@@ -31,11 +31,11 @@ from adn_jax.store.arrays import named_leaves
 from adn_jax.store.content import Content, name_of
 from adn_jax.store.corrections import corrections_of_run, in_words
 from adn_jax.strategies import Strategy
+from adn_jax.strategies.hooks import changes_its_state
 from adn_jax.tasks import Inference, Tasks
 
 # A trained model's outputs depend on none of these, so a stand-in serves for a user's object.
 _STAND_INS = {"train.optimizer": "adamw", "train.schedule": "constant", "record.probes": ()}
-_HOOKS_THAT_LEARN = ("start_task", "after_step", "end_step", "end_epoch", "end_task")
 # Rounding may change the winners of a rare row. Other rows would change a score by more.
 _SCORE_TOLERANCE = 1e-3
 
@@ -177,7 +177,7 @@ class Reopener:
         # An older run kept no state of its strategy. Gates that never change can be drawn again.
         members = [builder(settings) for builder in strategy_builders(settings)]
         gating = [member for member in members if member.gates_by_task]
-        if any(getattr(member, hook) for member in gating for hook in _HOOKS_THAT_LEARN):
+        if any(map(changes_its_state, gating)):
             raise InputError(
                 f"{self.path} was written before folders kept a strategy's state, so it lacks "
                 "your strategy's learned gates; train the run again"

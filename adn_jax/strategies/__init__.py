@@ -4,7 +4,7 @@ from adn_jax.strategies.agem import agem
 from adn_jax.strategies.base import Lesson, Strategy
 from adn_jax.strategies.combination import combine
 from adn_jax.strategies.derpp import derpp, reservoir
-from adn_jax.strategies.hook_kinds import Projection, Silencing
+from adn_jax.strategies.hooks import Projection, Silencing
 from adn_jax.strategies.importance import ewc, si
 from adn_jax.strategies.lwf import lwf
 from adn_jax.strategies.protect import protect

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from adn_jax.strategies.base import Lesson, Params, Strategy
-from adn_jax.strategies.hook_kinds import Projection
+from adn_jax.strategies.hooks import Projection
 from adn_jax.strategies.mixed_batches import distinct_draws, mixed_loss
 from adn_jax.strategies.rehearsal import equal_quotas
 from adn_jax.tasks import Batch

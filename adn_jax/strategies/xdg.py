@@ -11,7 +11,7 @@ from adn_jax.errors import InputError
 from adn_jax.models.interface import by_path
 from adn_jax.models.tracing import TracedLayer
 from adn_jax.strategies.base import Lesson, Params, Strategy
-from adn_jax.strategies.hook_kinds import Silencing
+from adn_jax.strategies.hooks import Silencing
 
 # The state has a mask `[task, unit]` for each hidden module, under its path with a final slash.
 # Where zeroing a module's weights is not enough, these two entries hold the masks again.

@@ -5,7 +5,6 @@ Each `use_` function returns all that its part computes, so its program also ide
 
 import functools
 import logging
-import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -18,7 +17,9 @@ import optax
 from adn_jax.errors import InputError, explained
 from adn_jax.models.interface import Params, Variables
 from adn_jax.strategies import Lesson, Strategy
+from adn_jax.strategies.hooks import HOOKS
 from adn_jax.tasks import Batch, Tasks
+from adn_jax.tasks.clusters import LEAST_ROWS
 from adn_jax.training import inferring
 from adn_jax.training.lessons import lesson_of
 from adn_jax.training.optimizers import extra_arguments, has_part, reset_where
@@ -176,47 +177,27 @@ def use_schedule(setup: Setup, state: State) -> chex.ArrayTree:
     return factor
 
 
-# For each hook, this lists its parameters after the strategy's state, and what it returns.
-_HOOKS = {
-    "gate": (("params", "task"), ("params",)),
-    "active_units": (("task",), ("masks by layer",)),
-    "freeze_statistics": (("task",), ("a scalar",)),
-    "replace_batch": (("params", "batch_lesson"), ("a Batch",)),
-    "start_task": (("params", "lesson"), ("state", "params")),
-    "trainable": (("params", "lesson"), ("Booleans",)),
-    "penalty": (("params", "step_lesson"), ("a scalar",)),
-    "gradient": (("params", "step_lesson", "grads"), ("grads",)),
-    "after_step": (("data_grads", "updates"), ("state",)),
-    "end_step": (("params", "step_lesson"), ("state", "params")),
-    "reset_optimizer": (("params", "step_lesson"), ("Booleans",)),
-    "end_epoch": (("params", "lesson", "generalised", "share_spent"), ("state", "params", "go_on")),
-    "end_task": (("params", "lesson"), ("state", "params")),
-    "report": ((), ("a dict",)),
-}
-
-
 def use_strategy(setup: Setup, state: State, hides_task: bool = False) -> chex.ArrayTree:
     lesson = lesson_of(setup, state)
     if hides_task:  # Any computation with this fails.
         lesson = lesson._replace(task=object())
     batch = _example_batch(setup, state)
     arguments = dict.fromkeys(("params", "grads", "data_grads", "updates"), state.params) | {
+        "state": state.strategy_state,
         "task": state.task,
-        "lesson": lesson,
-        "batch_lesson": lesson._replace(batch=batch),
         "generalised": state.task_done,
         "share_spent": state.epoch / setup.max_epochs,
     }
     results = [setup.strategy.init(state.params, lesson)]
-    for name, (parameters, returns) in _HOOKS.items():
+    for name, (parameters, returns, _, each_step, _) in HOOKS.items():
         if (hook := getattr(setup.strategy, name)) is None:
             continue
-        if "step_lesson" in parameters and "step_lesson" not in arguments:
-            arguments["step_lesson"] = _step_lesson(setup, state, lesson, batch)
-        signature = re.sub(r"\w+_lesson", "lesson", f"{name}({', '.join(('state', *parameters))})")
-        fix = f"it is called as {signature} and returns {', '.join(returns)}"
+        arguments["lesson"] = lesson._replace(batch=batch) if each_step else lesson
+        if each_step and "lesson" in parameters and name != "replace_batch":
+            arguments["lesson"] = _step_lesson(setup, state, lesson, batch)
+        fix = f"it is called as {name}({', '.join(parameters)}) and returns {', '.join(returns)}"
         with explained(f"the strategy's {name}", fix):
-            result = hook(state.strategy_state, *(arguments[key] for key in parameters))
+            result = hook(*(arguments[key] for key in parameters))
             parts = result if len(returns) > 1 else (result,)
             if not isinstance(parts, tuple | list) or len(parts) != len(returns):
                 raise InputError(f"the strategy's {name} must return {', '.join(returns)}")
@@ -277,6 +258,22 @@ def _check_answer(kind: str, answer: Any, setup: Setup, state: State, what: str)
                 raise InputError(f"{what} of named numbers, not {_shapes(answer)}")
         case _:
             _require_shape(jnp.asarray(answer), (), what)
+
+
+def check_clusters(setup: Setup) -> None:
+    """Refuses whatever would tell the task after all, or leave the batches nothing to show."""
+    tasks = setup.tasks
+    obstacles = {
+        "a task vector tells the task; set `task_vector=none`": tasks.task_vectors is not None,
+        "a head for each task tells the task; use `scenario=domain`": tasks.head_per_task,
+        "the strategy gates by task; use another": setup.strategy.gates_by_task,
+        f"a batch needs {LEAST_ROWS} rows to show its cluster; raise `batch_size`": (
+            setup.batch_size < LEAST_ROWS
+        ),
+    }
+    for obstacle, is_there in obstacles.items():
+        if tasks.clusters and is_there:
+            raise InputError(f"`context=clustered` finds contexts without labels, but {obstacle}")
 
 
 def check_strategy(strategy: object) -> None:

@@ -12,11 +12,11 @@ from adn_jax.engines.sparse import awake, network, trunk
 from adn_jax.engines.sparse.adam import Skipped, Weights
 from adn_jax.engines.sparse.awake import Narrowing
 from adn_jax.engines.sparse.hooked_epoch import HookedEpoch
-from adn_jax.engines.sparse.hooks import has_step_hooks
 from adn_jax.engines.sparse.network import Layer, Plan
 from adn_jax.engines.sparse.passes import Passes, offset_and_gate
 from adn_jax.engines.sparse.trunk import Trunk
 from adn_jax.layers.k_winners import spread
+from adn_jax.strategies.hooks import has_step_hooks
 from adn_jax.training.lessons import lesson_of
 from adn_jax.training.optimizers import Rates, adam_state
 from adn_jax.training.setup import Engine, Predictor, Setup, Steps, Totals

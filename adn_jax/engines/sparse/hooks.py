@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from adn_jax.models.interface import Params, by_path, with_arrays
 from adn_jax.models.tracing import PlainLayer
-from adn_jax.strategies import Lesson, Projection, Silencing, Strategy
+from adn_jax.strategies import Lesson, Projection, Silencing
 from adn_jax.strategies.base import Memory
 from adn_jax.tasks import Batch
 from adn_jax.training.lessons import step_lesson
@@ -19,11 +19,6 @@ from adn_jax.training.state import State
 
 Arrays = dict[str, jax.Array]
 Loss = Callable[[Memory, Params, Lesson], Any]
-_HOOKS_OF_A_STEP = ("penalty", "gradient", "after_step", "end_step", "replace_batch")
-
-
-def has_step_hooks(strategy: Strategy) -> bool:
-    return any(getattr(strategy, name) for name in _HOOKS_OF_A_STEP)
 
 
 def _masks(setup: Setup, state: State, task: jax.Array) -> Arrays:

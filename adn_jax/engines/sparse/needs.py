@@ -12,6 +12,7 @@ from adn_jax.models import ADN, MLP, Modular
 from adn_jax.models.calling import as_model, is_stock
 from adn_jax.models.tracing import PlainLayer, remembered, trace_network
 from adn_jax.strategies import Projection, Silencing, Strategy
+from adn_jax.strategies.hooks import has_step_hooks
 
 # A ReLU net gains only from about this width, at a small batch or from this large one.
 RELU_BATCH = 1024
@@ -74,7 +75,7 @@ def needs_of_learner(training: Training) -> Needs:
 
 
 def acts_in_steps(strategy: Strategy) -> bool:
-    return hooks.has_step_hooks(strategy) or strategy.gates_by_task
+    return has_step_hooks(strategy) or strategy.gates_by_task
 
 
 def pays(training: Training, platform: str) -> bool:
@@ -85,7 +86,7 @@ def pays(training: Training, platform: str) -> bool:
         is_wide = any(width >= RELU_WIDTH for width in model.hidden)
         is_large = batch_size is None or batch_size >= RELU_BATCH
         is_clipped = training.rates is not None and training.rates.clip_norm is not None
-        is_plain = not (is_clipped or hooks.has_step_hooks(training.strategy))
+        is_plain = not (is_clipped or has_step_hooks(training.strategy))
         is_small = is_plain and not is_large and (batch_size or 0) <= SMALL_BATCH
         return platform == "cpu" and is_wide and (is_large or is_small)
     kappas = model.kappas() if type(model) is ADN else traced_kappas(model)
@@ -106,7 +107,7 @@ def _needs_of_hooks(trial: Trial) -> Needs:
         needs["a strategy that silences whole units, with nothing to revive them"] = (
             hooks.silences_whole_units(setup, state, tail)
         )
-        if hooks.has_step_hooks(setup.strategy):
+        if has_step_hooks(setup.strategy):
             is_plain = tail[0].inputs is None and not any(plain.boost for plain in tail)
             needs["a net without a trunk or boosting, under hooks at each step"] = is_plain
             needs.update(hooks.reads(setup, state).needs if is_plain else {})

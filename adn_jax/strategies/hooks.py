@@ -1,0 +1,132 @@
+"""The table of a strategy's hooks, and two kinds of hook that the sparse engine can run."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import optax
+from jax.typing import ArrayLike
+
+from adn_jax.layers.watching import kept_by_all
+from adn_jax.models.interface import Params, by_path, with_arrays
+from adn_jax.strategies.base import Lesson, Memory, Strategy
+
+
+class Hook(NamedTuple):
+    """How one of a `Strategy`'s hooks is called. Checks, `combine` and the engines all read this.
+
+    Attributes:
+        takes: the names of its arguments.
+        returns: what it returns. A part that it also takes is passed from member to member.
+        join: makes one answer of the members' other parts.
+        each_step: whether it is called at every step, with the step's batch in its lesson.
+        needs_boundaries: whether it acts by task, and so must be told where tasks end.
+    """
+
+    takes: tuple[str, ...]
+    returns: tuple[str, ...]
+    join: Callable[[list[Any]], Any] | None = None
+    each_step: bool = False
+    needs_boundaries: bool = False
+
+
+def _each_flag(join: Callable[[Any, Any], Any]) -> Callable[[list[Any]], Any]:
+    return lambda trees: jax.tree.map(lambda *flags: functools.reduce(join, flags), *trees)
+
+
+def _merged(reports: list[Mapping[str, jax.Array]]) -> dict[str, jax.Array]:
+    return {name: value for report in reports for name, value in report.items()}
+
+
+_ALL, _ANY = _each_flag(jnp.logical_and), _each_flag(jnp.logical_or)
+_LESSON = ("state", "params", "lesson")
+# The hooks of a step come in the order of their calls.
+HOOKS = {
+    "gate": Hook(("state", "params", "task"), ("params",), needs_boundaries=True),
+    "active_units": Hook(
+        ("state", "task"), ("masks by layer",), kept_by_all, needs_boundaries=True
+    ),
+    "freeze_statistics": Hook(("state", "task"), ("a scalar",), _ANY, needs_boundaries=True),
+    "start_task": Hook(_LESSON, ("state", "params"), needs_boundaries=True),
+    "trainable": Hook(_LESSON, ("Booleans",), _ALL),
+    "replace_batch": Hook(_LESSON, ("a Batch",), each_step=True),
+    "penalty": Hook(_LESSON, ("a scalar",), sum, each_step=True),
+    "gradient": Hook((*_LESSON, "grads"), ("grads",), each_step=True),
+    "after_step": Hook(("state", "data_grads", "updates"), ("state",), each_step=True),
+    "end_step": Hook(_LESSON, ("state", "params"), each_step=True),
+    "reset_optimizer": Hook(_LESSON, ("Booleans",), _ANY, each_step=True),
+    "end_epoch": Hook(
+        (*_LESSON, "generalised", "share_spent"),
+        ("state", "params", "go_on"),
+        _ANY,
+        needs_boundaries=True,
+    ),
+    "end_task": Hook(_LESSON, ("state", "params"), needs_boundaries=True),
+    "report": Hook(("state",), ("a dict",), _merged),
+    "most_awake": Hook(("lesson",), ("a scalar",), min),
+}
+
+
+def has_step_hooks(strategy: Strategy) -> bool:
+    return any(hook.each_step and getattr(strategy, name) for name, hook in HOOKS.items())
+
+
+def changes_its_state(strategy: Strategy) -> bool:
+    return any("state" in hook.returns and getattr(strategy, name) for name, hook in HOOKS.items())
+
+
+@dataclasses.dataclass(frozen=True)
+class Silencing:
+    """A `gate` hook that zeroes some weights for each task.
+
+    The sparse engine runs it where a layer's kernel and bias get the same mask `[unit]`.
+
+    Args:
+        function: `(state, params, task)` returns Boolean masks by the paths of some params, such
+            as `"linear_0/kernel"`.
+
+    >>> from adn_jax import Strategy
+    >>> def every_other_unit(state, params, task):
+    ...     units = jnp.arange(64) % 2 == task % 2
+    ...     return {"linear_0/kernel": units, "linear_0/bias": units}
+    >>> strategy = Strategy(gate=Silencing(every_other_unit))
+    """
+
+    function: Callable[[Memory, Params, jax.Array], Mapping[str, jax.Array]]
+
+    def __call__(self, state: Memory, params: Params, task: jax.Array) -> Params:
+        arrays, masks = by_path(params), self.function(state, params, task)
+        return with_arrays(params, {path: arrays[path] * mask for path, mask in masks.items()})
+
+
+@dataclasses.dataclass(frozen=True)
+class Projection:
+    """A `gradient` hook that removes the part of a gradient which would raise another loss.
+
+    Args:
+        function: `(state, params, lesson)` returns that loss.
+
+    >>> from adn_jax import Strategy
+    >>> def first_rows(state, params, lesson):
+    ...     batch = lesson.tasks.batch(lesson.tasks.train, 0, jnp.arange(32))
+    ...     return lesson.loss.value(lesson.logits(params, batch), batch.labels).mean()
+    >>> strategy = Strategy(gradient=Projection(first_rows))
+    """
+
+    function: Callable[[Memory, Params, Lesson], chex.Numeric]
+
+    def __call__(self, state: Memory, params: Params, lesson: Lesson, grads: Params) -> Params:
+        reference = jax.grad(self.function, argnums=1)(state, params, lesson)
+        factor = self.factor(
+            optax.tree.vdot(grads, reference), optax.tree.vdot(reference, reference)
+        )
+        return optax.tree.add_scale(grads, factor, reference)
+
+    @staticmethod
+    def factor(product: ArrayLike, squares: ArrayLike) -> jax.Array:
+        """Says how much of the other loss's gradient to add, from its products with both."""
+        return -jnp.minimum(product, 0) / jnp.where(jnp.greater(squares, 0), squares, 1)
