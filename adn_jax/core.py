@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from adn_jax.arithmetic import divide_up
 from adn_jax.array_types import Array
 from adn_jax.engines import Training, Trial, choose_engine, with_engine_for_tasks
 from adn_jax.engines.derivatives import with_stand_in
@@ -23,7 +22,7 @@ from adn_jax.models.convolutions import with_bfloat16_convolutions
 from adn_jax.models.tracing import remembered
 from adn_jax.strategies import Strategy
 from adn_jax.tasks import Batch, Inference, Split, Tasks, nearest_mean
-from adn_jax.training import checks, combinations, evaluation, loop, prediction, scoring
+from adn_jax.training import checks, evaluation, loop, prediction, scoring
 from adn_jax.training.anatomy import anatomy
 from adn_jax.training.best_epochs import EPOCH_RULES
 from adn_jax.training.dense import DENSE
@@ -37,7 +36,6 @@ from adn_jax.training.setup import Setup
 from adn_jax.training.state import EpochInfo, History, State, StepInfo
 
 PRECISIONS = {"float32": "highest", "bfloat16": "BF16_BF16_F32"}
-STREAM_TESTS = 20  # By default a stream is tested about this often.
 SplitName = Literal["train", "validation", "test"]
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -252,19 +250,7 @@ def _with_inference(setup: Setup, inference: Inference | None, source: str) -> S
     """Gives the setup its rule, unless the net needs none or the tasks' means will do."""
     if not setup.knows_task or (inference is None and source == "inputs"):
         return setup
-    if setup.protocol.is_stream:
-        raise InputError(
-            "a rule of `inference` summarises each task's rows, but a stream does not tell where "
-            "tasks end; use `inference=mean` on the inputs, or `context=clustered`"
-        )
     return dataclasses.replace(setup, inference=inference or nearest_mean(), inference_on=source)
-
-
-def _as_stream(setup: Setup, test_every: int | None) -> Setup:
-    """Divides the stream into epochs of `test_every` steps."""
-    steps = divide_up(setup.protocol.capacity(setup.tasks), setup.batch_size)
-    every = min(test_every or divide_up(steps, STREAM_TESTS), steps)
-    return dataclasses.replace(setup, test_every=every, max_epochs=divide_up(steps, every))
 
 
 def learner(
@@ -357,7 +343,7 @@ def learner(
     presentation = PROTOCOLS[protocol]
     test_every = None if test_every is None else _count("test_every", test_every)
     restarts = _count("restarts", restarts)
-    combinations.check_protocol(presentation, strategy, restarts, hide_unseen_classes)
+    presentation.check_options(strategy, restarts, hide_unseen_classes)
     max_epochs = _count("max_epochs", max_epochs)
     batch_size = None if batch_size is None else _count("batch_size", batch_size)
     adapted = as_model(model)
@@ -377,7 +363,10 @@ def learner(
     is_noisy = not (isinstance(input_noise, numbers.Real) and input_noise == 0)
 
     def setup(tasks: Tasks) -> Setup:
-        combinations.check_options_suit_tasks(presentation, tasks, first_task, hide_unseen_classes)
+        if first_task not in range(turns := presentation.turns(tasks)):
+            raise InputError(f"`first_task` must be from 0 to {turns - 1} here, not {first_task}")
+        if hide_unseen_classes and tasks.train.labels.ndim > 2:
+            raise InputError("only tasks with class labels have unseen classes to hide")
         rows = presentation.capacity(tasks)
         flat = Setup(
             tasks=tasks.replace(active_features=None) if is_noisy else tasks,
@@ -401,11 +390,11 @@ def learner(
             stop_at_zero_loss=stop_at_zero_loss,
             engine_note=engine_note,
             evaluate=evaluate,
+            test_every=test_every or 0,
         )
-        combinations.check_clusters(flat)
-        if presentation.is_stream:
-            flat = _as_stream(flat, test_every)
-        shaped = with_input_form(_with_inference(flat, inference, inference_on))
+        checks.check_clusters(flat)
+        flat = presentation.prepared(_with_inference(flat, inference, inference_on))
+        shaped = with_input_form(flat)
         variables = functools.partial(_variable_shapes, shaped)
         start = functools.partial(_blank_state, shaped)
         return with_engine_for_tasks(engine, Trial(shaped, variables, start))

@@ -30,7 +30,7 @@ def unused_keys(study: Study, used: Mapping[Condition, set[str]]) -> Iterator[st
 
 def _trunk_goes_on_training(setup: Setup) -> bool:
     is_frozen = setup.strategy.trainable or getattr(setup.model.source, "frozen_trunk", False)
-    return setup.protocol.in_turns and not is_frozen
+    return setup.protocol.turns(setup.tasks) > 1 and not is_frozen
 
 
 def pitfalls(study: Study, condition: Condition, setup: Setup) -> Iterator[str]:
@@ -49,7 +49,7 @@ def pitfalls(study: Study, condition: Condition, setup: Setup) -> Iterator[str]:
             f"{variant} gets its task vector as further channels of each image; "
             "task.task_vector=none leaves it out"
         )
-    if setup.protocol.is_stream and setup.knows_task:
+    if setup.protocol.name == "stream" and setup.knows_task:
         yield (
             f"on a stream, the cues of {variant} still tell it each training row's task; "
             "for none, use task.task_vector=none and, with dendrites, task.context=clustered"

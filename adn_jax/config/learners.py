@@ -14,7 +14,8 @@ from adn_jax.losses import Loss
 from adn_jax.strategies import Strategy, combine
 from adn_jax.tasks import Inference, subspaces
 from adn_jax.training.loop import variables_at_start
-from adn_jax.training.recording import PROBES, SCORES, STREAM_SCORES, Probe, Readings, Snapshot
+from adn_jax.training.protocols import PROTOCOLS
+from adn_jax.training.recording import PROBES, SCORES, Probe, Readings, Snapshot
 
 INFERENCES = ("mean", "subspaces")
 _OF_SUBSPACES = ("task.subspace_centres", "task.subspace_directions")
@@ -86,7 +87,7 @@ def _unused_by_learner(settings: Settings, *_: object) -> Iterator[str]:
 
 def _probes(settings: Settings) -> list[Probe]:
     named = settings["record.probes"]
-    scores = STREAM_SCORES if _is_stream(settings) else SCORES
+    scores = SCORES._replace(when=PROTOCOLS[settings["train.protocol"]].scored_after)
     return [scores, *(PROBES[probe] if isinstance(probe, str) else probe for probe in named)]
 
 

@@ -16,7 +16,7 @@ from adn_jax.report.formats import Table, as_latex, as_markdown
 from adn_jax.report.style import figure_bytes, save_figure
 from adn_jax.report.tables import has_few_tasks, marked_runs, missing_note, summary_table, tidy_csv
 from adn_jax.results.conditions import done, show
-from adn_jax.results.entry import Entry, is_multi_task
+from adn_jax.results.entry import Entry
 from adn_jax.results.results import Results, load_run
 from adn_jax.store.corrections import corrections_of_folder, in_words
 from adn_jax.store.files import replacing
@@ -75,8 +75,8 @@ def _of_folder(name: str, run: Entry) -> Entry:
 
 def _figures_of(results: Results) -> dict[str, Figure]:
     figures = plots.main_figures(results)
-    continual = [run for run in done(results.runs) if not is_multi_task(run)]
-    if with_matrices := [run for run in continual if not plots.has_only_ends(run)]:
+    tested = [run for run in done(results.runs) if "accuracy" in run]
+    if with_matrices := [run for run in tested if not plots.has_only_ends(run)]:
         figures["accuracy_matrices"] = plots.accuracy_matrices(with_matrices)
     if done(results.runs) and (results.path / "runs").is_dir():
         figures["learning_curves"] = plots.learning_curves(results)

@@ -1,6 +1,7 @@
 """Plots the results of runs, with one line, row or panel per condition."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -21,13 +22,26 @@ from adn_jax.report.style import (
 )
 from adn_jax.report.tables import SCORES_UP_TO_ONE, score_name
 from adn_jax.results.conditions import by_condition, done, grouped
-from adn_jax.results.entry import Entry, is_multi_task, is_stream, is_whole
+from adn_jax.results.entry import Entry, is_whole, protocol_of
 from adn_jax.results.results import Results
 
 Runs = Results | Sequence[Entry]
 Conditions = dict[str, list[Entry]]
 FRACTION = "task.train_fraction"
 MOST_CONDITIONS = 40  # Beyond this number, `styles` repeats itself.
+
+
+class _Axes(NamedTuple):
+    """What a protocol's runs count along an axis."""
+
+    average: str = "after task"
+    matrix_rows: str = "after task"
+    curve: str = "epoch"
+
+
+def _axes(runs: Sequence[Entry]) -> _Axes:
+    are_streams = {*map(protocol_of, runs)} == {"stream"}
+    return _Axes("steps of the stream", "test", "test of the stream") if are_streams else _Axes()
 
 
 def _finished(runs: Runs) -> list[Entry]:
@@ -51,7 +65,7 @@ def _of_equal_length(runs: Sequence[Entry], key: str) -> np.ndarray:
 
 def has_only_ends(run: Entry) -> bool:
     """Whether earlier tasks were tested only at the end, as under `record.evaluate=ends`."""
-    return not is_multi_task(run) and None in run["average_accuracy"]
+    return None in run.get("average_accuracy", ())
 
 
 def draw_average_accuracy(ax: Axes, conditions: Conditions) -> None:
@@ -72,8 +86,7 @@ def draw_average_accuracy(ax: Axes, conditions: Conditions) -> None:
         x = max((run.get("steps", range(len(mean))) for run in runs), key=len)
         error_line(ax, x, mean, deviation, label, **style)
     runs = [run for members in conditions.values() for run in members]
-    xlabel = "steps of the stream" if runs and all(map(is_stream, runs)) else "after task"
-    ax.set(xlabel=xlabel, ylabel=wrapped(f"average {score_name(runs)} (mean ± s.d.)"))
+    ax.set(xlabel=_axes(runs).average, ylabel=wrapped(f"average {score_name(runs)} (mean ± s.d.)"))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
 
 
@@ -96,7 +109,7 @@ def average_accuracy(runs: Runs) -> Figure:
 def _first_scores(run: Entry) -> np.ndarray:
     """Returns each task's score when it was last the one in training."""
     matrix = np.array(run["accuracy"], float)
-    if not is_stream(run):
+    if protocol_of(run) != "stream":
         return matrix.diagonal()
     earlier = [column[~np.isnan(column)] for column in matrix[:-1].T]
     return np.array([column[-1] if len(column) else np.nan for column in earlier])
@@ -150,7 +163,7 @@ def accuracy_matrices(runs: Runs) -> Figure:
         mean = _of_equal_length(members, "accuracy").mean(axis=0)
         score = score_name(members)
         heat_map(ax, mean, f"test {score}", (0, 1) if score in SCORES_UP_TO_ONE else ())
-        ax.set(xlabel="tested on task", ylabel="test" if is_stream(members[0]) else "after task")
+        ax.set(xlabel="tested on task", ylabel=_axes(members).matrix_rows)
         ax.set_title(wrapped(label, 34), fontsize=9)
     for ax in axes.flat[count:]:
         ax.set_visible(False)
@@ -266,18 +279,23 @@ def learning_curves(results: Results) -> Figure:
         name = line_label(f"{label}, seed {run['seed']}", 60)
         axes[0, 0].plot(np.arange(1, len(curve) + 1), curve, label=name, **look)
     rows = "train" if all(map(is_whole, _finished(results))) else "validation"
-    xlabel = "test of the stream" if all(map(is_stream, _finished(results))) else "epoch"
+    xlabel = _axes(_finished(results)).curve
     axes[0, 0].set(xlabel=xlabel, ylabel=wrapped(f"{rows} {score_name(results.runs)}"))
     legend_beside(figure)
     return figure
 
 
+_MAIN_FIGURES = {
+    "continual": ("average_accuracy", average_accuracy),
+    "multi_task": ("multi_task_accuracy", multi_task_accuracy),
+    "stream": ("stream_accuracy", average_accuracy),
+}
+
+
 def _main_figure(run: Entry) -> tuple[str, Callable[[Runs], Figure]]:
-    if is_multi_task(run):
-        return "multi_task_accuracy", multi_task_accuracy
     if has_only_ends(run):
         return "accuracy_by_task", accuracy_by_task
-    return "stream_accuracy" if is_stream(run) else "average_accuracy", average_accuracy
+    return _MAIN_FIGURES[protocol_of(run)]
 
 
 def main_figures(runs: Runs) -> dict[str, Figure]:

@@ -34,7 +34,7 @@ from adn_jax.store.content import name_of
 from adn_jax.store.files import plain, write_json
 from adn_jax.tasks.boolean import BooleanFunction
 from adn_jax.training.anatomy import SUBNET_SHARE, anatomy
-from adn_jax.training.restarts import key_of_start
+from adn_jax.training.best_epochs import key_of_start
 
 MAX_FIGURES = 20
 

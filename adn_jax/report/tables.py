@@ -13,7 +13,7 @@ from adn_jax.report import statistics
 from adn_jax.report.formats import Best, Table, on_one_line
 from adn_jax.results.comparison import decimals_for
 from adn_jax.results.conditions import by_condition, done, show
-from adn_jax.results.entry import Entry, is_multi_task, is_stream, is_whole
+from adn_jax.results.entry import Entry, is_whole, protocol_of
 from adn_jax.results.results import Results
 from adn_jax.store.content import MISSING
 
@@ -106,7 +106,7 @@ def _continual_row(runs: Sequence[Entry], per_task: bool) -> _Row:
         **_over_rows(runs),
         "forgetting": _over_seeds([run["forgetting"] for run in runs], lower_is_better=True),
     }
-    if is_stream(runs[0]):
+    if "online_accuracy" in runs[0]:
         row[f"online {score}"] = _over_seeds([run["online_accuracy"] for run in runs])
     else:
         trained = [epochs for run in runs for epochs in run["epochs"] if epochs]
@@ -199,10 +199,11 @@ def summary_table(
     rows: list[_Row] = []
     for label, members in by_condition(runs).items():
         row: _Row = {"model": label, "runs": str(len(members))}
-        if (finished := done(members)) and not is_multi_task(finished[0]):
-            row |= _continual_row(finished, per_task)
-        elif finished:
-            row |= _multi_task_row(finished)
+        if finished := done(members):
+            is_multi_task = protocol_of(finished[0]) == "multi_task"
+            row |= (
+                _multi_task_row(finished) if is_multi_task else _continual_row(finished, per_task)
+            )
         if any("outdated" in run for run in members):
             scores = {name: cell for name, cell in row.items() if isinstance(cell, _Score)}
             row |= {name: score._replace(competes=False) for name, score in scores.items()}

@@ -74,31 +74,34 @@ def is_whole(run: Entry) -> bool:
     return run.get("train_accuracy") is not None and run["test_accuracy"] is None
 
 
-def is_multi_task(run: Entry) -> bool:
-    return "average_accuracy" not in run
+def protocol_of(run: Entry) -> Literal["continual", "multi_task", "stream"]:
+    """Tells a run's protocol by the keys that it has."""
+    if "average_accuracy" not in run:
+        return "multi_task"
+    return "stream" if "steps" in run else "continual"
 
 
-def is_stream(run: Entry) -> bool:
-    return "steps" in run
+def final_by_task(run: Entry) -> Scores:
+    """Returns each task's final test score."""
+    return run["task_accuracy"] if "task_accuracy" in run else run["accuracy"][-1]
 
 
 def final_scores(run: Entry) -> dict[Literal["train", "validation", "test"], Any]:
     """Returns the final scores that a run has recorded by split, for each task or as their mean."""
     if is_whole(run):
         return {"train": run["train_accuracy"]}
-    test = run["task_accuracy"] if is_multi_task(run) else run["accuracy"][-1]
-    validation = final_validation(run)
+    test, validation = final_by_task(run), final_validation(run)
     return {"test": test} if validation is None else {"test": test, "validation": validation}
 
 
 def final_test(run: Entry) -> float | None:
     """Returns the final mean over all tasks; None if the run diverged, or had no test rows."""
-    return run["test_accuracy"] if is_multi_task(run) else run["average_accuracy"][-1]
+    return run["test_accuracy"] if "test_accuracy" in run else run["average_accuracy"][-1]
 
 
 def final_validation(run: Entry) -> float | None:
     """Returns the final validation score over all tasks, or a whole table's training score."""
-    if is_multi_task(run):
+    if protocol_of(run) == "multi_task":
         return run["train_accuracy" if is_whole(run) else "validation_accuracy"]
     last = run.get("validation_matrix", [[None]])[-1]
     return None if None in last else float(np.mean(last))

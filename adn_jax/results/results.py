@@ -36,7 +36,7 @@ from adn_jax.results.comparison import (
     paired_difference,
 )
 from adn_jax.results.conditions import SPLIT_KEY, by_condition, show
-from adn_jax.results.entry import Entry, final_test, final_validation, is_stream
+from adn_jax.results.entry import Entry, final_test, final_validation, protocol_of
 from adn_jax.results.nets import gates_by_task, read_model
 from adn_jax.results.predictor import Predictor
 from adn_jax.results.reopen import Reopener
@@ -48,7 +48,8 @@ from adn_jax.tasks import Tasks
 if TYPE_CHECKING:
     import pandas
 
-# A stored curve is as long as the longest task took. Up to this size it is padded to the cap.
+# A stored curve is as long as the longest task took. So that the curves of several seeds can be
+# stacked, one of up to this size is padded to the cap.
 _MOST_PADDED_VALUES = 2**20
 log = logging.getLogger("adn_jax")
 
@@ -195,7 +196,7 @@ class Results:
         """Returns a run's `curves/...`, and its readings `task/...` and `epoch/...`."""
         arrays = read_run(self.path, run, "curves/", "task/", "epoch/")
         cap = self.setting(run, "train.max_epochs")
-        for name, curve in arrays.items() if not is_stream(run) else ():
+        for name, curve in arrays.items() if protocol_of(run) != "stream" else ():
             if name.startswith("curves/") and len(curve) * cap <= _MOST_PADDED_VALUES:
                 missing = cap - curve.shape[1]
                 arrays[name] = np.pad(curve, ((0, 0), (0, missing)), constant_values=np.nan)

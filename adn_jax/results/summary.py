@@ -1,6 +1,6 @@
 """Makes a finished run's entry from its curves and readings."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -15,11 +15,11 @@ from adn_jax.engines import kernels
 from adn_jax.losses import DONT_CARE
 from adn_jax.models import Variables
 from adn_jax.probes.operations import forward_operations, live_sizes, training_operations
-from adn_jax.results.entry import Entry
+from adn_jax.results.entry import Entry, final_by_task
 from adn_jax.store.arrays import Arrays
 from adn_jax.store.files import plain
 from adn_jax.tasks import Tasks
-from adn_jax.training.protocols import place_in_stream
+from adn_jax.training.protocols.stream import place_in_stream
 from adn_jax.training.setup import Setup
 
 
@@ -47,17 +47,12 @@ def summarise(run: Run, setup: Setup, model: object, tasks: Tasks, outcome: Outc
     }
     if tasks.classes:
         entry["classes"] = tasks.classes
-    if setup.protocol.all_at_once:
-        entry |= _multi_task(settings, score, model, tasks, outcome)
-    elif setup.protocol.is_stream:
-        entry |= _stream(setup, tasks, outcome)
-    else:
-        entry |= _continual(settings, outcome)
+    entry |= _BY_PROTOCOL[setup.protocol.name](settings, setup, model, tasks, outcome)
     if tasks.clusters:
         entry["max_clusters"] = tasks.clusters
     if not tasks.is_whole:
         rows = np.asarray(tasks.test.counts)
-        final = entry["task_accuracy"] if "task_accuracy" in entry else entry["accuracy"][-1]
+        final = final_by_task(cast(Entry, entry))
         entry |= {"test_rows": rows, "accuracy_over_rows": np.average(final, weights=rows)}
     # The number of workers is left out, since it has no part in a result.
     entry["environment"] = {
@@ -87,7 +82,9 @@ def _metrics(accuracy: jax.Array, untrained: jax.Array) -> dict[str, jax.Array |
     }
 
 
-def _continual(settings: Settings, outcome: Outcome) -> dict[str, Any]:
+def _continual(
+    settings: Settings, setup: Setup, model: object, tasks: Tasks, outcome: Outcome
+) -> dict[str, Any]:
     arrays, epochs = outcome.arrays, outcome.epochs
     accuracy = _after_each_task(outcome, "accuracy")
     untrained = arrays["task/accuracy"][0]
@@ -121,7 +118,9 @@ def _further_readings(arrays: Arrays, prefix: str) -> dict[str, str]:
     }
 
 
-def _stream(setup: Setup, tasks: Tasks, outcome: Outcome) -> dict[str, Any]:
+def _stream(
+    settings: Settings, setup: Setup, model: object, tasks: Tasks, outcome: Outcome
+) -> dict[str, Any]:
     arrays, total = outcome.arrays, int(np.sum(tasks.train.counts))
 
     def at_each_test(name: str) -> np.ndarray:
@@ -152,7 +151,7 @@ def _stream(setup: Setup, tasks: Tasks, outcome: Outcome) -> dict[str, Any]:
 
 
 def _multi_task(
-    settings: Settings, score: str, model: object, tasks: Tasks, outcome: Outcome
+    settings: Settings, setup: Setup, model: object, tasks: Tasks, outcome: Outcome
 ) -> dict[str, Any]:
     (accuracy,) = _after_each_task(outcome, "accuracy")
     (epochs,) = outcome.epochs.tolist()
@@ -178,7 +177,9 @@ def _multi_task(
         rows = restarts * int(tasks.train.counts.sum())
         return None if diverged else training_operations(forward, rows, spent)
 
-    constant = [_constant_score(score, tasks, task) for task in range(tasks.num_tasks)]
+    constant = [
+        _constant_score(setup.loss.score_name, tasks, task) for task in range(tasks.num_tasks)
+    ]
     entry = {
         "test_accuracy": None if tasks.is_whole else accuracy.mean(),
         "task_accuracy": [None] * len(accuracy) if tasks.is_whole else accuracy,
@@ -195,6 +196,9 @@ def _multi_task(
     if restarts > 1:
         entry["best_start"] = None if diverged else arrays["task/best_start"][-1]
     return entry
+
+
+_BY_PROTOCOL = {"continual": _continual, "stream": _stream, "multi_task": _multi_task}
 
 
 def _constant_score(score: str, tasks: Tasks, task: int) -> float | None:

@@ -21,7 +21,7 @@ from adn_jax.losses import HIDDEN_LOGIT
 from adn_jax.models import Modular, Variables
 from adn_jax.randomness import seed_key_data
 from adn_jax.results.conditions import show
-from adn_jax.results.entry import Entry
+from adn_jax.results.entry import Entry, final_by_task
 from adn_jax.results.nets import gates_by_task, read_model
 from adn_jax.results.predictor import restored
 from adn_jax.results.reopen import Reopener
@@ -31,6 +31,7 @@ from adn_jax.store.content import arrays_path, name_of, read_run
 from adn_jax.store.corrections import corrections_of_run
 from adn_jax.strategies.base import Memory
 from adn_jax.tasks import Tasks
+from adn_jax.training.protocols import PROTOCOLS
 from adn_jax.training.state import State
 
 _CHECKED_ROWS = 32  # So many rows of each old task show whether its outputs have changed.
@@ -47,8 +48,7 @@ class WarmStart:
 
     @property
     def tasks_trained(self) -> int:
-        entry = self.entry
-        return len(entry["task_accuracy"] if "task_accuracy" in entry else entry["accuracy"][0])
+        return len(final_by_task(self.entry))
 
     @functools.cached_property
     def earlier(self) -> Tasks | None:
@@ -240,8 +240,10 @@ def with_warm_starts(study: Study) -> Study:
         for key, size in values.items():
             if condition.settings[key] not in (None, size):
                 raise InputError(f"{KEY}: {key} was {show(size)}; use the same model sizes")
-        adds_tasks = start.tasks().num_tasks > start.tasks_trained
-        if adds_tasks and condition.settings["train.protocol"] == "continual":
+        if (
+            PROTOCOLS[condition.settings["train.protocol"]].turns(start.tasks())
+            > start.tasks_trained
+        ):
             values["train.first_task"] = start.tasks_trained
         _warn_of_other_data(start)
         unset = {key: value for key, value in values.items() if condition.settings[key] is None}

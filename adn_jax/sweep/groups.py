@@ -69,7 +69,7 @@ class Group:
     @functools.cached_property
     def stops_early(self) -> bool:
         """Whether any run may end a task before `train.max_epochs`."""
-        return not self.setup.protocol.is_stream and any(
+        return self.setup.protocol.ends_at_target and any(
             settings["train.target_accuracy"] is not None or settings["train.stop_at_zero_loss"]
             for settings in (run.condition.settings for run in self.runs)
         )
@@ -211,7 +211,7 @@ def _activation_bytes(setup: Setup, state: State) -> int:
 
     def logits(state: State) -> jax.Array:
         x = jnp.zeros((rows, setup.tasks.x.shape[1]), jnp.float32)
-        task = jnp.zeros(() if setup.protocol.in_turns else rows, jnp.int32)
+        task = jnp.zeros(rows if setup.protocol.mixes_tasks else (), jnp.int32)
         return setup.forward(state, x, task).logits
 
     steps = jax.make_jaxpr(logits)(state).eqns

@@ -103,11 +103,11 @@ class Progress:
         shown = int(np.argmin(wave.position.finished))
         record = wave.records[shown]
         task = record.curve_tasks[-1][-1]
-        epoch = f", epoch {wave.position.epoch[shown]}" if task == wave.position.task[shown] else ""
-        shares = wave.position.task / turns
-        if setup.protocol.is_stream:
-            epoch = f", step {wave.position.epoch[shown] * setup.test_every:,}"
-            shares = wave.position.epoch / setup.max_epochs
+        epochs = wave.position.epoch[shown]
+        epoch = (
+            f", {setup.protocol.place(setup, epochs)}" if task == wave.position.task[shown] else ""
+        )
+        shares = (wave.position.task + wave.position.epoch / setup.max_epochs) / turns
         status = (
             f"{self.done}/{self.total} runs done; "
             f"{runs[shown].condition.variant} seed {runs[shown].seed}"

@@ -17,10 +17,8 @@ from adn_jax.training.state import State, model_state
 _STEPS_STREAM = 1
 
 
-def step_key(setup: Setup, state: State, index: jax.Array) -> chex.PRNGKey:
+def step_key(state: State, index: jax.Array) -> chex.PRNGKey:
     """Returns the key of a step of this epoch."""
-    if setup.protocol.is_stream:  # How often it is tested must not change what it draws.
-        state, index = state.replace(epoch=0), state.epoch * setup.test_every + index
     steps_key = jax.random.fold_in(state.epoch_key(Purpose.NOISE), _STEPS_STREAM)
     return jax.random.fold_in(steps_key, index)
 
@@ -45,24 +43,9 @@ def with_noise(setup: Setup, batch: Batch, key: chex.PRNGKey) -> Batch:
     return batch._replace(x=batch.x + setup.input_noise * noise)
 
 
-def _stream_steps(setup: Setup, state: State, differentiable: bool) -> Steps:
-    key, size = functools.partial(step_key, setup, state), setup.batch_size
-
-    def batch(step: jax.Array) -> Batch:
-        positions = setup.streamed(state.epoch) + step * size + jnp.arange(size)
-        drawn = setup.protocol.batch(setup.tasks, state.task, positions)
-        return with_noise(setup, drawn, key(step))
-
-    count = divide_up(setup.epoch_rows(state), size)
-    most = setup.test_every if differentiable else None
-    return Steps(count, batch, key, trainable_params(setup, state), most)
-
-
-def epoch_steps(setup: Setup, state: State, differentiable: bool) -> Steps:
+def shuffled_steps(setup: Setup, state: State, differentiable: bool) -> Steps:
     """Prepares an epoch's batches, with their input noise and the mask of trainable params."""
     tasks, protocol = setup.tasks, setup.protocol
-    if protocol.is_stream:
-        return _stream_steps(setup, state, differentiable)
     rows, draws = protocol.rows(tasks, state.task), setup.engine.draws()
 
     def own_key(purpose: Purpose) -> chex.PRNGKey:
@@ -94,5 +77,5 @@ def epoch_steps(setup: Setup, state: State, differentiable: bool) -> Steps:
     varies = tasks.train.padded and len(order) > 1
     count = divide_up(rows.sum(), setup.batch_size) if varies else len(order)
     most = len(order) if differentiable else None
-    key = functools.partial(step_key, setup, state)
+    key = functools.partial(step_key, state)
     return Steps(count, batch, key, trainable_params(setup, state), most)

@@ -51,7 +51,7 @@ def reported_score(setup: Setup, mean: jax.Array, split: Split, task: jax.Array)
 def training_score(setup: Setup, mean: jax.Array, task: jax.Array) -> jax.Array:
     """Turns the mean score of the rows that an epoch trains on into the score to report."""
     split = setup.tasks.train
-    if setup.protocol.in_turns or not setup.loss.explains_variance:
+    if not (setup.protocol.mixes_tasks and setup.loss.explains_variance):
         return reported_score(setup, mean, split, task)
     variances = per_task(setup.tasks, lambda each: _label_variance(split, each))
     return 1 + mean / jnp.average(variances, weights=jnp.asarray(split.counts))
@@ -85,11 +85,8 @@ def losses(setup: Setup, state: State, split: Split) -> jax.Array:
     return per_task(setup.tasks, lambda task: _row_mean(setup, state, split, task, loss))
 
 
-def validation_score(setup: Setup, state: State) -> jax.Array:
-    """Computes the validation score of the task in training, or the mean if all train at once."""
-    split = setup.tasks.validation
-    if not setup.protocol.all_at_once:
-        return score(setup, state, split, setup.latest_task(state))
+def mean_score(setup: Setup, state: State, split: Split) -> jax.Array:
+    """Computes the mean of all tasks' scores."""
     return _averaged(setup, split, lambda task: score(setup, state, split, task))
 
 

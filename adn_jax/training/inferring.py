@@ -73,7 +73,7 @@ def with_summaries(setup: Setup, state: State, earlier: int = 0) -> State:
         summary = summary_of(setup, state, task)
         return jax.tree.map(lambda stack, own: stack.at[task].set(own), summaries, summary)
 
-    count = setup.tasks.num_tasks if setup.protocol.all_at_once else earlier + 1
+    count = earlier + setup.protocol.tasks_per_turn(setup.tasks)
     return state.replace(inference=jax.lax.fori_loop(0, count, put, state.inference))
 
 
@@ -93,5 +93,5 @@ def guess(setup: Setup, state: State, x: jax.Array) -> jax.Array:
     """Returns each row's cluster, or else its best task among those begun so far."""
     if setup.tasks.clusters:
         return state.inference.nearest(x)
-    is_begun = jnp.arange(setup.tasks.num_tasks) <= setup.latest_task(state)
+    is_begun = jnp.arange(setup.tasks.num_tasks) <= setup.protocol.latest_task(setup, state)
     return jnp.where(is_begun, task_scores(setup, state, x), -jnp.inf).argmax(axis=1)

@@ -14,21 +14,18 @@ from adn_jax.models.calling import is_stock
 from adn_jax.models.interface import Variables
 from adn_jax.randomness import Purpose, key_data, key_for
 from adn_jax.strategies.base import Memory
-from adn_jax.tasks import Batch, Split
+from adn_jax.tasks import Batch
 from adn_jax.training import (
     best_epochs,
     checks,
-    combinations,
     evaluation,
     inferring,
-    restarts,
-    scoring,
 )
-from adn_jax.training.batches import epoch_steps, step_key, with_noise
+from adn_jax.training.batches import with_noise
 from adn_jax.training.dense import train_step
 from adn_jax.training.lessons import apply_hook, lesson_of, trainable_params
 from adn_jax.training.setup import Setup, Totals
-from adn_jax.training.state import EpochInfo, History, Starts, State, StepInfo, model_state
+from adn_jax.training.state import EpochInfo, History, State, StepInfo
 
 
 def initial_variables(setup: Setup, run_key: jax.Array) -> Variables:
@@ -41,7 +38,7 @@ def initial_variables(setup: Setup, run_key: jax.Array) -> Variables:
 
 def variables_at_start(setup: Setup, state: State) -> Variables:
     """Draws the initial variables again. Under restarts, they are those of the state's start."""
-    return initial_variables(setup, restarts.start_key(state))
+    return initial_variables(setup, best_epochs.start_key(state))
 
 
 def init(
@@ -65,20 +62,11 @@ def init(
         inference=inference,
     )
     if setup.restarts > 1:
-        state = restarts.with_starts(setup.restarts, key_data(key), start)
+        state = best_epochs.with_starts(setup.restarts, key_data(key), start)
     else:
         state = start(key_data(key))
     state = inferring.with_summaries(setup, state, setup.first_task if inference is None else 0)
-    if not setup.protocol.all_at_once:
-        return state
-    # Under the other rule, a single start's best epoch can be read off its validation curve.
-    if setup.restarts == 1 and setup.keep_epoch == "fit":
-        state = state.replace(starts=Starts.before_training(None))
-    return state.replace(
-        best_score=jnp.full((), -jnp.inf, jnp.float32),
-        best_params=state.params,
-        best_state=model_state(state.variables),
-    )
+    return setup.protocol.first_state(setup, state)
 
 
 def _start(
@@ -119,7 +107,7 @@ def _start(
     if not is_checked:
         for use in checks.USES_BESIDE_THE_MODEL:
             checks.trace(use, setup, state)
-        combinations.check_needs_no_boundary(setup, state)
+        setup.protocol.check_strategy(setup, state)
     if strategy_state is None:
         state = _after_earlier_tasks(setup, state)
     else:
@@ -141,9 +129,9 @@ def step(setup: Setup, state: State, batch: Batch) -> tuple[State, StepInfo]:
     if setup.restarts > 1:
         raise InputError("each restart draws its own batches, so use epoch, or `restarts=1`")
     checks.check_batch(setup.tasks, batch)
-    key = step_key(setup, state, state.step)
+    key = setup.protocol.step_key(setup, state, state.step)
     trainable = trainable_params(setup, state)
-    share = state.step / divide_up(setup.epoch_rows(state), len(batch.x))
+    share = state.step / divide_up(setup.protocol.epoch_rows(setup, state), len(batch.x))
     batch = with_noise(setup, batch, key)
     state, totals = train_step(setup.during(state.task), state, batch, trainable, key, share)
     rows = jnp.maximum(batch.valid.sum(), 1)
@@ -161,26 +149,14 @@ def _stopped_if_diverged(state: State, totals: Totals) -> State:
 
 
 def epoch(setup: Setup, state: State, differentiable: bool = True) -> tuple[State, EpochInfo]:
-    setup, rows, epochs = setup.during(state.task), setup.epoch_rows(state), state.epoch + 1
+    setup, protocol = setup.during(state.task), setup.protocol
+    rows, epochs = protocol.epoch_rows(setup, state), state.epoch + 1
 
     def train(state: State) -> tuple[State, Totals]:
-        return setup.engine.train_steps(setup, state, epoch_steps(setup, state, differentiable))
+        return setup.engine.train_steps(setup, state, protocol.steps(setup, state, differentiable))
 
-    if setup.restarts > 1:
-        state, totals, validation = restarts.train_starts(setup, state, train)
-    elif setup.protocol.all_at_once:
-        state, totals = train(state)
-        merit = best_epochs.merit_of(setup, state)
-        state, validation = best_epochs.keep_if_best(state, merit), merit.validation_score
-    else:
-        state, totals = train(state)
-        validation = evaluation.validation_score(setup, state.replace(epoch=epochs))
-    target = jnp.inf if setup.target_accuracy is None else setup.target_accuracy
-    learned = validation >= target
-    if setup.stop_at_zero_loss:
-        learned |= totals.loss == 0
-    if setup.protocol.is_stream:
-        learned = setup.streamed(epochs) == jnp.sum(setup.tasks.train.counts)
+    state, totals, validation = protocol.epoch(setup, state, train)
+    learned = protocol.has_learned(setup, epochs, totals, validation)
     if end_epoch := setup.strategy.end_epoch:
         lesson = lesson_of(setup, state)
         spent = epochs / setup.max_epochs
@@ -229,7 +205,7 @@ def end_task(setup: Setup, state: State) -> State:
         return inferring.with_summaries(setup, state) if has_new_features else state
 
     has_new_features = setup.inference_on == "trunk"
-    if not (setup.protocol.all_at_once or setup.strategy.end_task or has_new_features):
+    if state.best_state is None and not (setup.strategy.end_task or has_new_features):
         return state
     return jax.lax.cond(state.finished, lambda same: same, end, state)
 
@@ -260,70 +236,7 @@ def next_task(setup: Setup, state: State) -> State:
     return start_next(setup, end_task(setup, state))
 
 
-def _tested(setup: Setup, state: State) -> tuple[jax.Array, jax.Array]:
-    """Scores the tasks that are due, on the test rows and on the validation rows."""
-
-    def on(split: Split) -> jax.Array:
-        scores = scoring.scores(setup, state, split, setup.evaluate)
-        return jnp.where(state.diverged, jnp.nan, scores.accuracy)
-
-    return on(setup.tasks.test), on(setup.tasks.validation)
-
-
-def _train_on_stream(setup: Setup, state: State, untrained: jax.Array) -> tuple[State, History]:
-    def goes_on(state: State) -> tuple[State, tuple[Any, EpochInfo]]:
-        state, info = epoch(setup, state)
-        return state, (_tested(setup, state), info)
-
-    def is_over(state: State) -> tuple[State, tuple[Any, EpochInfo]]:
-        scores, nothing = jnp.full_like(untrained, jnp.nan), jnp.float32(jnp.nan)
-        return state, ((scores, scores), EpochInfo(nothing, nothing, nothing))
-
-    state, ((test, validation), infos) = jax.lax.scan(
-        lambda state, _: jax.lax.cond(state.task_done, is_over, goes_on, state),
-        state,
-        length=setup.max_epochs,
-    )
-    curves = (curve[None] for curve in infos)
-    history = History(test, validation, untrained, state.epoch[None], *curves)
-    return next_task(setup, state), history
-
-
 def train(
     setup: Setup, key: chex.PRNGKey, variables: Variables | None = None
 ) -> tuple[State, History]:
-    tasks = setup.tasks
-    state = init(setup, key, variables)
-    untrained, untrained_validation = _tested(setup, state)
-    if setup.protocol.is_stream:
-        return _train_on_stream(setup, state, untrained)
-
-    def train_task(state: State, _: object) -> tuple[State, History]:
-        was_finished = state.finished
-        # A loop of fixed length can be differentiated.
-        if setup.target_accuracy is None and not setup.stop_at_zero_loss:
-            state, infos = jax.lax.scan(
-                lambda state, _: epoch(setup, state), state, length=setup.max_epochs
-            )
-        else:
-            state, infos = advance(setup, state, setup.max_epochs, setup.max_epochs)
-        state = end_task(setup, state)
-        seen = History(
-            *_tested(setup, state),
-            untrained_accuracy=untrained,
-            epochs=jnp.where(was_finished, 0, state.epoch),
-            **infos._asdict(),
-        )
-        return start_next(setup, state), seen
-
-    turns = setup.protocol.turns(tasks) - setup.first_task
-    trained, history = jax.lax.scan(train_task, state, length=turns)
-    if setup.first_task:
-        no_curves = [jnp.array(jnp.nan)] * 3
-        skipped = History(untrained, untrained_validation, untrained, jnp.array(0), *no_curves)
-        history = jax.tree.map(functools.partial(_prepended, setup.first_task), skipped, history)
-    return trained, history._replace(untrained_accuracy=untrained)
-
-
-def _prepended(count: int, row: jax.Array, rows: jax.Array) -> jax.Array:
-    return jnp.concatenate([jnp.broadcast_to(row, (count, *rows.shape[1:])), rows])
+    return setup.protocol.train(setup, init(setup, key, variables))

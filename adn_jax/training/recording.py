@@ -117,15 +117,7 @@ def _scores(snapshot: Snapshot) -> Readings:
     readings = _test_scores(snapshot, setup.evaluate)
     if setup.tasks.clusters:
         readings["clusters"] = state.inference.found
-    if not setup.protocol.all_at_once:
-        validation = scoring.scores(setup, state, setup.tasks.validation, setup.evaluate)
-        readings["validation_matrix"] = validation.accuracy
-    else:
-        readings["train_accuracy"] = evaluation.means_over_tasks(
-            setup, state, setup.tasks.train
-        ).score
-    if starts := state.starts:
-        readings |= {"best_start": starts.best_start, "best_epoch": starts.best_epoch}
+    readings |= setup.protocol.other_scores(setup, state)
     if report := setup.strategy.report:
         for name, value in report(state.strategy_state).items():
             readings[f"strategy/{name}"] = value
@@ -166,7 +158,6 @@ def _movement(snapshot: Snapshot) -> Readings:
 
 
 SCORES = Probe(_scores)  # Every run records this, since its results are made from it.
-STREAM_SCORES = Probe(_scores, "epoch")
 PROBES = {
     "activations": Probe(_activations),
     "gates": Probe(_gates),

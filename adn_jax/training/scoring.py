@@ -25,9 +25,9 @@ class Scores(NamedTuple):
 
 
 def _due(setup: Setup, state: State, evaluate: str) -> Span:
-    if evaluate == "all" or setup.protocol.all_at_once:
+    if evaluate == "all":
         return 0, setup.tasks.num_tasks
-    latest, has_trained = setup.latest_task(state), state.epoch > 0
+    latest, has_trained = setup.protocol.latest_task(setup, state), state.epoch > 0
     is_last = state.task_done & (latest + 1 == setup.tasks.num_tasks)
     is_alone = (evaluate == "ends") & has_trained & ~is_last
     return jnp.where(is_alone, latest, 0), latest + has_trained
@@ -49,6 +49,16 @@ def scores(setup: Setup, state: State, split: Split, evaluate: str = "all") -> S
         return found.at[task].set(evaluation.score(setup, state, split, task))
 
     return Scores(jax.lax.fori_loop(first, end, put, jnp.full(tasks.num_tasks, jnp.nan)))
+
+
+def tested(setup: Setup, state: State) -> tuple[jax.Array, jax.Array]:
+    """Scores the tasks that are due, on the test rows and on the validation rows."""
+
+    def on(split: Split) -> jax.Array:
+        found = scores(setup, state, split, setup.evaluate)
+        return jnp.where(state.diverged, jnp.nan, found.accuracy)
+
+    return on(setup.tasks.test), on(setup.tasks.validation)
 
 
 class _Sorted(NamedTuple):

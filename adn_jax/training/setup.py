@@ -2,14 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import chex
 import jax
 import jax.numpy as jnp
 import optax
 
-from adn_jax.arithmetic import divide_up
 from adn_jax.layers.watching import Request
 from adn_jax.losses import Loss, among_classes, valid_mean, valid_sum
 from adn_jax.models.calling import is_stock
@@ -18,9 +17,11 @@ from adn_jax.models.tracing import Network, dendrite_paths, trace_network
 from adn_jax.randomness import key_for
 from adn_jax.strategies import Strategy
 from adn_jax.tasks import Batch, Inference, Tasks
-from adn_jax.training.protocols import Protocol, place_in_stream
 from adn_jax.training.schedules import Schedule
 from adn_jax.training.state import State, model_state
+
+if TYPE_CHECKING:  # A protocol's methods take the setup that holds it.
+    from adn_jax.training.protocols import Protocol
 
 Carry = TypeVar("Carry")
 # A predictor maps rows to one task's logits and each exposed layer's activations.
@@ -44,6 +45,9 @@ class Totals(NamedTuple):
         """Scales the totals of a batch to the rows that it replaced, by which the curves divide."""
         scale = drawn.valid.sum() / jnp.maximum(trained.valid.sum(), 1)
         return Totals(scale * self.loss, scale * self.score)
+
+
+Train = Callable[[State], tuple[State, Totals]]  # It takes the steps of one epoch.
 
 
 class Steps(NamedTuple):
@@ -110,7 +114,7 @@ class Setup:
     optimizer: optax.GradientTransformationExtraArgs
     strategy: Strategy
     loss: Loss
-    protocol: Protocol
+    protocol: "Protocol"
     engine: Engine
     batch_size: int
     max_epochs: int
@@ -120,7 +124,7 @@ class Setup:
     input_shape: tuple[int, ...]  # The model takes each row in this shape.
     schedule: Schedule | None
     first_task: int
-    # If unseen classes are hidden, this marks `[task, class]` where a class has been seen.
+    # If unseen classes are hidden, this marks `[turn, class]` where a class has been seen.
     seen_classes: jax.Array | None
     restarts: int = 1
     keep_epoch: str = "fit"
@@ -137,36 +141,13 @@ class Setup:
         """Returns the setup with the loss and score that hold while `task` trains."""
         if self.seen_classes is None:
             return self
-        seen = self.seen_classes[-1 if self.protocol.all_at_once else task]
+        seen = self.seen_classes[task]
         return dataclasses.replace(self, loss=among_classes(self.loss, seen), seen_classes=None)
 
     def rate_factor(self, state: State, epoch_share: jax.Array) -> chex.Numeric | None:
         if self.schedule is None:
             return None
-        progress = (state.epoch + epoch_share) / self.max_epochs
-        if self.protocol.is_stream:  # Its last epoch may be a short one.
-            own = epoch_share * divide_up(self.epoch_rows(state), self.batch_size)
-            steps = divide_up(jnp.sum(self.tasks.train.counts), self.batch_size)
-            progress = (state.epoch * self.test_every + own) / steps
-        return self.schedule(jnp.minimum(progress, 1))
-
-    def streamed(self, epochs: jax.Array) -> jax.Array:
-        """Returns how many rows of the stream have passed after so many epochs."""
-        rows = epochs * self.test_every * self.batch_size
-        return jnp.minimum(rows, jnp.sum(self.tasks.train.counts))
-
-    def epoch_rows(self, state: State) -> jax.Array:
-        """Returns how many rows the next epoch trains on."""
-        if self.protocol.is_stream:
-            return self.streamed(state.epoch + 1) - self.streamed(state.epoch)
-        return self.protocol.rows(self.tasks, state.task).sum()
-
-    def latest_task(self, state: State) -> jax.Array:
-        """Returns the last task that training has reached. Only testing may ask on a stream."""
-        if self.protocol.is_stream:
-            task, _ = place_in_stream(self.tasks, self.streamed(state.epoch) - 1)
-            return task
-        return state.task if self.protocol.in_turns else jnp.asarray(self.tasks.num_tasks - 1)
+        return self.schedule(jnp.minimum(self.protocol.progress(self, state, epoch_share), 1))
 
     def by_cluster(self, state: State) -> "Setup":
         """Returns the setup that takes a cluster's number in place of a task's."""

@@ -1,0 +1,148 @@
+"""One task after another. The other protocols say only where they depart from this one."""
+
+import functools
+from typing import Literal
+
+import chex
+import jax
+import jax.numpy as jnp
+
+from adn_jax.errors import InputError
+from adn_jax.strategies import Strategy
+from adn_jax.tasks import Batch, Tasks
+from adn_jax.training import batches, evaluation, loop, scoring
+from adn_jax.training.setup import Setup, Steps, Totals, Train
+from adn_jax.training.state import History, State
+
+
+class Protocol:
+    """The order in which training meets the tasks' rows, and all that follows from it.
+
+    Attributes:
+        name: its name in a config.
+        mixes_tasks: whether all tasks make up one turn, so that a batch has a task for each row.
+        ends_at_target: whether a turn can end before `max_epochs`.
+        scored_after: whether a run is tested after each `"task"` or each `"epoch"`.
+    """
+
+    name = "continual"
+    mixes_tasks = False
+    ends_at_target = True
+    scored_after: Literal["task", "epoch"] = "task"
+
+    def check_options(self, strategy: Strategy, restarts: int, hides_classes: bool) -> None:
+        """Refuses the arguments of `learner` that this protocol cannot follow."""
+        if restarts > 1:
+            raise InputError(
+                "`restarts` need all tasks at once; use `protocol=multi_task`, or 1 start"
+            )
+
+    def prepared(self, setup: Setup) -> Setup:
+        """Fits a setup to the protocol, or refuses tasks that it cannot present."""
+        if setup.tasks.is_whole:
+            raise InputError(
+                "`train_fraction=1` leaves no rows on which to measure forgetting; "
+                "use a smaller fraction, or `protocol=multi_task`"
+            )
+        return setup
+
+    def check_strategy(self, setup: Setup, state: State) -> None:
+        """Refuses a strategy that has passed its own checks, but needs what it is not told."""
+
+    def tasks_per_turn(self, tasks: Tasks) -> int:
+        return tasks.num_tasks if self.mixes_tasks else 1
+
+    def turns(self, tasks: Tasks) -> int:
+        """Returns how many values `state.task` takes."""
+        return tasks.num_tasks // self.tasks_per_turn(tasks)
+
+    def capacity(self, tasks: Tasks) -> int:
+        """Returns the number of training positions in a turn, padding included."""
+        return tasks.train.capacity * self.tasks_per_turn(tasks)
+
+    def rows(self, tasks: Tasks, task: jax.Array) -> jax.Array:
+        """Marks the training positions of a turn that hold a row."""
+        return jnp.arange(tasks.train.capacity) < tasks.train.count(task)
+
+    def batch(self, tasks: Tasks, task: jax.Array, positions: jax.Array) -> Batch:
+        return tasks.batch(tasks.train, task, positions)
+
+    def epoch_rows(self, setup: Setup, state: State) -> jax.Array:
+        """Returns how many rows the next epoch trains on."""
+        return self.rows(setup.tasks, state.task).sum()
+
+    def step_key(self, setup: Setup, state: State, index: jax.Array) -> chex.PRNGKey:
+        return batches.step_key(state, index)
+
+    def steps(self, setup: Setup, state: State, differentiable: bool) -> Steps:
+        return batches.shuffled_steps(setup, state, differentiable)
+
+    def progress(self, setup: Setup, state: State, epoch_share: jax.Array) -> jax.Array:
+        """Returns the share of the turn's steps that has been taken, for the schedule."""
+        return (state.epoch + epoch_share) / setup.max_epochs
+
+    def place(self, setup: Setup, epochs: int) -> str:
+        """Says how far a turn has come after so many epochs."""
+        return f"epoch {epochs}"
+
+    def latest_task(self, setup: Setup, state: State) -> jax.Array:
+        """Returns the last task that training has reached. It is for testing alone."""
+        return state.task
+
+    def first_state(self, setup: Setup, state: State) -> State:
+        """Adds whatever else the protocol keeps to a fresh state."""
+        return state
+
+    def epoch(self, setup: Setup, state: State, train: Train) -> tuple[State, Totals, jax.Array]:
+        """Trains an epoch with `train`, and returns the validation score after it too."""
+        state, totals = train(state)
+        task = self.latest_task(setup, state.replace(epoch=state.epoch + 1))
+        return state, totals, evaluation.score(setup, state, setup.tasks.validation, task)
+
+    def has_learned(
+        self, setup: Setup, epochs: jax.Array, totals: Totals, validation: jax.Array
+    ) -> jax.Array:
+        """Tells whether the turn may end after so many epochs."""
+        target = jnp.inf if setup.target_accuracy is None else setup.target_accuracy
+        learned = validation >= target
+        return learned | (totals.loss == 0) if setup.stop_at_zero_loss else learned
+
+    def other_scores(self, setup: Setup, state: State) -> dict[str, jax.Array]:
+        """Returns what a run records beside each test."""
+        validation = scoring.scores(setup, state, setup.tasks.validation, setup.evaluate)
+        return {"validation_matrix": validation.accuracy}
+
+    def train(self, setup: Setup, state: State) -> tuple[State, History]:
+        """Trains a fresh state to the end."""
+        untrained, untrained_validation = scoring.tested(setup, state)
+
+        def train_task(state: State, _: object) -> tuple[State, History]:
+            was_finished = state.finished
+            # A loop of fixed length can be differentiated.
+            if setup.target_accuracy is None and not setup.stop_at_zero_loss:
+                state, infos = jax.lax.scan(
+                    lambda state, _: loop.epoch(setup, state), state, length=setup.max_epochs
+                )
+            else:
+                state, infos = loop.advance(setup, state, setup.max_epochs, setup.max_epochs)
+            state = loop.end_task(setup, state)
+            seen = History(
+                *scoring.tested(setup, state),
+                untrained_accuracy=untrained,
+                epochs=jnp.where(was_finished, 0, state.epoch),
+                **infos._asdict(),
+            )
+            return loop.start_next(setup, state), seen
+
+        turns = self.turns(setup.tasks) - setup.first_task
+        trained, history = jax.lax.scan(train_task, state, length=turns)
+        if setup.first_task:
+            no_curves = [jnp.array(jnp.nan)] * 3
+            skipped = History(untrained, untrained_validation, untrained, jnp.array(0), *no_curves)
+            prepend = functools.partial(_prepended, setup.first_task)
+            history = jax.tree.map(prepend, skipped, history)
+        return trained, history._replace(untrained_accuracy=untrained)
+
+
+def _prepended(count: int, row: jax.Array, rows: jax.Array) -> jax.Array:
+    return jnp.concatenate([jnp.broadcast_to(row, (count, *rows.shape[1:])), rows])
