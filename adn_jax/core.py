@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import numbers
 from collections.abc import Callable, Collection, Hashable
-from typing import Any, Concatenate, Literal, ParamSpec, TypeVar
+from typing import Any, Concatenate, Literal, NamedTuple, ParamSpec, TypeVar
 
 import chex
 import jax
@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import optax
 
 from adn_jax.array_types import Array
-from adn_jax.engines import Training, Trial, choose_engine, with_engine_for_tasks
-from adn_jax.engines.derivatives import with_stand_in
+from adn_jax.engines import ENGINES, Trial, choose_engine
+from adn_jax.engines.derivatives import is_traced, with_stand_in
 from adn_jax.errors import InputError, explained
 from adn_jax.losses import HIDDEN_LOGIT, LossLike, complete_loss
 from adn_jax.models import Variables
@@ -22,6 +22,7 @@ from adn_jax.models.convolutions import with_bfloat16_convolutions
 from adn_jax.models.tracing import remembered
 from adn_jax.strategies import Strategy
 from adn_jax.tasks import Batch, Inference, Split, Tasks, nearest_mean
+from adn_jax.tasks.assembly import shapes_of
 from adn_jax.training import checks, evaluation, loop, prediction, scoring
 from adn_jax.training.anatomy import anatomy
 from adn_jax.training.best_epochs import EPOCH_RULES
@@ -32,7 +33,7 @@ from adn_jax.training.optimizers import AnyOptimizer, adam_rates, as_transformat
 from adn_jax.training.protocols import PROTOCOLS
 from adn_jax.training.recording import PROBES, Probe, Snapshot
 from adn_jax.training.schedules import SCHEDULES, Schedule
-from adn_jax.training.setup import Setup
+from adn_jax.training.setup import Engine, Setup
 from adn_jax.training.state import EpochInfo, History, State, StepInfo
 
 PRECISIONS = {"float32": "highest", "bfloat16": "BF16_BF16_F32"}
@@ -41,24 +42,30 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
+class EngineChoice(NamedTuple):
+    """An engine's name, and what a faster one would need if `auto` could not take it."""
+
+    name: str
+    note: str | None
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Learner:
     """Pure functions that train one model, and work under `jit`, `vmap` and `grad`.
 
     Make one with `learner`. Each function takes the `Tasks` of the run, and most take its `State`.
-
-    Attributes:
-        engine: the name of the engine that computes the epochs. Some tasks rule out a fast one,
-            so `setup(tasks).engine.name` and `setup(tasks).engine_note` have the last word.
-        engine_note: why `auto` did not take a faster engine, if there is one.
     """
 
-    engine: str
     precision: str
     setup: Callable[[Tasks], Setup]
-    engine_note: str | None = None
-    # If `auto` took a fast engine, this learner on the dense one stands in under `grad`.
+    # Where `auto` takes a fast engine, this learner on the dense one stands in under `grad`.
     differentiable: "Learner | None" = None
+
+    def engine_for(self, tasks: Tasks) -> EngineChoice:
+        """Says which engine computes the epochs on these tasks."""
+        checks.check_tasks(tasks)
+        engine = self.call(lambda setup: setup.engine, tasks)
+        return EngineChoice(engine.name, engine.note)
 
     def call(
         self,
@@ -96,7 +103,7 @@ class Learner:
             self.setup(tasks)  # Tokens can be checked only before they are traced.
         arguments, dense = (function, fixed, tasks, *traced), self.differentiable
         with jax.enable_x64(False):
-            if dense is None:
+            if dense is None or not is_traced() or self.engine_for(tasks).name == "dense":
                 return self._jitted(*arguments)
             return with_stand_in(
                 lambda: self._jitted(*arguments), lambda: dense._jitted(*arguments)
@@ -219,7 +226,7 @@ def _probe(setup: Setup, state: State, untrained: Variables | None, probe: Probe
 def _variable_shapes(setup: Setup) -> Variables:
     cues = setup.tasks.contexts, setup.tasks.task_vectors
     sizes = tuple(None if cue is None else cue.shape[1] for cue in cues)
-    draw = functools.partial(loop.initial_variables, dataclasses.replace(setup, engine=DENSE))
+    draw = functools.partial(loop.initial_variables, setup)
     key = jax.ShapeDtypeStruct((2,), jnp.uint32)
     return remembered(setup.model, (setup.input_shape, sizes), lambda: jax.eval_shape(draw, key))
 
@@ -330,6 +337,7 @@ def learner(
         raise InputError(f"an optimiser is Optax's, as optax.adam(1e-3), not {optimizer!r:.40}")
     optimizer = as_transformation(optimizer)
     _check_choice("protocol", protocol, PROTOCOLS)
+    _check_choice("engine", engine, ENGINES)
     _check_choice("precision", precision, PRECISIONS)
     _check_choice("inference_on", inference_on, INFERENCE_SOURCES)
     _check_choice("keep_epoch", keep_epoch, EPOCH_RULES)
@@ -349,20 +357,9 @@ def learner(
     adapted = as_model(model)
     if precision == "bfloat16":
         adapted = with_bfloat16_convolutions(adapted)
-    training = Training(
-        adapted.source,
-        adam_rates(optimizer),
-        strategy,
-        loss,
-        protocol,
-        reset_optimizer,
-        precision,
-        batch_size,
-    )
-    chosen, engine_note = choose_engine(engine, training)
     is_noisy = not (isinstance(input_noise, numbers.Real) and input_noise == 0)
 
-    def setup(tasks: Tasks) -> Setup:
+    def dense_setup(tasks: Tasks) -> Setup:
         if first_task not in range(turns := presentation.turns(tasks)):
             raise InputError(f"`first_task` must be from 0 to {turns - 1} here, not {first_task}")
         if hide_unseen_classes and tasks.train.labels.ndim > 2:
@@ -375,7 +372,7 @@ def learner(
             strategy=strategy,
             loss=complete_loss(loss, tasks.loss),
             protocol=presentation,
-            engine=chosen,
+            engine=DENSE,
             batch_size=min(batch_size or rows, rows),
             max_epochs=max_epochs,
             target_accuracy=target_accuracy,
@@ -388,19 +385,23 @@ def learner(
             restarts=restarts,
             keep_epoch=keep_epoch,
             stop_at_zero_loss=stop_at_zero_loss,
-            engine_note=engine_note,
             evaluate=evaluate,
             test_every=test_every or 0,
         )
         checks.check_clusters(flat)
-        flat = presentation.prepared(_with_inference(flat, inference, inference_on))
-        shaped = with_input_form(flat)
-        variables = functools.partial(_variable_shapes, shaped)
-        start = functools.partial(_blank_state, shaped)
-        return with_engine_for_tasks(engine, Trial(shaped, variables, start))
+        return with_input_form(
+            presentation.prepared(_with_inference(flat, inference, inference_on))
+        )
 
-    dense = Learner(
-        "dense", precision, lambda tasks: dataclasses.replace(setup(tasks), engine=DENSE)
-    )
-    stand_in = dense if engine == "auto" and chosen is not DENSE else None
-    return Learner(chosen.name, precision, setup, engine_note, stand_in)
+    engines: dict[Hashable, Engine] = {}  # The choice depends on the tasks' shapes alone.
+
+    def setup(tasks: Tasks) -> Setup:
+        dense = dense_setup(tasks)
+        if (shapes := shapes_of(tasks)) not in engines:
+            variables = functools.partial(_variable_shapes, dense)
+            start = functools.partial(_blank_state, dense)
+            trial = Trial(dense, adam_rates(optimizer), precision, variables, start)
+            engines[shapes] = choose_engine(engine, trial)
+        return dataclasses.replace(dense, engine=engines[shapes])
+
+    return Learner(precision, setup, Learner(precision, dense_setup) if engine == "auto" else None)

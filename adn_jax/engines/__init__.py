@@ -1,6 +1,6 @@
-"""Ways to compute the same epoch, and the choice among them."""
+"""Faster ways to compute the dense engine's epoch, and the choice among them."""
 
-from adn_jax.engines.choice import ENGINES, choose_engine, with_engine_for_tasks
-from adn_jax.engines.fast import Training, Trial
+from adn_jax.engines.choice import ENGINES, choose_engine
+from adn_jax.engines.fast import Trial
 
-__all__ = ["ENGINES", "Training", "Trial", "choose_engine", "with_engine_for_tasks"]
+__all__ = ["ENGINES", "Trial", "choose_engine"]

@@ -22,7 +22,8 @@ def without_derivative(engine: str, tree: Tree) -> Tree:
     return cast(Tree, same(tree))
 
 
-def _is_traced() -> bool:
+def is_traced() -> bool:
+    """Tells whether the caller runs under any transform, such as `jit` or `grad`."""
     now = jax.extend.core.get_opaque_trace_state()
     with jax.extend.core.take_current_trace():  # This leaves all transforms.
         return now != jax.extend.core.get_opaque_trace_state()
@@ -31,10 +32,8 @@ def _is_traced() -> bool:
 def with_stand_in(fast: Callable[[], Tree], dense: Callable[[], Tree]) -> Tree:
     """Returns `fast()`, but `dense()` and its derivative wherever it is differentiated.
 
-    A `jit` may be differentiated long after it was traced, so under any transform both are traced.
+    A `jit` may be differentiated long after it was traced, so both are always traced.
     """
-    if not _is_traced():
-        return fast()
     quick, shapes = jax.make_jaxpr(fast, return_shape=True)()
     plain = jax.make_jaxpr(dense)()
 

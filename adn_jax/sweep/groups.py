@@ -57,7 +57,6 @@ class Group:
     example: Inputs
     held: Held
     setup: Setup
-    engine_note: str | None
     footprint: Footprint
     digests: dict[str, str]
     signature: Hashable  # It identifies the program, as long as no object of a user's changes.
@@ -120,7 +119,7 @@ def _signature(study: Study, condition: Condition, tasks: Tasks, model: object) 
         Same(model),
         shapes_of(_as_trained(tasks)),
         # Adam's weight decay is traced, and yet decides which engine applies.
-        build_learner(settings, model, {}).engine,
+        build_learner(settings, model, {}).engine_for(tasks).name,
         settings["train.init_from"] is None,
         tuple(study.placeholders(condition)),
         tuple((key, Same(settings[key])) for key in static_keys),
@@ -153,7 +152,6 @@ def _new_group(study: Study, run: Run, tasks: Tasks, signature: Hashable) -> Gro
         example=example,
         held=held,
         setup=dataclasses.replace(setup, tasks=example.tasks),
-        engine_note=setup.engine_note,
         footprint=_footprint(setup, held, probes, readings, epochs_between_readings(settings)),
         digests=program_digests(study, condition, example.tasks, held[0]),
         signature=signature,

@@ -74,7 +74,7 @@ class Plan:
         memory = f"about {_size_text(group.bytes_per_run)} of memory a run"
         if self.machine.device_bytes is not None:
             memory += f" on the host, and {_size_text(group.footprint.device_bytes)} on the device"
-        note = f"; {group.engine_note}" if group.engine_note else ""
+        note = f"; {group.setup.engine.note}" if group.setup.engine.note else ""
         return (
             f"{variants}: {len(runs)} run(s) on the {group.setup.engine.name} engine, in "
             f"{waves} wave(s) of {group.width} for {min(group.workers, waves)} "

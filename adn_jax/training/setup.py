@@ -103,6 +103,7 @@ class Engine(NamedTuple):
     # The last argument is the task whose cues the model gets.
     predictor: Callable[["Setup", State, jax.Array], Predictor]
     draws: Callable[[], Draws] = Draws  # It is called on demand, since it may build kernels.
+    note: str | None = None  # It says what a faster engine would need.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -130,7 +131,6 @@ class Setup:
     keep_epoch: str = "fit"
     stop_at_zero_loss: bool = False
     takes_integers: bool = False
-    engine_note: str | None = None  # It says why the engine is not a faster one.
     # Without a rule, a task that is inferred is that of the nearest of `tasks.means`.
     inference: Inference | None = None
     inference_on: str = "inputs"

@@ -335,11 +335,11 @@ def test_the_engine_follows_from_the_layers_and_says_why_it_is_dense():
     trunked = STOCK.clone(trunk=Convolutions())
     for model in (Rebuilt(), Subclass(2, (24,), 0.25, **DENDRITES), trunked):
         learner = adn.learner(model, ADAM, adn.strategies.protect())
-        assert (learner.engine, learner.engine_note) == ("sparse", None)
+        assert learner.engine_for(IMAGES) == ("sparse", None)
         jax.eval_shape(learner.init, KEY, IMAGES)
     for model in (Net(with_dropout), Net(skipping), nn.Dense(2)):
-        learner = adn.learner(model, ADAM)
-        assert learner.engine == "dense" and "ends in DendriteLayers" in learner.engine_note
+        engine = adn.learner(model, ADAM).engine_for(FLAT)
+        assert engine.name == "dense" and "ends in DendriteLayers" in engine.note
         with pytest.raises(adn.InputError, match="sparse needs a net that ends in"):
             shapes_of_state(model, engine="sparse")
 
@@ -351,7 +351,7 @@ def test_auto_lets_an_own_net_s_training_be_differentiated():
     def loss(contexts):
         return learner.train(KEY, FLAT.replace(contexts=contexts))[1].loss.sum()
 
-    assert learner.engine == "sparse" or not ON_CPU
+    assert learner.engine_for(FLAT).name == "sparse" or not ON_CPU
     assert jax.eval_shape(jax.grad(loss), FLAT.contexts).shape == FLAT.contexts.shape
 
 

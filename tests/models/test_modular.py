@@ -177,7 +177,9 @@ def test_an_own_module_runs_along_the_wiring_that_is_read(pool, frozen):
         assert_close(jax.jit(net.apply)(variables, x, 1), values[:, wiring.outputs], 1e-5)
     assert forward_operations(fixed, variables, 4) == 2 * 5
     learner = adn.learner(model, optax.adam(0.1), protocol="multi_task")
-    assert learner.engine == "dense" and (not ON_CPU or "our own modules" in learner.engine_note)
+    tasks = adn.tasks.labelled_tasks([(x, x[:, 0])] * 2, 0.5, 0, regression=True)
+    engine = learner.engine_for(adn.tasks.with_cues(tasks, contexts="one_hot", task_vectors=None))
+    assert engine.name == "dense" and (not ON_CPU or "our own modules" in engine.note)
 
 
 _X = np.random.default_rng(0).normal(size=(40, 3))

@@ -1,16 +1,25 @@
 """Which engine `auto` takes, and what it says when a setting costs the faster one."""
 
+import functools
+
+import flax.linen as nn
+import jax
+import numpy as np
 import optax
 import pytest
 
 import adn_jax as adn
-from adn_jax.config.study import check_config
-from adn_jax.engines import Training, choose_engine
-from adn_jax.sweep.groups import group_runs
+from adn_jax import core
+from adn_jax.engines import choose_engine
 from adn_jax.training.optimizers import Rates, adam_rates
 from tests.helpers import cpu_only, parts, tiny
 
 MODULAR = {"variants": "modular"}
+
+
+def engine_of(config):
+    learner, _, tasks = parts(config)
+    return learner.engine_for(tasks)
 
 
 def test_optax_s_adam_is_recognised_and_nothing_else_is_taken_for_it():
@@ -47,10 +56,10 @@ def test_optax_s_adam_is_recognised_and_nothing_else_is_taken_for_it():
     ],
 )
 def test_auto_falls_back_where_sparse_is_refused_and_says_why(obstacle, need):
-    learner = parts(tiny(obstacle)).learner
-    assert learner.engine == "dense" and f"sparse engine needs {need}" in learner.engine_note
+    name, note = engine_of(tiny(obstacle))
+    assert name == "dense" and f"sparse engine needs {need}" in note
     with pytest.raises(adn.InputError, match=f"sparse needs {need}"):
-        parts(tiny(obstacle | {"train.engine": "sparse"}))
+        engine_of(tiny(obstacle | {"train.engine": "sparse"}))
 
 
 @cpu_only
@@ -70,10 +79,10 @@ def test_auto_falls_back_where_sparse_is_refused_and_says_why(obstacle, need):
     ],
 )
 def test_auto_falls_back_where_fused_is_refused(obstacle):
-    learner = parts(adn.preset("boolean_12", MODULAR | obstacle)).learner
-    assert learner.engine == "dense" and "fused engine needs" in learner.engine_note
+    name, note = engine_of(adn.preset("boolean_12", MODULAR | obstacle))
+    assert name == "dense" and "fused engine needs" in note
     with pytest.raises(adn.InputError, match="fused needs"):
-        parts(adn.preset("boolean_12", MODULAR | obstacle | {"train.engine": "fused"}))
+        engine_of(adn.preset("boolean_12", MODULAR | obstacle | {"train.engine": "fused"}))
 
 
 @pytest.mark.parametrize(
@@ -90,12 +99,46 @@ def test_auto_falls_back_where_fused_is_refused(obstacle):
         (adn.models.Modular(2, 2, (4, 2)), 16, "fused dense dense"),
     ],
 )
-def test_auto_chooses_by_the_device(model, batch_size, engines):
+@cpu_only
+def test_auto_chooses_by_the_device(model, batch_size, engines, monkeypatch):
     protocol = "multi_task" if isinstance(model, adn.models.Modular) else "continual"
-    rates = Rates(0.1, 0, 0.9, 0.999)
-    training = Training(model, rates, adn.Strategy(), None, protocol, True, "float32", batch_size)
-    chosen = [choose_engine("auto", training, platform) for platform in ("cpu", "gpu", "tpu")]
-    assert [(engine.name, note) for engine, note in chosen] == [(e, None) for e in engines.split()]
+    tasks = adn.tasks.parity(0, num_tasks=2, num_samples=2000).replace(loss="binary_cross_entropy")
+    tasks = adn.tasks.with_cues(tasks, contexts="one_hot", task_vectors=None)
+    for platform, name in zip(("cpu", "gpu", "tpu"), engines.split(), strict=True):
+        monkeypatch.setattr(
+            core, "choose_engine", functools.partial(choose_engine, platform=platform)
+        )
+        learner = adn.learner(model, optax.adam(0.1), batch_size=batch_size, protocol=protocol)
+        assert learner.engine_for(tasks) == (name, None)
+
+
+@cpu_only
+def test_a_net_that_takes_only_images_gets_the_sparse_engine():
+    class Net(nn.Module):
+        @nn.compact
+        def __call__(self, images, context):
+            rows, _, _, _ = images.shape
+            features = nn.relu(nn.Conv(2, (2, 2))(images)).reshape(rows, -1)
+            hidden = adn.layers.DendriteLayer(16, kappa=0.25, segments=2)(features, context)
+            return adn.layers.SparseLinear(2, 0.0)(hidden)
+
+    images = np.random.default_rng(0).normal(size=(20, 3, 3, 1))
+    tasks = adn.tasks.labelled_tasks([(images, np.arange(20) % 2)], 0.6, 0)
+    tasks = adn.tasks.with_cues(tasks, task_vectors=None)
+    assert adn.learner(Net(), optax.adam(0.1)).engine_for(tasks) == ("sparse", None)
+
+
+@cpu_only
+def test_a_modular_net_on_regression_says_that_dense_steps_run_and_fused_is_refused():
+    x = np.random.default_rng(0).normal(size=(20, 4))
+    tasks = adn.tasks.labelled_tasks([(x, x[:, 0])], 0.6, 0, regression=True)
+    tasks = adn.tasks.with_cues(tasks, contexts="one_hot", task_vectors=None)
+    model, options = adn.models.Modular(1, 1, (2,)), {"protocol": "multi_task"}
+    name, note = adn.learner(model, optax.adam(0.1), **options).engine_for(tasks)
+    assert name == "dense" and "binary cross-entropy" in note
+    asked = adn.learner(model, optax.adam(0.1), engine="fused", **options)
+    with pytest.raises(adn.InputError, match="fused needs binary cross-entropy"):
+        asked.train(jax.random.key(0), tasks)
 
 
 @cpu_only
@@ -106,10 +149,9 @@ def test_the_plan_says_what_costs_the_faster_engine():
 
 
 @cpu_only
-@pytest.mark.parametrize("wanted", ["auto", "fused"])
 @pytest.mark.parametrize("cause", ["one head", "don't-cares", "turned off"])
-def test_the_plan_names_the_engine_that_the_tasks_leave(cause, wanted, tmp_path, monkeypatch):
-    changes = MODULAR | {"seeds": 1, "train.engine": wanted}
+def test_the_plan_names_the_engine_that_the_tasks_leave(cause, tmp_path, monkeypatch):
+    changes = MODULAR | {"seeds": 1}
     if cause == "one head":
         changes["task.scenario"] = "task"
     elif cause == "don't-cares":
@@ -118,5 +160,7 @@ def test_the_plan_names_the_engine_that_the_tasks_leave(cause, wanted, tmp_path,
         changes |= {"task.files": str(table), "task.train_fraction": 1}
     else:
         monkeypatch.setenv("ADN_JAX_KERNELS", "off")
-    (group,), _ = group_runs(check_config(adn.preset("boolean_12", changes)))
-    assert group.setup.engine.name == "dense" and cause in group.engine_note
+    _, plan = adn.dry_run(adn.preset("boolean_12", changes))
+    assert "on the dense engine" in plan and cause in plan
+    with pytest.raises(adn.InputError, match=f"fused needs.*{cause}"):
+        adn.dry_run(adn.preset("boolean_12", changes | {"train.engine": "fused"}))

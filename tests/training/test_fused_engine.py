@@ -63,7 +63,7 @@ def test_runs_side_by_side_are_those_alone():
     def train(key, rate):
         options = {"protocol": "multi_task", "max_epochs": 2, "target_accuracy": None}
         learner = adn.learner(model, optax.adam(rate), batch_size=16, **options)
-        assert learner.engine == "fused"
+        assert learner.engine_for(tasks).name == "fused"
         return learner.train(key, tasks)[0].opt_state
 
     keys, rates = jax.random.split(jax.random.key(0), 2), np.float32([0.01, 0.1])

@@ -127,8 +127,8 @@ def in_a_vmap(state, params, lesson):
     ],
 )
 def test_hooks_that_the_sparse_engine_cannot_serve_get_the_dense_one(hooks, note):
-    setup = adn.learner(net(), ADAMW, adn.Strategy(**hooks)).setup(cued())
-    assert setup.engine.name == "dense" and note in setup.engine_note
+    engine = adn.learner(net(), ADAMW, adn.Strategy(**hooks)).engine_for(cued())
+    assert engine.name == "dense" and note in engine.note
 
 
 @cpu_only
@@ -141,7 +141,7 @@ def test_auto_has_the_dense_engine_s_derivative_even_through_a_jit():
         def loss_after_an_epoch(strength):
             decay = adn.Strategy(penalty=lambda _, params, __: strength * size(params["head"]))
             learner = adn.learner(model, ADAMW, decay, batch_size=None, engine=engine)
-            assert learner.setup(tasks).engine.name == engine.replace("auto", "sparse")
+            assert learner.engine_for(tasks).name == engine.replace("auto", "sparse")
             # Adam's square root has no derivative at the zero moments that it starts from.
             state = learner.init(KEY, tasks)
             state = state.replace(opt_state=optax.tree.ones_like(state.opt_state))

@@ -31,7 +31,7 @@ def test_each_layer_has_its_own_kappa():
     learner, _, tasks = parts(tiny({"model.hidden": "64,40", "model.kappa": "0.125,0.5"}))
     readings = learner.probe(learner.init(KEY, tasks), tasks, "activations")
     winners = [readings[f"win_rate_{layer}"][0].sum() for layer in range(2)]
-    assert learner.engine == "sparse" and winners == pytest.approx([8, 20])
+    assert learner.engine_for(tasks).name == "sparse" and winners == pytest.approx([8, 20])
     with pytest.raises(adn.InputError, match="2 values for 1 layers"):
         parts(tiny({"model.kappa": (0.1, 0.2)}))
 

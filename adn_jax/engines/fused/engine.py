@@ -1,9 +1,7 @@
-"""The fused engine: a modular net's whole epoch as one call of fused.cc.
-
-Where that kernel cannot be built, it takes the dense engine's steps.
-"""
+"""The fused engine: a modular net's whole epoch as one call of fused.cc."""
 
 import functools
+from collections.abc import Iterator
 from typing import cast
 
 import jax
@@ -14,12 +12,11 @@ import optax
 from adn_jax.arithmetic import divide_up
 from adn_jax.engines import kernels
 from adn_jax.engines.derivatives import without_derivative
-from adn_jax.engines.fast import FastEngine, Needs, Training, Trial
+from adn_jax.engines.fast import FastEngine, Needs, Trial
 from adn_jax.engines.kernels.draws import native_draws
 from adn_jax.losses import LOSSES
 from adn_jax.models import Modular
 from adn_jax.models.interface import Params
-from adn_jax.training.dense import DENSE
 from adn_jax.training.optimizers import EPSILON, Rates, adam_state, with_adam_state
 from adn_jax.training.setup import Engine, Predictor, Setup, Steps, Totals
 from adn_jax.training.state import State
@@ -28,13 +25,15 @@ Path = tuple[str, str]
 _MODULE_ARRAYS = ("kernel", "bias", "readout", "readout_bias")
 
 
-def _needs_of_learner(training: Training) -> Needs:
-    model, rates = training.model, training.rates
-    if type(model) is not Modular:
-        return {"a modular net": False}
-    return {
+def _needs(trial: Trial) -> Iterator[Needs]:
+    setup, rates = trial.setup, trial.rates
+    tasks, model = setup.tasks, cast(Modular, setup.model.source)
+    yield {"a modular net": type(model) is Modular}
+    has_contexts = tasks.contexts is not None and tasks.contexts.shape[1] == model.num_tasks
+    has_loss = setup.loss.value is LOSSES["binary_cross_entropy"].value
+    yield {
         "our own modules": model.module is None,
-        "the multi-task protocol": training.protocol == "multi_task",
+        "the multi-task protocol": setup.protocol.name == "multi_task",
         "modules that have two inputs, and train": model.module_inputs == 2
         and not model.frozen_modules,
         "learned routing, without Gumbel noise": not (model.routing or model.gumbel_noise),
@@ -42,26 +41,16 @@ def _needs_of_learner(training: Training) -> Needs:
         "outputs from the last layer": not model.outputs_from_all_layers,
         "Adam or AdamW, without clipping or an Optax schedule (ours work)": rates is not None
         and rates.clip_norm is None,
-        "binary cross-entropy": training.loss in (None, "binary_cross_entropy"),
-        "float32 precision": training.precision == "float32",
-    }
-
-
-def _pays(training: Training, platform: str) -> bool:
-    return isinstance(training.model, Modular) and platform == "cpu"
-
-
-def _needs_of_tasks(trial: Trial) -> Needs:
-    setup = trial.setup
-    tasks, model = setup.tasks, cast(Modular, setup.model.source)
-    has_contexts = tasks.contexts is not None and tasks.contexts.shape[1] == model.num_tasks
-    has_loss = setup.loss.value is LOSSES["binary_cross_entropy"].value
-    return {
-        "a CPU, and C++ kernels that are not turned off": kernels.are_wanted(),
+        "float32 precision": trial.precision == "float32",
         "one head for all tasks": not tasks.head_per_task,
         "one-hot contexts, and no task vector": has_contexts and tasks.task_vectors is None,
         "binary cross-entropy, on bits without don't-cares": has_loss,
     }
+    yield {"a CPU, and C++ kernels that build and are not turned off": kernels.has_kernels("fused")}
+
+
+def _pays(trial: Trial, platform: str) -> bool:
+    return isinstance(trial.setup.model.source, Modular) and platform == "cpu"
 
 
 def _inputs(setup: Setup, x: jax.Array, task: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -112,8 +101,6 @@ def _step_factors(rates: Rates, setup: Setup, state: State, steps: Steps, most: 
 
 
 def _train_steps(rates: Rates, setup: Setup, state: State, steps: Steps) -> tuple[State, Totals]:
-    if not kernels.has_kernels("fused"):
-        return DENSE.train_steps(setup, state, steps)
     model, params = cast(Modular, setup.model.source), state.params
     adam = adam_state(state.opt_state)
     most = divide_up(setup.protocol.capacity(setup.tasks), setup.batch_size)
@@ -149,8 +136,6 @@ def _train_steps(rates: Rates, setup: Setup, state: State, steps: Steps) -> tupl
 
 
 def _predictor(setup: Setup, state: State, task: jax.Array) -> Predictor:
-    if not kernels.has_kernels("fused"):
-        return DENSE.predictor(setup, state, task)
     model = cast(Modular, setup.model.source)
     params = without_derivative("fused", _flat(model, state.params))
 
@@ -168,4 +153,4 @@ def fused_engine(rates: Rates) -> Engine:
     return Engine("fused", functools.partial(_train_steps, rates), _predictor, native_draws)
 
 
-FUSED = FastEngine(fused_engine, _pays, _needs_of_learner, _needs_of_tasks)
+FUSED = FastEngine(fused_engine, _pays, _needs)

@@ -4,6 +4,6 @@ from adn_jax.engines.fast import FastEngine
 from adn_jax.engines.sparse import needs
 from adn_jax.engines.sparse.engine import sparse_engine
 
-SPARSE = FastEngine(sparse_engine, needs.pays, needs.needs_of_learner, needs.needs_of_tasks)
+SPARSE = FastEngine(sparse_engine, needs.pays, needs.needs)
 
 __all__ = ["SPARSE"]

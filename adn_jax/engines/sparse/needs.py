@@ -1,16 +1,17 @@
 """Where the sparse engine applies, and where it is faster than the dense one."""
 
+from collections.abc import Iterator
+
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 
-from adn_jax.engines.fast import Needs, Training, Trial
+from adn_jax.engines.fast import Needs, Trial
 from adn_jax.engines.sparse import hooks
 from adn_jax.engines.sparse.network import plain_tail
 from adn_jax.engines.sparse.passes import SMALL_BATCH
 from adn_jax.models import ADN, MLP, Modular
-from adn_jax.models.calling import as_model, is_stock
-from adn_jax.models.tracing import PlainLayer, remembered, trace_network
+from adn_jax.models.calling import is_stock
+from adn_jax.models.tracing import PlainLayer
 from adn_jax.strategies import Projection, Silencing, Strategy
 from adn_jax.strategies.hooks import has_step_hooks
 
@@ -19,50 +20,60 @@ RELU_BATCH = 1024
 RELU_WIDTH = 1024
 # A GPU gains where one step's winners cannot fill more than this share of a layer.
 GPU_SHARE_IN_USE = 0.5
-# A user's model is tried on rows and contexts of this size, before its tasks are known.
-_TRIAL_SIZE = 512
-PLAIN_LAYERS = (
-    "a net that ends in DendriteLayers, or their parts, and a linear head, with nothing between"
-)
 
 
-def _traced_tail(model: nn.Module) -> tuple[PlainLayer, ...]:
-    adapted = as_model(model)
-
-    def trace() -> tuple[PlainLayer, ...]:
-        x = jax.ShapeDtypeStruct((2, _TRIAL_SIZE), jnp.float32)
-        context = jax.ShapeDtypeStruct((_TRIAL_SIZE,), jnp.float32)
-        try:
-            variables = jax.eval_shape(
-                lambda *own: adapted.init(jax.random.key(0), *own), x, context
-            )
-            return trace_network(adapted, variables, x, context, training=True).tail
-        except Exception:  # The model needs rows of its own shape or type.
-            return ()
-
-    return remembered(adapted, "tail", trace)
+def _acts_in_steps(strategy: Strategy) -> bool:
+    return has_step_hooks(strategy) or strategy.gates_by_task
 
 
-def traced_kappas(model: object) -> tuple[float, ...]:
-    """Returns the share of winners in each κWTA layer that the sparse engine would compute."""
-    if not isinstance(model, nn.Module):
+def _own_tail(trial: Trial) -> tuple[PlainLayer, ...]:
+    """Returns the plain hidden layers at the end of a user's net."""
+    try:
+        return plain_tail(trial.setup, trial.variable_shapes())[:-1]
+    except Exception:  # The checks at the start of training say what is wrong.
         return ()
-    layers = [plain.layer for plain in _traced_tail(model)]
-    return tuple(layer.winners / layer.units for layer in layers if layer.winners)
 
 
-def needs_of_learner(training: Training) -> Needs:
-    rates, strategy = training.rates, training.strategy
+def pays(trial: Trial, platform: str) -> bool:
+    setup, model = trial.setup, trial.setup.model.source
+    if isinstance(model, Modular) or not isinstance(model, nn.Module):
+        return False
+    if type(model) is MLP or (type(model) is ADN and model.activation == "relu"):
+        is_wide = any(width >= RELU_WIDTH for width in model.hidden)
+        is_clipped = trial.rates is not None and trial.rates.clip_norm is not None
+        is_plain = not (is_clipped or has_step_hooks(setup.strategy))
+        is_small = is_plain and setup.batch_size <= SMALL_BATCH
+        return platform == "cpu" and is_wide and (setup.batch_size >= RELU_BATCH or is_small)
+    if type(model) is ADN:
+        kappas = model.kappas()
+    else:
+        layers = [plain.layer for plain in _own_tail(trial)]
+        kappas = [layer.winners / layer.units for layer in layers if layer.winners]
+        if layers and not kappas:
+            return False  # A user's ReLU net has not been timed.
+    if platform == "gpu":  # Hooks in a step have been timed on CPUs only.
+        has_few_winners = setup.batch_size * max(kappas, default=1) <= GPU_SHARE_IN_USE
+        return has_few_winners and not _acts_in_steps(setup.strategy)
+    return platform == "cpu"
+
+
+def needs(trial: Trial) -> Iterator[Needs]:
+    setup, rates, strategy = trial.setup, trial.rates, trial.setup.strategy
     sees_gradients = strategy.gradient or strategy.after_step
     is_adamw = rates is not None and not (rates.is_coupled and rates.has_decay)
-    return {
-        "an ADN, an MLP or a net of our layers": not isinstance(training.model, Modular),
-        "the continual protocol": training.protocol == "continual",
+    yield {"an ADN, an MLP or a net of our layers": not isinstance(setup.model.source, Modular)}
+    yield {
+        "a net that ends in DendriteLayers, or their parts, and a linear head, with nothing "
+        "between": is_stock(setup.model.source) or bool(_own_tail(trial))
+    }
+    yield {
+        "the continual protocol": setup.protocol.name == "continual",
         "AdamW, or Adam without decay, and no Optax schedule (ours work)": is_adamw,
         # Otherwise an idle row's skipped updates would grow without bound.
         "betas with β1² < β2": rates is None or rates.b1**2 < rates.b2,
-        "an optimiser that is reset for each task": training.reset_optimizer,
-        "float32 precision": training.precision == "float32",
+        "an optimiser that is reset for each task": setup.reset_optimizer,
+        "float32 precision": trial.precision == "float32",
+        "one context for a whole task, which clustered ones are not": not setup.tasks.clusters,
         "a strategy without reset_optimizer": not strategy.reset_optimizer,
         "a strategy whose gate is one Silencing": isinstance(strategy.gate, Silencing | None),
         "a strategy whose gradient hook is one Projection": isinstance(
@@ -72,29 +83,8 @@ def needs_of_learner(training: Training) -> Needs:
             strategy.trainable and sees_gradients
         ),
     }
-
-
-def acts_in_steps(strategy: Strategy) -> bool:
-    return has_step_hooks(strategy) or strategy.gates_by_task
-
-
-def pays(training: Training, platform: str) -> bool:
-    model, batch_size = training.model, training.batch_size
-    if isinstance(model, Modular):
-        return False
-    if type(model) is MLP or (type(model) is ADN and model.activation == "relu"):
-        is_wide = any(width >= RELU_WIDTH for width in model.hidden)
-        is_large = batch_size is None or batch_size >= RELU_BATCH
-        is_clipped = training.rates is not None and training.rates.clip_norm is not None
-        is_plain = not (is_clipped or has_step_hooks(training.strategy))
-        is_small = is_plain and not is_large and (batch_size or 0) <= SMALL_BATCH
-        return platform == "cpu" and is_wide and (is_large or is_small)
-    kappas = model.kappas() if type(model) is ADN else traced_kappas(model)
-    if platform == "gpu" and acts_in_steps(training.strategy):
-        return False  # That has been timed on CPUs only.
-    if platform == "gpu":
-        return batch_size is not None and batch_size * max(kappas, default=1) <= GPU_SHARE_IN_USE
-    return platform == "cpu" and (type(model) is ADN or bool(kappas))
+    if _acts_in_steps(strategy):
+        yield _needs_of_hooks(trial)
 
 
 def _needs_of_hooks(trial: Trial) -> Needs:
@@ -117,13 +107,3 @@ def _needs_of_hooks(trial: Trial) -> Needs:
     except Exception:  # The checks at the start of training say what is wrong.
         return {"a strategy that can be traced on this net": False}
     return needs
-
-
-def needs_of_tasks(trial: Trial) -> Needs:
-    """Returns the first group of needs that is not met, since each relies on those before it."""
-    setup = trial.setup
-    if setup.tasks.clusters:
-        return {"one context for a whole task, which clustered ones are not": False}
-    if not (is_stock(setup.model.source) or plain_tail(setup, trial.variable_shapes())[:-1]):
-        return {PLAIN_LAYERS: False}
-    return _needs_of_hooks(trial) if acts_in_steps(setup.strategy) else {}
