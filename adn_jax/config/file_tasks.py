@@ -2,12 +2,12 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, TypeVarTuple, cast
 
 from adn_jax import losses
-from adn_jax.config.builder import Settings
+from adn_jax.config.settings import Data, Settings
 from adn_jax.errors import InputError, explained, listed
 from adn_jax.readers.boolean_files import has_columns, read_function
 from adn_jax.readers.idx import files_in, is_idx, read_images
@@ -32,7 +32,6 @@ Paths = tuple[Path, ...]
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 SPLIT_KEYS = ("task.train_fraction", "task.split_seed")
-_COLUMN_KEYS = ("task.label_column", "task.task_column")
 
 
 class DataCache:
@@ -85,13 +84,6 @@ def labelled_files(settings: Settings, seed: int, cache: DataCache, scales: bool
     return build(cache.once(standardised_data, combined, per_feature))
 
 
-def unused_by_labelled_files(settings: Settings, seed: int, cache: DataCache) -> Iterator[str]:
-    combined = _files_in_turn(settings, cache)
-    yield from _unused_by_files(settings, cache, combined)
-    if combined.classes is None:
-        yield "task.class_groups"
-
-
 def permute_features(
     settings: Settings, seed: int, cache: DataCache, combined: CombinedData
 ) -> Tasks:
@@ -130,18 +122,9 @@ def from_one_set(
     return divide(settings, seed, cache, _in_random_order(settings, seed, scaled))
 
 
-def unused_by_one_set(settings: Settings, seed: int, cache: DataCache) -> Iterator[str]:
-    combined = _one_set(settings, cache)
-    yield from _unused_by_files(settings, cache, combined)
-    if combined.input_shape is not None:
-        yield "task.standardise"
-
-
-def own_tasks(settings: Settings, seed: int, cache: DataCache, scales: bool) -> Tasks:
-    """Returns a user's `Tasks`, or makes one task of each `(x, y)` or `(x, y, x_test, y_test)`."""
+def own_arrays(settings: Settings, seed: int, cache: DataCache, scales: bool) -> Tasks:
+    """Makes one task of each of a user's `(x, y)` or `(x, y, x_test, y_test)`."""
     data = cache.own_data(settings["task.source"], seed)
-    if isinstance(data, Tasks):
-        return data
     datasets = as_datasets(first_tasks(tuple(data), settings, "task.source"))
     combined = _as_the_loss_needs(settings, lambda kind: combine(datasets, kind))
     tasks = tasks_in_turn(combined, *split_of(settings, seed))
@@ -149,11 +132,6 @@ def own_tasks(settings: Settings, seed: int, cache: DataCache, scales: bool) -> 
     if scales and settings["task.standardise"]:
         return standardised(tasks, per_feature=combined.input_shape is None)
     return tasks
-
-
-def unused_by_own_tasks(settings: Settings, seed: int, cache: DataCache) -> tuple[str, ...]:
-    is_finished = isinstance(cache.own_data(settings["task.source"], seed), Tasks)
-    return ("task.num_tasks", "task.standardise", *SPLIT_KEYS) if is_finished else ()
 
 
 def boolean_functions(settings: Settings, cache: DataCache) -> list[BooleanFunction]:
@@ -166,12 +144,15 @@ def boolean_functions(settings: Settings, cache: DataCache) -> list[BooleanFunct
     return [cache.once(named_function, name) for name in names]
 
 
-def unused_by_boolean_functions(settings: Settings, *_: object) -> Iterator[str]:
-    names = settings["task.files"][: settings["task.num_tasks"]]
-    if names:
-        yield "task.graphs"
-    if not any(has_columns(Path(name)) for name in names):
-        yield "task.label_column"
+def data_of(source: str, settings: Settings, cache: DataCache) -> Data:
+    """Says what a source has found in its files."""
+    if not settings["task.files"]:
+        return Data()
+    paths = paths_of(settings)
+    if source == "boolean":
+        return Data(has_columns=any(map(has_columns, paths[: settings["task.num_tasks"]])))
+    combined = (_files_in_turn if source == "files" else _one_set)(settings, cache)
+    return Data(cache.once(_has_columns, paths), combined.needs_split)
 
 
 def file_digests(names: Sequence[str]) -> list[str]:
@@ -276,13 +257,6 @@ def _combined_as_one(cache: DataCache, paths: Paths, columns: Columns) -> Combin
             "or to a file of training rows and a file of test rows"
         )
     return combine([first._replace(parts=first.parts | {"test": others[0].parts["train"]})])
-
-
-def _unused_by_files(settings: Settings, cache: DataCache, combined: CombinedData) -> Iterator[str]:
-    if not cache.once(_has_columns, paths_of(settings)):
-        yield from _COLUMN_KEYS
-    if not combined.needs_split:
-        yield "task.train_fraction"
 
 
 def _are_idx_files(paths: Paths) -> bool:

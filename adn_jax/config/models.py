@@ -1,76 +1,50 @@
 """The variants that a config can name. Each is a model, and the kinds of cue that it gets."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import flax.linen as nn
 
-from adn_jax.config.builder import Builder, Settings
+from adn_jax.config.schema import SETTINGS
+from adn_jax.config.settings import Settings, as_arguments
 from adn_jax.errors import InputError, explained
 from adn_jax.layers import num_winners
 from adn_jax.models import ADN, MLP, Modular
-from adn_jax.models.adn import per_layer
 from adn_jax.models.calling import is_nnx_module, parameters_of, takes_rngs
 from adn_jax.tasks import Tasks
 from adn_jax.tasks.boolean import BooleanFunction
 from adn_jax.tasks.wiring import Sizes, fitting_sizes, true_routing
 
 Functions = Sequence[BooleanFunction] | None  # Those of Boolean tasks, in training order.
-DEFAULT_TEMPERATURE = 2.0
-_OF_WINNERS = ("model.kappa", "model.boost")
-_OF_DENDRITES = (
-    "model.dendrite_sparsity",
-    "model.context_density",
-    "model.frozen_dendrites",
-    "model.gating",
-)
-_ADN_FIELDS = (
-    *_OF_WINNERS,
-    *_OF_DENDRITES,
-    "model.activation",
-    "model.weight_sparsity",
-    "model.masks",
-)
-_OF_SELECTIONS = (
-    "model.temperature",
-    "model.gumbel_noise",
-    "model.annealing_steps",
-    "model.outputs_from_all_layers",
-)
 
 
 class Variant(NamedTuple):
-    """A model's builder, which gets the tasks and their Boolean functions, and its cues.
+    """A model and its cues.
 
-    A cue is None, `one_hot`, a letter (`u` or `c`), or `baseline` for the config's letter.
+    Attributes:
+        parts: the owners of the model's keys.
+        build: makes it from those keys, the tasks and their Boolean functions.
+        context, task_vector: each is None, `one_hot`, a letter (`u` or `c`), or `baseline` for the
+            config's letter.
     """
 
-    model: Builder[object]
+    parts: tuple[str, ...]
+    build: Callable[[Settings, Tasks, Functions], object]
     context: str | None
     task_vector: str | None
 
 
 def _mlp(settings: Settings, tasks: Tasks, functions: Functions) -> MLP:
-    return MLP(tasks.model_outputs, settings["model.hidden"], settings["model.pruning"])
+    return MLP(tasks.model_outputs, **as_arguments(settings))
 
 
 def _adn(settings: Settings, tasks: Tasks, functions: Functions) -> ADN:
-    hidden, segments = settings["model.hidden"], settings["model.segments"]
-    if settings["model.activation"] == "kwta":
-        kappas = per_layer(settings["model.kappa"], len(hidden))
-        for kappa, width in zip(kappas, hidden, strict=True):
+    model = ADN(tasks.model_outputs, **as_arguments(settings))
+    if model.activation == "kwta":
+        for kappa, width in zip(model.kappas(), model.hidden, strict=True):
             num_winners(kappa, width)
-    fields = {key.removeprefix("model."): settings[key] for key in _ADN_FIELDS}
-    segments = tasks.num_tasks if segments is None else segments
-    return ADN(tasks.model_outputs, hidden, segments=segments, **fields)
-
-
-def _unused_by_adn(settings: Settings, *_: object) -> Iterator[str]:
-    if settings["model.activation"] != "kwta":
-        yield from _OF_WINNERS
-    if settings["model.segments"] == 0:
-        yield from _OF_DENDRITES
+    return model.clone(segments=tasks.num_tasks) if model.segments is None else model
 
 
 def _modular(settings: Settings, tasks: Tasks, functions: Functions, shared: bool) -> Modular:
@@ -119,37 +93,15 @@ def _modular(settings: Settings, tasks: Tasks, functions: Functions, shared: boo
     )
 
 
-def _modular_builder(shared: bool) -> Builder[object]:
-    return Builder(
-        functools.partial(_modular, shared=shared),
-        static=(
-            *(("model.slots", "model.pool") if shared else ("model.modules",)),
-            "model.module_inputs",
-            "model.module_hidden",
-            "model.true_routing",
-            "model.gumbel_noise",
-            "model.annealing_steps",
-            "model.outputs_from_all_layers",
-            "model.frozen_modules",
-        ),
-        traced=("model.temperature",),
-        ignores=lambda settings, *_: _OF_SELECTIONS if settings["model.true_routing"] else (),
-    )
-
-
-_MLP = Builder(_mlp, static=("model.hidden", "model.pruning"))
-_ADN = Builder(
-    _adn, static=("model.hidden", "model.segments", *_ADN_FIELDS), ignores=_unused_by_adn
-)
 VARIANTS = {
-    "mlp": Variant(_MLP, None, "baseline"),
-    "u_u": Variant(_ADN, "u", "u"),
-    "u_c": Variant(_ADN, "u", "c"),
-    "c_u": Variant(_ADN, "c", "u"),
-    "c_c": Variant(_ADN, "c", "c"),
-    "dense": Variant(_MLP, None, "one_hot"),
-    "modular": Variant(_modular_builder(shared=False), "one_hot", None),
-    "shared": Variant(_modular_builder(shared=True), "one_hot", None),
+    "mlp": Variant(("mlp",), _mlp, None, "baseline"),
+    "u_u": Variant(("adn",), _adn, "u", "u"),
+    "u_c": Variant(("adn",), _adn, "u", "c"),
+    "c_u": Variant(("adn",), _adn, "c", "u"),
+    "c_c": Variant(("adn",), _adn, "c", "c"),
+    "dense": Variant(("mlp",), _mlp, None, "one_hot"),
+    "modular": Variant(("modular",), functools.partial(_modular, shared=False), "one_hot", None),
+    "shared": Variant(("shared",), functools.partial(_modular, shared=True), "one_hot", None),
 }
 
 
@@ -159,27 +111,19 @@ def own_variant(name: str, model: object, settings: Settings, swept: Sequence[st
     The `swept` keys of the form `models.NAME.FIELD` set the model's fields or arguments.
     """
     prefix = f"models.{name}."
-    field_keys = [key for key in swept if key.startswith(prefix)]
-    sets_temperature = (
-        settings["model.temperature"] != DEFAULT_TEMPERATURE or "model.temperature" in swept
-    )
+    fields = {key.removeprefix(prefix): settings[key] for key in swept if key.startswith(prefix)}
+    # A user's modular net keeps its temperature, unless the config names another.
+    key = "model.temperature"
+    sets_temperature = key in swept or settings[key] != SETTINGS[key].default
 
     def build(settings: Settings, tasks: Tasks, functions: Functions) -> object:
-        fields = {key.removeprefix(prefix): settings[key] for key in field_keys}
         fix = "it must be a model, or make one from the number of outputs and any swept fields"
         with explained(f"models['{name}']", fix):
             built = _made(model, tasks.model_outputs, fields)
-        if type(built) is Modular and sets_temperature:
-            built = built.clone(temperature=settings["model.temperature"])
-        return built
+        return built.clone(**as_arguments(settings)) if type(built) is Modular else built
 
-    builder = Builder(
-        build,
-        static=tuple(field_keys),
-        traced=("model.temperature",) if sets_temperature else (),
-        ignores=lambda _, built: () if type(built) is Modular else ("model.temperature",),
-    )
-    return Variant(builder, "baseline", "baseline")
+    parts = ("own_model", "own_temperature") if sets_temperature else ("own_model",)
+    return Variant(parts, build, "baseline", "baseline")
 
 
 def _made(model: Any, outputs: int, fields: dict[str, object]) -> object:

@@ -4,7 +4,7 @@ The order of each chain is part of the checkpoint format.
 """
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import chex
@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from adn_jax.config.builder import Builder, Settings
 from adn_jax.config.objects import Same
+from adn_jax.config.settings import Settings
 from adn_jax.errors import InputError, explained
 from adn_jax.models.interface import Params
 from adn_jax.training.optimizers import (
@@ -27,7 +27,6 @@ from adn_jax.training.optimizers import (
 
 Optimizer = optax.GradientTransformation
 _SELECTION = jax.tree_util.DictKey("selection")
-_RATES = ("train.learning_rate", "train.selection_rate", "train.module_selection_rate")
 
 
 def _rate_keys(path: jax.tree_util.KeyPath) -> tuple[str, ...]:
@@ -47,9 +46,8 @@ def _rate_of(settings: Settings, path: jax.tree_util.KeyPath) -> chex.Numeric:
     return jnp.where(jnp.isinf(preferred[0]), rate, preferred[0])
 
 
-def _unused_rates(settings: Settings, params: Params) -> Iterator[str]:
-    used = {key for path, _ in jax.tree.leaves_with_path(params) for key in _rate_keys(path)}
-    return (key for key in _RATES if key not in used)
+def rate_keys_of(params: Params) -> set[str]:
+    return {key for path, _ in jax.tree.leaves_with_path(params) for key in _rate_keys(path)}
 
 
 def _decay(settings: Settings) -> Optimizer:
@@ -85,37 +83,38 @@ def _sgd(settings: Settings) -> Optimizer:
     return optax.chain(_decay(settings), _descent(settings))
 
 
-_TRACED = (*_RATES, "train.weight_decay")
-OPTIMIZERS: dict[str, Builder[Optimizer]] = {
-    "adamw": Builder(_adamw, static=("train.betas",), traced=_TRACED, ignores=_unused_rates),
-    "adam": Builder(_adam, static=("train.betas",), traced=_TRACED, ignores=_unused_rates),
-    "sgd": Builder(_sgd, traced=_TRACED, ignores=_unused_rates),
+OPTIMIZERS: dict[str, Callable[[Settings], Optimizer]] = {
+    "adamw": _adamw,
+    "adam": _adam,
+    "sgd": _sgd,
 }
 
 
-def optimizer_builder(settings: Settings) -> Builder[Optimizer]:
-    """Returns the builder of `train.optimizer`: a name, an optimiser or a function of the rate."""
+def optimizer_parts(chosen: object) -> tuple[str, ...]:
+    """Names the owners of an optimiser's keys. A finished one of a user's takes no rate."""
+    if isinstance(chosen, str):
+        return "optimizer", chosen
+    return ("optimizer",) if isinstance(chosen, AnyOptimizer) else ("optimizer", "own_optimizer")
+
+
+def build_optimizer(settings: Settings, has_decay: bool) -> Optimizer:
+    """Builds a named optimiser, a user's own or their function of the rate, with its clipping.
+
+    Runs of any decay may share a program, so only the choice of engine depends on `has_decay`.
+    """
     chosen = settings["train.optimizer"]
     if isinstance(chosen, str):
-        return OPTIMIZERS[chosen]
-    if isinstance(chosen, AnyOptimizer):
-        return Builder(lambda _: as_transformation(chosen))
-    build = functools.partial(_from_rate, chosen)
-    if _needs_plain_rate(Same(chosen)):
-        return Builder(build, static=("train.learning_rate",))
-    return Builder(build, traced=("train.learning_rate",))
-
-
-def build_optimizer(settings: Settings, traced: Settings) -> Optimizer:
-    """Builds the optimiser with its clipping. The values of `traced` replace those of the keys."""
-    optimizer = optimizer_builder(settings)({**settings, **traced})
+        optimizer = OPTIMIZERS[chosen](settings)
+    elif isinstance(chosen, AnyOptimizer):
+        optimizer = as_transformation(chosen)
+    else:
+        optimizer = _from_rate(chosen, settings)
     rates = optimizer.rates if isinstance(optimizer, KnownAdam) else None
     if (norm := settings["train.clip_norm"]) is not None:
         optimizer = optax.chain(optax.clip_by_global_norm(norm), optimizer)
     if rates is None:
         return optimizer
-    # Runs of any decay may share a program, so only the choice of engine may depend on has_decay.
-    rates = rates._replace(clip_norm=norm, has_decay=bool(settings["train.weight_decay"]))
+    rates = rates._replace(clip_norm=norm, has_decay=has_decay)
     return KnownAdam.of(optax.with_extra_args_support(optimizer), rates)
 
 
@@ -128,7 +127,7 @@ def _from_rate(function: Callable[[chex.Numeric], Any], settings: Settings) -> O
 
 
 @functools.lru_cache(maxsize=64)
-def _needs_plain_rate(function: Same) -> bool:
+def needs_plain_rate(function: Same) -> bool:
     """Whether a user's function branches on the rate, as Optax's warm-up schedules do."""
 
     def one_step(rate: jax.Array) -> optax.Updates:

@@ -6,22 +6,24 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from adn_jax.config.builder import Settings
 from adn_jax.config.config_dicts import MODEL_FIELD, Config, flatten, is_mapping, make_config
-from adn_jax.config.file_tasks import DataCache
-from adn_jax.config.learners import INFERENCE_KEYS, build_learner, learner_builders
+from adn_jax.config.file_tasks import DataCache, data_of
+from adn_jax.config.learners import build_learner, learner_parts
 from adn_jax.config.messages import naming_config_keys
 from adn_jax.config.models import VARIANTS, Variant, own_variant
-from adn_jax.config.objects import Json, describe, same
+from adn_jax.config.objects import Json, Same, describe, same
+from adn_jax.config.optimizers import needs_plain_rate
 from adn_jax.config.presets import preset_values
-from adn_jax.config.schema import GROUPS, SETTINGS
+from adn_jax.config.schema import GROUPS, SETTINGS, keys_of, owned, used_keys
+from adn_jax.config.settings import Facts, Settings
 from adn_jax.config.sweeps import Condition, Run, conditions_of
-from adn_jax.config.tasks import boolean_functions, build_tasks, keys_used_by_tasks
+from adn_jax.config.tasks import boolean_functions, build_tasks, chosen_cues, source_of
 from adn_jax.core import Learner
 from adn_jax.errors import InputError
 from adn_jax.models import Modular
 from adn_jax.models.interface import Params
 from adn_jax.tasks import Tasks
+from adn_jax.training.setup import Setup
 
 _PLACEHOLDER = 0.5
 
@@ -114,8 +116,9 @@ class Study:
         """Builds the model. The values of `traced` replace those of their keys."""
         is_ours = condition.variant in VARIANTS
         functions = boolean_functions(condition.settings, self.cache) if is_ours else None
-        settings = {**condition.settings, **(traced or {})}
-        model = self.variant(condition).model(settings, tasks, functions)
+        variant = self.variant(condition)
+        settings = owned({**condition.settings, **(traced or {})}, *variant.parts)
+        model = variant.build(settings, tasks, functions)
         if type(model) is Modular and tasks.train.labels.dtype.kind == "f":
             return model.clone(is_boolean=False)  # `read_circuit` then refuses a regression net.
         return model
@@ -131,23 +134,22 @@ class Study:
 
         Runs that can share a compiled program compare equal when they are built with these.
         """
-        builders = [self.variant(condition).model, *learner_builders(condition.settings)]
-        return {key: _PLACEHOLDER for builder in builders for key in builder.traced}
+        settings = condition.settings
+        parts = (*self.variant(condition).parts, *learner_parts(settings))
+        traced = [key for key in keys_of(*parts) if SETTINGS[key].traced]
+        if "own_optimizer" in parts and needs_plain_rate(Same(settings["train.optimizer"])):
+            traced.remove("train.learning_rate")
+        return dict.fromkeys(traced, _PLACEHOLDER)
 
-    def used_keys(
-        self, condition: Condition, model: object, params: Params, infers_task: bool
-    ) -> set[str]:
+    def used_keys(self, condition: Condition, setup: Setup, params: Params) -> set[str]:
         """Returns the keys that have an effect on a condition, given what it has built."""
-        settings, variant = condition.settings, self.variant(condition)
-        used = keys_used_by_tasks(settings, variant, self.seeds[0], self.cache)
-        used |= variant.model.used_keys(settings, model)
-        for builder in learner_builders(settings):
-            used |= builder.used_keys(settings, params)
-        # These are read only as a run starts or as its results are stored.
-        used |= {"train.init_from", "record.weights"}
-        if settings["train.protocol"] == "multi_task":
-            used.add("train.learned_accuracy")
-        return used if infers_task else used - set(INFERENCE_KEYS)
+        settings, variant, seed = condition.settings, self.variant(condition), self.seeds[0]
+        source = source_of(settings, seed, self.cache)
+        parts = ("sweep", "tasks", "cues", source, *variant.parts, *learner_parts(settings))
+        data = data_of(source, settings, self.cache)
+        cues = chosen_cues(settings, variant, seed, self.cache)
+        fields = filter(MODEL_FIELD.fullmatch, condition.swept)
+        return {*used_keys(Facts(settings, parts, data, cues, setup, params)), *fields}
 
     def to_json(self) -> dict[str, Json]:
         """Returns the config as results.json holds it."""

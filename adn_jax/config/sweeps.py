@@ -8,7 +8,6 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from adn_jax.config.builder import Settings
 from adn_jax.config.config_dicts import MODEL_FIELD, is_mapping, parse_value
 from adn_jax.config.objects import (
     OWN_OBJECT,
@@ -20,6 +19,7 @@ from adn_jax.config.objects import (
     swept_label,
 )
 from adn_jax.config.schema import SELECTORS
+from adn_jax.config.settings import Settings
 from adn_jax.errors import InputError
 
 MAX_RUNS = 100_000

@@ -12,7 +12,7 @@ import pandas as pd
 import scipy.special
 from tqdm import tqdm
 
-from adn_jax.config.builder import Settings
+from adn_jax.config.settings import Settings
 from adn_jax.errors import InputError
 from adn_jax.readers.labelled_tables import Columns
 from adn_jax.readers.new_rows import NewRows, Wanted

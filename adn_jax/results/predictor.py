@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from adn_jax.config.builder import Settings
 from adn_jax.config.learners import build_learner
 from adn_jax.config.messages import naming_config_keys
+from adn_jax.config.settings import Settings
 from adn_jax.core import Learner
 from adn_jax.errors import InputError, explained, listed
 from adn_jax.losses import HIDDEN_LOGIT

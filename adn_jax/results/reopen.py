@@ -10,16 +10,15 @@ import jax
 import numpy as np
 
 from adn_jax.config import header
-from adn_jax.config.builder import Settings
 from adn_jax.config.config_dicts import Config, flatten, parse_value
 from adn_jax.config.digests import data_digests, model_digests
 from adn_jax.config.file_tasks import file_digests
-from adn_jax.config.learners import build_learner
+from adn_jax.config.learners import build_learner, build_strategies, hides_classes
 from adn_jax.config.messages import naming_config_keys
 from adn_jax.config.objects import Json, describe, holds_object
 from adn_jax.config.presets import load_config
 from adn_jax.config.schema import SETTINGS
-from adn_jax.config.strategies import strategy_builders
+from adn_jax.config.settings import Settings
 from adn_jax.config.study import Study, check_config, condition_key
 from adn_jax.config.sweeps import Condition, Run
 from adn_jax.errors import InputError
@@ -168,15 +167,13 @@ class Reopener:
         if entry["status"] != "done":
             raise InputError(f"{name_of(entry)} diverged, so it has no net; choose another run")
         read_model(self.path, entry)  # A run without weights is refused before any data is read.
-        hides = settings["task.scenario"] == "class" and settings["task.unseen_classes"] == "hide"
-        net = read_net(self.path, entry, tasks(), hides)
+        net = read_net(self.path, entry, tasks(), hides_classes(settings))
         if net.gates_by_task:
             self._warn_if_gates_differ()
         if net.strategy_state is not None:
             return net
         # An older run kept no state of its strategy. Gates that never change can be drawn again.
-        members = [builder(settings) for builder in strategy_builders(settings)]
-        gating = [member for member in members if member.gates_by_task]
+        gating = [member for member in build_strategies(settings) if member.gates_by_task]
         if any(map(changes_its_state, gating)):
             raise InputError(
                 f"{self.path} was written before folders kept a strategy's state, so it lacks "

@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 
 from adn_jax.config.objects import Json, describe
+from adn_jax.config.schema import keys_of
 from adn_jax.config.study import Study, value_of_run
 from adn_jax.config.sweeps import Condition, Run
-from adn_jax.config.tasks import CUE_KEYS
 from adn_jax.errors import InputError
 from adn_jax.results.conditions import done, grouped, show
 from adn_jax.results.entry import Entry
@@ -30,7 +30,7 @@ def source_of(study: Study, run: Run) -> tuple[Reopener, Entry]:
             f"{KEY}: {source.path} has {len(found)} finished runs of {variant} with seed "
             f"{run.seed} to start from; {fix}"
         )
-    for key in CUE_KEYS:
+    for key in keys_of("cues"):  # With these and the seed unchanged, a task draws the same cues.
         if not _has(config, found[0], run.condition, key):
             old = show(value_of_run(config, found[0], key))
             raise InputError(f"{KEY}: its cues were drawn with {key}={old}; set that again")

@@ -8,8 +8,8 @@ import numpy as np
 
 from adn_jax import probes
 from adn_jax.arithmetic import divide_up
-from adn_jax.config.builder import Settings
 from adn_jax.config.header import versions
+from adn_jax.config.settings import Settings
 from adn_jax.config.sweeps import Run
 from adn_jax.engines import kernels
 from adn_jax.losses import DONT_CARE

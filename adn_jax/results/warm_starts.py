@@ -10,10 +10,10 @@ import jax
 import numpy as np
 
 from adn_jax.config.file_tasks import SPLIT_KEYS
-from adn_jax.config.learners import INFERENCE_KEYS
 from adn_jax.config.messages import naming_config_keys
 from adn_jax.config.models import VARIANTS
 from adn_jax.config.objects import describe, holds_object, without_hashes
+from adn_jax.config.schema import keys_of
 from adn_jax.config.study import Study, value_of_run
 from adn_jax.config.sweeps import Condition, Run
 from adn_jax.errors import InputError
@@ -82,7 +82,7 @@ class WarmStart:
         """Whether the source has clusters, or summaries of the skipped tasks by the same rule."""
         skipped = self.run.condition.settings["train.first_task"] or 0
         return (
-            all(map(self._is_unchanged, INFERENCE_KEYS))
+            all(map(self._is_unchanged, keys_of("inference")))
             and (skipped <= self.tasks_trained or "clusters" in self.entry)
             and bool(read_run(self.source.path, self.entry, "inference"))
         )

@@ -15,12 +15,12 @@ from adn_jax.arithmetic import divide_up
 from adn_jax.config import advice
 from adn_jax.config.digests import program_digests
 from adn_jax.config.learners import (
-    build_learner,
     build_probes,
     epochs_between_readings,
-    learner_builders,
+    learner_parts,
 )
 from adn_jax.config.objects import Same, describe
+from adn_jax.config.schema import owned
 from adn_jax.config.study import Study
 from adn_jax.config.sweeps import Condition, Run
 from adn_jax.errors import explained
@@ -93,40 +93,43 @@ def group_runs(study: Study) -> tuple[list[Group], dict[Condition, set[str]]]:
     It raises on any setting, file or object that cannot work. Only a warm start's check compiles.
     """
     groups: dict[Hashable, Group] = {}
+    tried: dict[Hashable, Group] = {}
     used_keys, checked_starts = {}, set()
     for condition in study.conditions:
         runs = [Run(condition, seed) for seed in study.seeds]
         start, *_ = [warm_start_of(study, run) for run in runs]
         tasks = start.tasks() if start else study.tasks(runs[0])
         model = study.model(condition, tasks, study.placeholders(condition))
-        signature = _signature(study, condition, tasks, model)
-        if signature not in groups:
-            groups[signature] = _new_group(study, runs[0], tasks, signature)
-        group = groups[signature]
+        program = _program_of(study, condition, tasks, model)
+        # Adam's weight decay is traced, and yet decides which engine applies.
+        trial = program, bool(condition.settings["train.weight_decay"])
+        if trial not in tried:
+            new = _new_group(study, runs[0], tasks, program)
+            tried[trial] = groups.setdefault(new.signature, new)
+        group = tried[trial]
         group.runs.extend(runs)
-        (state, _), infers_task = group.held, group.setup.infers_task
-        used_keys[condition] = study.used_keys(condition, model, state.params, infers_task)
+        state, _ = group.held
+        used_keys[condition] = study.used_keys(condition, group.setup, state.params)
         if start and (pair := (group, start.source, name_of(start.entry))) not in checked_starts:
             checked_starts.add(pair)
             start.check(tasks, state)
     return list(groups.values()), used_keys
 
 
-def _signature(study: Study, condition: Condition, tasks: Tasks, model: object) -> Hashable:
-    settings = condition.settings
-    static_keys = [key for builder in learner_builders(settings) for key in builder.static]
+def _program_of(study: Study, condition: Condition, tasks: Tasks, model: object) -> Hashable:
+    """Returns a value that is equal for conditions which compile to the same program."""
+    settings, traced = condition.settings, study.placeholders(condition)
+    static = owned(settings, *learner_parts(settings))
     return (
         Same(model),
         shapes_of(_as_trained(tasks)),
-        # Adam's weight decay is traced, and yet decides which engine applies.
-        build_learner(settings, model, {}).engine_for(tasks).name,
         settings["train.init_from"] is None,
-        tuple(study.placeholders(condition)),
-        tuple((key, Same(settings[key])) for key in static_keys),
+        tuple(traced),
+        tuple((key, Same(value)) for key, value in static.items() if key not in traced),
     )
 
 
-def _new_group(study: Study, run: Run, tasks: Tasks, signature: Hashable) -> Group:
+def _new_group(study: Study, run: Run, tasks: Tasks, program: Hashable) -> Group:
     condition, settings = run.condition, run.condition.settings
     example = jax.eval_shape(
         lambda same: same, inputs_of(run, tasks, study.placeholders(condition))
@@ -142,8 +145,7 @@ def _new_group(study: Study, run: Run, tasks: Tasks, signature: Hashable) -> Gro
     dense = functions_on("dense")
     held: Held = jax.eval_shape(dense.start, example, np.False_)
     readings = _reading_shapes(settings["record.probes"], dense, example, held)
-    learner = study.learner(condition, tasks)
-    setup = learner.setup(tasks)
+    setup = study.learner(condition, tasks).setup(tasks)
     for pitfall in advice.pitfalls(study, condition, setup):
         study.cache.warn(pitfall)
     return Group(
@@ -154,7 +156,7 @@ def _new_group(study: Study, run: Run, tasks: Tasks, signature: Hashable) -> Gro
         setup=dataclasses.replace(setup, tasks=example.tasks),
         footprint=_footprint(setup, held, probes, readings, epochs_between_readings(settings)),
         digests=program_digests(study, condition, example.tasks, held[0]),
-        signature=signature,
+        signature=(program, setup.engine.name),
     )
 
 

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import adn_jax as adn
+from adn_jax.sweep.groups import group_runs
 from adn_jax.tasks import labelled_tasks
 from adn_jax.tasks.labelled import NotClasses
 from tests.data_files import (
@@ -211,7 +212,8 @@ def test_keys_that_the_files_leave_without_effect_are_named(
     tmp_path, source, make, changes, unused
 ):
     study = study_of(make(tmp_path / "data.npz"), source=source, **changes)
-    used = study.used_keys(study.conditions[0], None, {}, infers_task=False)
+    _, used_keys = group_runs(study)
+    (used,) = used_keys.values()
     assert len({f"task.{key}" for key in changes} - used) == unused
 
 

@@ -9,6 +9,7 @@ import pytest
 
 import adn_jax as adn
 from adn_jax import strategies
+from adn_jax.config.learners import build_strategies
 from adn_jax.config.strategies import STRATEGIES
 from adn_jax.losses import LOSSES
 from adn_jax.strategies.mixed_batches import mixed_logits
@@ -161,10 +162,15 @@ def test_each_row_of_a_mixed_batch_runs_as_its_own_task(contexts, rows):
 def test_the_keys_reach_the_strategies(monkeypatch):
     names = ("lwf", "agem", "derpp", "reservoir")
     for name in names:
-        monkeypatch.setattr(strategies, name, lambda *arguments: arguments)
+        monkeypatch.setitem(STRATEGIES, name, dict)
     keys = "replay_capacity lwf_strength lwf_temperature agem_rows derpp_alpha derpp_beta"
     settings = {f"train.{key}": number for number, key in enumerate(keys.split())}
-    assert [STRATEGIES[name](settings) for name in names] == [(1, 2), (0, 3), (0, 4, 5), (0,)]
+    assert build_strategies(settings | {"train.strategy": names}) == [
+        {"strength": 1, "temperature": 2},
+        {"capacity": 0, "rows": 3},
+        {"capacity": 0, "alpha": 4, "beta": 5},
+        {"capacity": 0},
+    ]
 
 
 def uneven_tasks():

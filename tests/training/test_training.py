@@ -28,7 +28,7 @@ def named_optimizer(name, rate, decay, betas=(0.9, 0.999), selection_rate=None):
     keys = ("optimizer", "learning_rate", "weight_decay", "betas", "selection_rate", "clip_norm")
     values = (name, rate, decay, betas, selection_rate, None)
     settings = {f"train.{key}": value for key, value in zip(keys, values, strict=True)}
-    return build_optimizer(settings | {"train.module_selection_rate": None}, {})
+    return build_optimizer(settings | {"train.module_selection_rate": None}, has_decay=bool(decay))
 
 
 def numpy_steps(name, w, gradients, rate, decay, b1, b2):
