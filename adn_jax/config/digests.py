@@ -14,6 +14,7 @@ from adn_jax.config.objects import Same, describe, holds_object
 from adn_jax.config.study import Study
 from adn_jax.config.sweeps import Condition
 from adn_jax.models.interface import Params
+from adn_jax.strategies import Strategy
 from adn_jax.tasks import Tasks
 from adn_jax.training import checks
 from adn_jax.training.recording import Probe, Snapshot
@@ -49,9 +50,13 @@ def _data_digest(cache: DataCache, source: Same, seed: int) -> str:
     return _digest(parts)
 
 
+def _made_up_rows(setup: Setup, state: State) -> jax.Array:
+    """Returns two rows, so that the number of real rows does not count."""
+    return jnp.zeros((2, setup.tasks.x.shape[1])) + state.step
+
+
 def _use_model(setup: Setup, state: State) -> chex.ArrayTree:
-    """Applies the model to two made-up rows, so that the number of real rows does not count."""
-    inputs = setup.model_inputs(jnp.zeros((2, setup.tasks.x.shape[1])) + state.step, state.task)
+    inputs = setup.model_inputs(_made_up_rows(setup, state), state.task)
     keys = None, jax.random.wrap_key_data(state.key, impl="threefry2x32")
 
     def outputs(params: Params) -> chex.ArrayTree:
@@ -62,6 +67,10 @@ def _use_model(setup: Setup, state: State) -> chex.ArrayTree:
     computed = jax.jvp(outputs, (state.params,), (state.params,))
     values = [leaf for leaf in jax.tree.leaves(computed) if leaf.dtype != jax.dtypes.float0]
     return setup.model.init(keys[1], *inputs), values
+
+
+def _use_gates(setup: Setup, state: State) -> chex.ArrayTree:
+    return setup.forward(state, _made_up_rows(setup, state), state.task).logits
 
 
 def _use_probes(probes: list[Probe], setup: Setup, state: State) -> chex.ArrayTree:
@@ -91,15 +100,18 @@ def program_digests(
     }
     uses = {key: use for key, use in uses.items() if holds_object(describe(settings[key]))}
     # The model comes first, since a change of it changes the others' programs too.
-    of_model = model_digests(study, condition, tasks, state)
-    return of_model | _digests(uses, study, condition, tasks, state)
+    of_net = net_digests(study, condition, tasks, state)
+    return of_net | _digests(uses, study, condition, tasks, state)
 
 
-def model_digests(study: Study, condition: Condition, tasks: Tasks, state: State) -> dict[str, str]:
-    """Hashes the traced program of a user's own model. Ours need no hash."""
-    uses = (
-        {f"models['{condition.variant}']": _use_model} if condition.variant in study.models else {}
-    )
+def net_digests(study: Study, condition: Condition, tasks: Tasks, state: State) -> dict[str, str]:
+    """Hashes what a stored net needs of the user's code: their model, and their strategy's gates."""
+    uses: dict[str, checks.Use] = {}
+    if condition.variant in study.models:
+        uses[f"models['{condition.variant}']"] = _use_model
+    members = condition.settings["train.strategy"]
+    if any(isinstance(member, Strategy) and member.gates_by_task for member in members):
+        uses["train.strategy@gates"] = _use_gates
     return _digests(uses, study, condition, tasks, state)
 
 

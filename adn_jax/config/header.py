@@ -1,26 +1,25 @@
 """The header of results.json, which says what a folder holds, and the comparison of two headers."""
 
 import contextlib
-import dataclasses
 import functools
 import importlib.metadata
 import json
 import platform
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
 
 from adn_jax.config.file_tasks import file_digests
-from adn_jax.config.objects import Json, describe, holds_object, without_hashes
+from adn_jax.config.objects import Json, describe, holds_object
 from adn_jax.config.schema import SETTINGS
-from adn_jax.config.study import Study, condition_key
-from adn_jax.config.sweeps import Condition
+from adn_jax.config.study import Study
 from adn_jax.errors import InputError
 
 Header = dict[str, Any]
-# The versions of these shape a traced program, and the closures that a label is made from.
+Digests = dict[str, dict[str, str]]  # By condition, and then by the key that holds the object.
+# The versions of these shape a traced program.
 _TRACING_LIBRARIES = ("adn-jax", "jax", "flax", "optax")
 
 
@@ -45,77 +44,29 @@ def _tracing_versions() -> dict[str, str | None]:
 
 
 def can_compare_objects(stored: Header) -> bool:
-    """Whether the folder's labels and digests of objects were made as this process makes them."""
+    """Whether the folder's digests of objects were made as this process makes them."""
     return stored["objects"]["versions"] == _tracing_versions()
 
 
-def header_of(
-    study: Study, digests: Mapping[Condition, dict[str, str]], seed: int, processes: int = 1
-) -> Header:
+def header_of(study: Study, digests: Digests, seed: int, processes: int = 1) -> Header:
     """Describes a study. `seed` is the one whose data the `digests` cover."""
-    config = study.to_json()
-    by_key = {
-        condition_key(config, condition.variant, condition.overrides): of_condition
-        for condition, of_condition in digests.items()
-        if of_condition
-    }
     return {
-        "config": config,
+        "config": study.to_json(),
         "file_digests": file_digests(study.values["task.files"]),
         "environment": environment(processes),
         "objects": {
             "seed": seed,
-            "aliases": study.aliases,
             "versions": _tracing_versions(),
-            "digests": by_key,
+            "digests": digests,
         },
     }
-
-
-def with_labels_of(stored: Header, study: Study) -> Study:
-    """Gives the study's swept objects the labels that they already have in a folder."""
-    aliases = stored["objects"]["aliases"]
-    if not can_compare_objects(stored):
-        aliases = aliases | _matched_by_name(study, stored)
-    if not aliases:
-        return study
-
-    def relabelled(condition: Condition) -> Condition:
-        labels = {k: aliases.get(json.dumps(v), v) for k, v in condition.overrides.items()}
-        return dataclasses.replace(condition, overrides=labels)
-
-    study = dataclasses.replace(study, aliases=aliases)
-    return study.with_conditions(map(relabelled, study.conditions))
-
-
-def _matched_by_name(study: Study, stored: Header) -> dict[str, Json]:
-    """Another version's hashes say nothing, so objects are matched by their names and order."""
-    aliases = {}
-    for key, labels in study.to_json()["sweep"].items():
-        used = [run["overrides"].get(key) for run in stored["runs"]]
-        known = {json.dumps(old): old for old in [*stored["config"]["sweep"].get(key, ()), *used]}
-        unmatched = [old for old in known.values() if old not in labels]
-        for label in labels:
-            if not holds_object(label) or json.dumps(label) in known:
-                continue
-            alike = [old for old in unmatched if without_hashes(old) == without_hashes(label)]
-            if alike:
-                aliases[json.dumps(label)] = alike[0]
-                unmatched.remove(alike[0])
-    return aliases
 
 
 def differences(stored: Header, wanted: Header) -> Iterator[str]:
     """Yields what keeps a study out of a folder. Seeds, variants and swept values may differ."""
     yield from value_differences(stored, wanted)
-    if not can_compare_objects(stored):
-        return
-    yield from digest_differences(stored, wanted["objects"]["digests"])
-    # An object with a new label is still the same if its digest is.
-    compared = {key for key, _, _ in _digest_pairs(stored, wanted["objects"]["digests"])}
-    for key, _, _ in _changed_labels(stored, wanted):
-        if key not in compared:
-            yield f"{key} was another object"
+    if can_compare_objects(stored):
+        yield from digest_differences(stored, wanted["objects"]["digests"])
 
 
 def value_differences(stored: Header, wanted: Header) -> Iterator[str]:
@@ -128,11 +79,13 @@ def value_differences(stored: Header, wanted: Header) -> Iterator[str]:
         yield "task.files had other contents"
 
 
-def digest_differences(stored: Header, digests: Mapping[str, dict[str, str]]) -> Iterator[str]:
-    """Yields the user's objects that compute something else. `digests` are by condition."""
+def digest_differences(stored: Header, digests: Digests) -> Iterator[str]:
+    """Yields the user's objects that compute something else."""
     for key, before, now in _digest_pairs(stored, digests):
         if before != now:
-            yield f"{key} computes something else now"
+            is_swept = key in stored["config"]["sweep"]
+            hint = " (in a sweep, a dict gives each new object a name of its own)" * is_swept
+            yield f"{key} computes something else now{hint}"
 
 
 def refuse_differences(folder: Path, found: Iterator[str], fix: str) -> None:
@@ -140,22 +93,30 @@ def refuse_differences(folder: Path, found: Iterator[str], fix: str) -> None:
         raise InputError(f"{folder} holds another run: {difference}; {fix}")
 
 
-def unchecked_objects(
-    folder: Path, stored: Header, digests: Mapping[str, dict[str, str]]
-) -> str | None:
-    """Returns a warning if the study has objects whose digests the folder cannot vouch for."""
-    keys = sorted({key.partition("@")[0] for by_key in digests.values() for key in by_key})
-    if not keys or can_compare_objects(stored):
-        return None
-    return (
-        f"{folder} was written with other versions, "
-        f"so a change of {', '.join(keys)} would go unnoticed"
+def uncompared_keys(stored: Header, digests: Digests) -> set[str]:
+    """Returns the keys whose objects both sides have digests of, but under no common condition."""
+    there, here = (
+        {key for own in side.values() for key in own}
+        for side in (stored["objects"]["digests"], digests)
     )
+    compared = {key for key, _, _ in _digest_pairs(stored, digests)}
+    return {key for key in there & here if key.partition("@")[0] not in compared}
 
 
-def _digest_pairs(
-    stored: Header, digests: Mapping[str, dict[str, str]]
-) -> Iterator[tuple[str, str, str]]:
+def unchecked_objects(folder: Path, stored: Header, digests: Digests) -> str | None:
+    """Returns a warning if the study has objects whose digests the folder cannot vouch for."""
+    if can_compare_objects(stored):
+        cause = "has no run that this config could make again"
+        # A swept object with a new label is a new one, and needs no comparing.
+        keys = uncompared_keys(stored, digests) - stored["config"]["sweep"].keys()
+    else:
+        cause = "was written with other versions"
+        keys = {key for by_key in digests.values() for key in by_key}
+    names = ", ".join(sorted({key.partition("@")[0] for key in keys}))
+    return f"{folder} {cause}, so a change of {names} would go unnoticed" if keys else None
+
+
+def _digest_pairs(stored: Header, digests: Digests) -> Iterator[tuple[str, str, str]]:
     for condition, by_key in digests.items():
         before = stored["objects"]["digests"].get(condition, {})
         for key, digest in by_key.items():

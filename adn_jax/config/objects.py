@@ -1,18 +1,12 @@
 """Says when two of a user's Python objects are the same, and labels them for results."""
 
-import dataclasses
-import functools
-import hashlib
-import inspect
 import re
-import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 OWN_OBJECT = "python:"
-_LIBRARIES = ("adn_jax", "builtins", "flax", "jax", "jaxlib", "numpy", "optax")
 Json = Any
 
 
@@ -43,10 +37,10 @@ class Same:
 
 
 def describe(value: object) -> Json:
-    """Returns a value's label: plain data as JSON, and an object as its name with a hash.
+    """Returns a value's label: plain data as JSON, and an object by its name.
 
-    The hash covers what the object was made from, and so tells `sgd(0.1)` from `sgd(0.2)` from one
-    command to the next. It decides neither which objects are the same, nor whether one has changed.
+    A label does not tell two objects apart. `same` does so within a command, and a digest of what
+    they compute from one command to the next.
     """
     if value is None or isinstance(value, bool | int | float | str):
         return value
@@ -54,11 +48,7 @@ def describe(value: object) -> Json:
         return {str(key): describe(item) for key, item in value.items()}
     if isinstance(value, tuple | list) and type(value) in (tuple, list):
         return [describe(item) for item in value]
-    digest = hashlib.sha256()
-    for part in _ingredients(value, {}):
-        digest.update(part if isinstance(part, bytes) else part.encode())
-    name = getattr(value, "__name__", type(value).__name__)
-    return f"{OWN_OBJECT}{name}#{digest.hexdigest()[:12]}"
+    return f"{OWN_OBJECT}{getattr(value, '__name__', type(value).__name__)}"
 
 
 def swept_label(value: Any) -> Json:
@@ -77,56 +67,15 @@ def holds_object(label: Json) -> bool:
     return f"'{OWN_OBJECT}" in repr(label)
 
 
-def without_hashes(label: Json) -> str:
-    """Removes the hashes from a label, which leaves the objects' names."""
-    return re.sub(r"#[0-9a-f]{12}[-\d]*", "", repr(label))
+def names_in(label: Json) -> str:
+    """Leaves the objects' names of a label, without a number or an older format's hash."""
+    return re.sub(r"#[0-9a-f]+[-\d]*", "", repr(label))
 
 
 def numbered(label: Json, number: int) -> Json:
-    """Adds a number to a label, for a further object that was made from the same things."""
+    """Adds a number to a label, for a further object of the same name."""
     if isinstance(label, list):
         return [numbered(item, number) for item in label]
     if isinstance(label, dict):
         return {key: numbered(item, number) for key, item in label.items()}
-    return f"{label}-{number}" if holds_object(label) else label
-
-
-def _ingredients(value: Any, visited: dict[int, object]) -> Iterator[str | bytes]:
-    if value is None or isinstance(value, bool | int | float | str):
-        yield repr(value)
-        return
-    if id(value) in visited:
-        return
-    visited[id(value)] = value  # It is kept, so that its id is not used again.
-    parts: list[object] = []
-    if inspect.isfunction(value):
-        yield value.__qualname__
-        closure = inspect.getclosurevars(value)
-        parts = [closure.nonlocals, value.__defaults__, value.__kwdefaults__]
-        # A library's code changes with its version, which is no change of config.
-        if str(value.__module__).partition(".")[0] not in _LIBRARIES:
-            numbers = {k: v for k, v in closure.globals.items() if type(v) in (int, float, str)}
-            parts += [value.__code__, numbers]
-    elif isinstance(value, types.CodeType):
-        parts = [value.co_consts, value.co_names]
-    elif inspect.isclass(value) or inspect.ismodule(value):
-        yield value.__name__
-    elif isinstance(value, functools.partial):
-        parts = [value.func, value.args, value.keywords]
-    elif dataclasses.is_dataclass(value):
-        fields = [field.name for field in dataclasses.fields(value) if field.name != "parent"]
-        parts = [type(value), *(getattr(value, name) for name in fields)]
-    elif isinstance(value, Mapping):
-        parts = [(key, value[key]) for key in sorted(value, key=str)]
-    elif isinstance(value, set | frozenset):
-        parts = sorted(value, key=repr)
-    elif isinstance(value, tuple | list):
-        parts = list(value)
-    elif hasattr(value, "__array__") and isinstance(getattr(value, "dtype", None), np.dtype):
-        yield f"{value.shape}"
-        yield repr(value.tolist()) if value.dtype == object else np.asarray(value).tobytes()
-    else:
-        yield re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
-    for part in parts:
-        yield from _ingredients(part, visited)
-        yield ","
+    return f"{label}#{number}" if holds_object(label) else label

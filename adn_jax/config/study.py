@@ -69,8 +69,6 @@ class Study:
     seeds: range
     models: dict[str, object]
     conditions: list[Condition]
-    # A folder's labels for swept objects, by the JSON of the labels that this process gives them.
-    aliases: dict[str, Json] = dataclasses.field(default_factory=dict)
     cache: DataCache = dataclasses.field(default_factory=DataCache)
 
     def runs(self) -> list[Run]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from adn_jax.config import header
 from adn_jax.config.config_dicts import Config, flatten, parse_value
-from adn_jax.config.digests import data_digests, model_digests
+from adn_jax.config.digests import data_digests, net_digests
 from adn_jax.config.file_tasks import file_digests
 from adn_jax.config.learners import build_learner, build_strategies, hides_classes
 from adn_jax.config.messages import naming_config_keys
@@ -29,6 +29,7 @@ from adn_jax.results.predictor import restored
 from adn_jax.store.arrays import named_leaves
 from adn_jax.store.content import Content, name_of
 from adn_jax.store.corrections import corrections_of_run, in_words
+from adn_jax.store.migrations import with_labels_of
 from adn_jax.strategies import Strategy
 from adn_jax.strategies.hooks import changes_its_state
 from adn_jax.tasks import Inference, Tasks
@@ -78,14 +79,13 @@ class Reopener:
         self, path: Path, stored: Content, config: Config | None = None, files: object = None
     ) -> None:
         self.path, self.stored = path, stored
-        self._has_config = config is not None
         if config is None:
             study = _stored_study(stored["config"])
         else:
             study = check_config(load_config(config) if isinstance(config, str) else config)
             self._refuse(header.value_differences(stored, stored | {"config": study.to_json()}))
         moved = {} if files is None else {"task.files": parse_value("task.files", files)}
-        self.study = header.with_labels_of(stored, study).with_values(moved)
+        self.study = with_labels_of(stored, study).with_values(moved)
         self._conditions = {self._key(c.variant, c.overrides): c for c in self.study.conditions}
         self._checked_models: set[str] = set()
         self._checked_runs: set[str] = set()
@@ -168,8 +168,6 @@ class Reopener:
             raise InputError(f"{name_of(entry)} diverged, so it has no net; choose another run")
         read_model(self.path, entry)  # A run without weights is refused before any data is read.
         net = read_net(self.path, entry, tasks(), hides_classes(settings))
-        if net.gates_by_task:
-            self._warn_if_gates_differ()
         if net.strategy_state is not None:
             return net
         # An older run kept no state of its strategy. Gates that never change can be drawn again.
@@ -181,38 +179,33 @@ class Reopener:
             )
         if not gating:
             return net._replace(gates_by_task=False)
-        model = net.model or (own_model or functools.partial(self._own_model, entry))(net.tasks)
+        model = net.model or (own_model or functools.partial(self._checked_model, entry))(net.tasks)
         learner = build_learner({**settings, "train.first_task": None}, model, {})
         state = learner.init(seed_key_data(entry["seed"]), net.tasks).strategy_state
         return net._replace(strategy_state=named_leaves({"strategy_state": state}))
 
     def model(self, entry: Entry, net: TrainedNet) -> object:
-        """Returns the net's model. A user's own comes from the config, and must be unchanged."""
-        return net.model or self._own_model(entry, net.tasks)
+        """Returns the net's model. A user's own comes from the config, and must be unchanged.
 
-    def _own_model(self, entry: Entry, tasks: Tasks) -> object:
+        So must the gates of their strategy.
+        """
+        has_own_gates = net.gates_by_task and holds_object(
+            describe(self.condition(entry).settings["train.strategy"])
+        )
+        if net.model and not has_own_gates:
+            return net.model
+        checked = self._checked_model(entry, net.tasks)
+        return net.model or checked
+
+    def _checked_model(self, entry: Entry, tasks: Tasks) -> object:
         condition = self.condition(entry)
         model = self.study.model(condition, tasks)
         if (key := self._key(condition.variant, condition.overrides)) not in self._checked_models:
             self._checked_models.add(key)
             learner = build_learner(condition.settings, model, {})
             state = jax.eval_shape(learner.init, seed_key_data(0), tasks)
-            self._check_digests(condition, model_digests(self.study, condition, tasks, state))
+            self._check_digests(condition, net_digests(self.study, condition, tasks, state))
         return model
-
-    def _warn_if_gates_differ(self) -> None:
-        """Compares labels, since a strategy's digest could not be made without the rows."""
-        strategy = self.study.values["train.strategy"]
-        was = self.stored["config"]["train"]["strategy"]
-        if (
-            self._has_config
-            and header.can_compare_objects(self.stored)
-            and describe(strategy) != was
-        ):
-            self.study.cache.warn(
-                f"train.strategy is not the object that {self.path} ran with; "
-                "if its gates have changed, so have the outputs"
-            )
 
     def _check_files(self) -> None:
         names = self.study.values["task.files"]

@@ -15,15 +15,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from adn_jax.config.config_dicts import Config, parse_value
-from adn_jax.config.header import can_compare_objects
 from adn_jax.config.objects import (
     OWN_OBJECT,
     Json,
-    describe,
     holds_object,
+    names_in,
     same,
     swept_label,
-    without_hashes,
 )
 from adn_jax.config.study import value_of_run
 from adn_jax.errors import InputError
@@ -276,20 +274,19 @@ class Results:
         if isinstance(value, str) and f"{OWN_OBJECT}{value}" in used:
             return f"{OWN_OBJECT}{value}"
         value = parse_value(key, value)
-        label = describe(value) if describe(value) in used else swept_label(value)
+        label = swept_label(value)
         if not holds_object(label):
             return label
         if self.given_config is not None:
             for condition in self._reopener.study.conditions:
                 if key in condition.swept and same(condition.swept[key], value):
                     return condition.overrides[key]
-        label = self.header["objects"]["aliases"].get(json.dumps(label), label)
-        if label in used or can_compare_objects(self.header):
-            return label
-        # Another version hashes objects in another way, so only their names can be compared.
-        alike = {json.dumps(old) for old in used if without_hashes(old) == without_hashes(label)}
+        # A folder stores no code, so without the config an object is known by its name alone.
+        alike = {json.dumps(old) for old in used if names_in(old) == names_in(label)}
         if len(alike) > 1:
-            raise InputError(f"several objects of {key} have that name; filter results.runs itself")
+            raise InputError(
+                f"several objects of {key} have that name; name them in a dict, or filter results.runs itself"
+            )
         return json.loads(alike.pop()) if alike else label
 
 

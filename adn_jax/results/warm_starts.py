@@ -12,7 +12,7 @@ import numpy as np
 from adn_jax.config.file_tasks import SPLIT_KEYS
 from adn_jax.config.messages import naming_config_keys
 from adn_jax.config.models import VARIANTS
-from adn_jax.config.objects import describe, holds_object, without_hashes
+from adn_jax.config.objects import describe, holds_object, names_in
 from adn_jax.config.schema import keys_of
 from adn_jax.config.study import Study, value_of_run
 from adn_jax.config.sweeps import Condition, Run
@@ -89,7 +89,7 @@ class WarmStart:
 
     def _is_unchanged(self, key: str) -> bool:
         old = value_of_run(self.source.stored["config"], self.entry, key)
-        return without_hashes(old) == without_hashes(describe(self.run.condition.settings[key]))
+        return names_in(old) == names_in(describe(self.run.condition.settings[key]))
 
     def start(self, fresh: State, tasks: Tasks) -> tuple[Variables, Memory, Any]:
         """Returns the variables to start from, and the strategy's and inference's states or None.

@@ -1,11 +1,16 @@
 """Brings what an older format has stored to today's. It changes no result."""
 
+import dataclasses
+import json
 import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from adn_jax.config.objects import Json, holds_object, names_in
+from adn_jax.config.study import Study
+from adn_jax.config.sweeps import Condition
 from adn_jax.store.arrays import Arrays
 
 FORMAT = 4
@@ -20,10 +25,32 @@ def upgraded(content: dict[str, Any]) -> dict[str, Any]:
         environment = content.get("environment", {})
         content = content | {
             "file_digests": content.get("file_digests", []),
-            "objects": {"seed": 0, "aliases": {}, "versions": None, "digests": {}},
+            "objects": {"seed": 0, "versions": None, "digests": {}},
             "runs": [run | {"environment": environment} for run in content["runs"]],
         }
     return content | {"format": FORMAT, BEGUN_IN: content.get(BEGUN_IN, content["format"])}
+
+
+def with_labels_of(stored: Mapping[str, Any], study: Study) -> Study:
+    """Gives swept objects the labels that they have in a folder, by their names and their order.
+
+    Up to format 3, a label had a hash of what its object was made from.
+    """
+    older: dict[tuple[str, str], Json] = {}
+    for key, labels in study.to_json()["sweep"].items():
+        used = [run["overrides"].get(key) for run in stored["runs"]]
+        known = {json.dumps(old): old for old in [*stored["config"]["sweep"].get(key, ()), *used]}
+        free = [old for old in known.values() if old not in labels]
+        for label in labels:
+            alike = [old for old in free if names_in(old) == names_in(label)]
+            if alike and holds_object(label) and json.dumps(label) not in known:
+                older[key, json.dumps(label)] = free.pop(free.index(alike[0]))
+
+    def relabelled(condition: Condition) -> Condition:
+        labels = {k: older.get((k, json.dumps(v)), v) for k, v in condition.overrides.items()}
+        return dataclasses.replace(condition, overrides=labels)
+
+    return study.with_conditions(map(relabelled, study.conditions)) if older else study
 
 
 def with_all_masks(stored: Arrays, wanted: Mapping[str, Any]) -> Arrays:

@@ -13,14 +13,16 @@ import jax
 
 from adn_jax.arithmetic import divide_up
 from adn_jax.config import advice, header
-from adn_jax.config.config_dicts import Config
+from adn_jax.config.config_dicts import Config, parse_value
 from adn_jax.config.digests import data_digests
 from adn_jax.config.header import Header
 from adn_jax.config.messages import naming_config_keys
-from adn_jax.config.objects import Json
-from adn_jax.config.study import Study, check_config
+from adn_jax.config.models import VARIANTS
+from adn_jax.config.objects import Json, holds_object
+from adn_jax.config.study import Study, check_config, condition_key
 from adn_jax.config.sweeps import Condition, Run
 from adn_jax.errors import InputError
+from adn_jax.models.interface import nested_tuples
 from adn_jax.results.entry import Entry
 from adn_jax.results.warm_starts import with_warm_starts
 from adn_jax.store.checkpoints import Checkpoints
@@ -34,6 +36,7 @@ from adn_jax.store.content import (
 )
 from adn_jax.store.corrections import corrections_of_folder, in_words
 from adn_jax.store.locks import Shard
+from adn_jax.store.migrations import with_labels_of
 from adn_jax.sweep.groups import Group, group_runs
 from adn_jax.sweep.hosts import Hosts
 from adn_jax.sweep.machine import Machine
@@ -95,7 +98,7 @@ def make_plan(
     study = check_config(config)
     stored = None if path is None else content_if_begun(path)
     if begun := _first_begun(hosts, stored):
-        study = header.with_labels_of(begun, study)
+        study = with_labels_of(begun, study)
     entries = with_arrays(path, entries_by_key(stored)) if path and stored else {}
     corrections = corrections_of_folder(path, stored) if path and stored else []
     if corrections and (hosts.size > 1 or not _has_every_run(study, entries)):
@@ -106,11 +109,15 @@ def make_plan(
     study = with_warm_starts(study)
     with jax.enable_x64(False):
         groups, used_keys = group_runs(study)
-        wanted = _header(study, groups, begun, shard.total)
+        seed = begun["objects"]["seed"] if begun else study.seeds[0]
+        digests = _digests(study, groups, seed)
+        if begun and (earlier := _to_compare_on(begun, study, digests)):
+            digests |= _digests(earlier, group_runs(earlier)[0], seed)
+    wanted = header.header_of(study, digests, seed, shard.total)
     _check_hosts_match(hosts, wanted, study)
     if path and stored:
         header.refuse_differences(path, header.differences(stored, wanted), "choose another --out")
-        study.cache.warn(header.unchecked_objects(path, stored, wanted["objects"]["digests"]))
+        study.cache.warn(header.unchecked_objects(path, stored, digests))
     if hosts.number == 0:
         for warning in advice.unused_keys(study, used_keys):
             study.cache.warn(warning)
@@ -140,14 +147,34 @@ def _first_begun(hosts: Hosts, stored: Content | None) -> Content | None:
     return begun[0] if begun else None
 
 
-def _header(study: Study, groups: Sequence[Group], begun: Content | None, processes: int) -> Header:
-    seed = begun["objects"]["seed"] if begun else study.seeds[0]
-    digests = {
-        condition: group.digests | data_digests(study, condition, seed)
+def _digests(study: Study, groups: Sequence[Group], seed: int) -> header.Digests:
+    config = study.to_json()
+    return {
+        condition_key(config, condition.variant, condition.overrides): digests
         for group in groups
         for condition in dict.fromkeys(run.condition for run in group.runs)
+        if (digests := group.digests | data_digests(study, condition, seed))
     }
-    return header.header_of(study, digests, seed, processes)
+
+
+def _to_compare_on(stored: Content, study: Study, digests: header.Digests) -> Study | None:
+    """Returns the study of those of a folder's conditions that show whether an object has changed.
+
+    They are needed where a command has only new conditions, such as another variant.
+    """
+    keys = header.uncompared_keys(stored, digests) if header.can_compare_objects(stored) else set()
+    conditions = []
+    for condition, by_key in stored["objects"]["digests"].items():
+        variant, labels = json.loads(condition)
+        if (
+            keys & by_key.keys()
+            and variant in (*VARIANTS, *study.models)
+            and not holds_object(labels)
+        ):
+            keys -= by_key.keys()
+            swept = {key: parse_value(key, nested_tuples(label)) for key, label in labels.items()}
+            conditions.append(Condition(variant, swept, labels))
+    return with_warm_starts(study.with_conditions(conditions)) if conditions else None
 
 
 def _check_hosts_match(hosts: Hosts, wanted: Header, study: Study) -> None:

@@ -207,3 +207,40 @@ def test_under_another_jax_the_objects_go_unchecked_with_a_warning(trained, tmp_
     (tmp_path / "run" / "results.json").write_text(json.dumps(content))
     adn.dry_run(config_of(tmp_path / "script.py", SCRIPT.replace("0.9", "0.8")), tmp_path / "run")
     assert "a change of models['net']" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("new_runs", ['"variants": "mlp",', '"sweep": {"train.batch_size": [7]},'])
+def test_an_edit_is_noticed_where_a_command_has_only_new_conditions(trained, tmp_path, new_runs):
+    text = SCRIPT.replace('"variants": "net",', f'"variants": "net", {new_runs}')
+    assert "0 already done" in adn.dry_run(config_of(tmp_path / "script.py", text), trained)[0]
+    edited = config_of(tmp_path / "script.py", text.replace("momentum=0.9", "momentum=0.8"))
+    with pytest.raises(adn.InputError, match=r"train\.optimizer computes something else"):
+        adn.dry_run(edited, trained)
+
+
+@pytest.mark.slow
+def test_unnamed_objects_are_numbered_and_a_new_one_is_never_taken_for_an_old_one(tmp_path):
+    def config(*rates):
+        return tiny(MLP | {"sweep": {"train.optimizer": [optax.sgd(rate) for rate in rates]}})
+
+    labels = [row[0] for row in adn.report.summary_table(train(config(0.1, 0.2), tmp_path))[1:]]
+    assert labels[1] == f"{labels[0]}#2"
+    assert adn.dry_run(config(0.1, 0.2, 0.3), tmp_path)[0].startswith("3 run(s), 2 already done")
+    with pytest.raises(adn.InputError, match=r"computes something else now.*a dict gives"):
+        adn.dry_run(config(0.3), tmp_path)
+
+
+@pytest.mark.slow
+def test_a_stored_net_refuses_other_gates(tmp_path):
+    def config(factor):
+        gate = adn.Strategy(
+            gate=lambda state, params, task: optax.tree.scale(factor + task, params)
+        )
+        return tiny(MLP | {"train.strategy": gate})
+
+    train(config(1.0), tmp_path)
+    results = adn.load_run(tmp_path)
+    assert results.predictor(config=config(1.0)).needs_task
+    with pytest.raises(adn.InputError, match=r"train\.strategy computes something else"):
+        results.predictor(config=config(2.0))
