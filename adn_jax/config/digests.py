@@ -105,7 +105,7 @@ def program_digests(
 
 
 def net_digests(study: Study, condition: Condition, tasks: Tasks, state: State) -> dict[str, str]:
-    """Hashes what a stored net needs of the user's code: their model, and their strategy's gates."""
+    """Hashes what a stored net needs of a user's code: their model, and their strategy's gates."""
     uses: dict[str, checks.Use] = {}
     if condition.variant in study.models:
         uses[f"models['{condition.variant}']"] = _use_model

@@ -19,11 +19,12 @@ from adn_jax.errors import InputError, explained, listed
 from adn_jax.losses import HIDDEN_LOGIT
 from adn_jax.randomness import seed_key_data
 from adn_jax.results.nets import TrainedNet
-from adn_jax.store.arrays import filled, filled_variables, named_leaves
+from adn_jax.store.arrays import Arrays, filled, filled_variables
 from adn_jax.store.files import replacing
-from adn_jax.store.migrations import with_all_masks
+from adn_jax.strategies.base import Memory
+from adn_jax.strategies.xdg import Masks
 from adn_jax.tasks.datasets import checked_rows
-from adn_jax.training import checks, prediction
+from adn_jax.training import checks, loop, prediction
 from adn_jax.training.setup import Setup
 from adn_jax.training.state import State
 
@@ -52,14 +53,14 @@ def restored(net: TrainedNet, model: object, settings: Settings) -> tuple[Learne
     if net.gates_by_task is False:
         changes["train.strategy"] = ("none",)
     learner = build_learner({**settings, **changes}, model, {})
-    state: State = jax.eval_shape(learner.init, seed_key_data(0), net.tasks)
+    # The run has passed its checks, under the version that trained it.
+    start = functools.partial(learner.call, loop.init, is_checked=True)
+    state: State = jax.eval_shape(start, net.tasks, seed_key_data(0))
     setup = learner.setup(net.tasks)
     strategy_state = ()
     if setup.strategy.gates_by_task:
         assert net.strategy_state is not None
-        template = {"strategy_state": state.strategy_state}
-        stored = with_all_masks(net.strategy_state, named_leaves(template))
-        strategy_state = filled(template, stored, "the run's file")["strategy_state"]
+        strategy_state = _stored_state(state.strategy_state, net.strategy_state)
     variables = filled_variables(state.variables, net.variables)
     inference = filled({"inference": state.inference}, net.inference, "the run's file")["inference"]
     rest = state.replace(variables={}, opt_state=(), strategy_state=(), best_params=None)
@@ -71,6 +72,19 @@ def restored(net: TrainedNet, model: object, settings: Settings) -> tuple[Learne
         task=np.int32(setup.protocol.turns(net.tasks) - 1),
         epoch=np.int32(setup.max_epochs),
     )
+
+
+def _stored_state(shapes: Memory, stored: Arrays) -> Memory:
+    """Fills in a strategy's state. The file says which masks `xdg` had, whatever it draws now."""
+
+    def as_stored(path: jax.tree_util.KeyPath, part: Any) -> Any:
+        prefix = jax.tree_util.keystr(path, simple=True, separator="/")
+        return Masks(Masks(stored).under(f"{prefix}/")) if isinstance(part, Masks) else part
+
+    template = jax.tree.map_with_path(
+        as_stored, {"strategy_state": shapes}, is_leaf=lambda part: isinstance(part, Masks)
+    )
+    return filled(template, stored, "the run's file")["strategy_state"]
 
 
 class Predictor:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from adn_jax.store.arrays import DAMAGE, Arrays, read_arrays, write_arrays
 from adn_jax.store.files import PARTIAL, write_failure
+from adn_jax.store.migrations import upgraded_arrays
 
 log = logging.getLogger("adn_jax")
 
@@ -45,7 +46,7 @@ class Checkpoints:
         """Reads the newest intact checkpoint. A damaged one is deleted, with a warning."""
         for path in self._newest_first(name):
             try:
-                return read_arrays(path)
+                return upgraded_arrays(read_arrays(path))
             except FileNotFoundError:
                 continue
             except PermissionError:

@@ -13,7 +13,7 @@ from adn_jax.config.sweeps import run_name
 from adn_jax.errors import InputError
 from adn_jax.store.arrays import DAMAGE, Arrays, read_arrays
 from adn_jax.store.files import PARTIAL
-from adn_jax.store.migrations import FORMAT, upgraded
+from adn_jax.store.migrations import FORMAT, upgraded, upgraded_arrays
 
 RESULTS = "results.json"
 FINISHED = "finished"  # It has a file for each wave, until a worker moves its entries into RESULTS.
@@ -53,7 +53,7 @@ def read_run(folder: Path, entry: Mapping[str, Any], *prefixes: str) -> Arrays:
     """Reads those of a finished run's arrays whose names start with one of the `prefixes`."""
     path = arrays_path(folder, name_of(entry))
     try:
-        return read_arrays(path, lambda name: name.startswith(prefixes))
+        return upgraded_arrays(read_arrays(path, lambda name: name.startswith(prefixes)))
     except DAMAGE:
         raise InputError(
             f"{path} is missing or damaged; restore it, or delete it and run its config again"

@@ -111,6 +111,10 @@ CORRECTIONS = (
         lambda run: run.has_own_model
         and (run.value("record.probes") or run.may_use("xdg") or run.may_use("protect")),
         changes_data=True),
+    Correction(4, "xdg's layers",
+        "xdg silences only the dense and convolutional layers that tracing finds",
+        lambda run: "xdg" in run.value("train.strategy")
+        and (run.has_own_model or run.entry["variant"] in ("modular", "shared"))),
 )
 # fmt: on
 # Of the keys that can be swept, the table reads these.

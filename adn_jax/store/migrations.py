@@ -6,8 +6,6 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from adn_jax.config.objects import Json, holds_object, names_in
 from adn_jax.config.study import Study
 from adn_jax.config.sweeps import Condition
@@ -53,7 +51,8 @@ def with_labels_of(stored: Mapping[str, Any], study: Study) -> Study:
     return study.with_conditions(map(relabelled, study.conditions)) if older else study
 
 
-def with_all_masks(stored: Arrays, wanted: Mapping[str, Any]) -> Arrays:
-    """Completes the state of an `xdg` that silenced nothing after a norm or a sigmoid."""
-    later = [name for name in wanted if re.match(r"strategy_state/\d+/(readers|exposed)/", name)]
-    return {name: np.ones(wanted[name].shape, bool) for name in later} | stored
+def upgraded_arrays(arrays: Arrays) -> Arrays:
+    """Up to format 3, `xdg` kept one mask under a module's path for its kernel and its bias."""
+    modules = [name for name in arrays if re.fullmatch(r"(state/)?strategy_state/.*/", name)]
+    masks = {name + own: arrays[name] for name in modules for own in ("kernel", "bias")}
+    return {name: array for name, array in arrays.items() if name not in modules} | masks

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from adn_jax.models.interface import with_arrays
 from adn_jax.strategies.base import Lesson, Params, Strategy
 
 
@@ -18,15 +19,21 @@ class Anchored(NamedTuple):
     path: Params | None = None  # SI keeps its path integral over the current task here.
 
 
-def _without_dendrites(params: Params) -> Params:
+def _without_dendrites(params: Params, lesson: Lesson) -> Params:
     """Leaves out the dendrites, which stay free as in Iyer et al., since they tell tasks apart."""
-    segments = jax.tree_util.DictKey("segments")
-    return jax.tree.map_with_path(lambda path, p: None if path[-1:] == (segments,) else p, params)
+    return with_arrays(
+        params, dict.fromkeys(own.segments for own in lesson.layers() if own.segments)
+    )
+
+
+def _tied(state: Anchored, tree: Params) -> Params:
+    """Leaves out of a tree like the params what the anchor lacks."""
+    return jax.tree.map(lambda leaf, anchor: None if anchor is None else leaf, tree, state.anchor)
 
 
 def weighted_drift(state: Anchored, params: Params) -> jax.Array:
     """Sums each weight's importance times its squared distance from the anchor."""
-    drift = jax.tree.map(jnp.square, optax.tree.sub(_without_dendrites(params), state.anchor))
+    drift = jax.tree.map(jnp.square, optax.tree.sub(_tied(state, params), state.anchor))
     return jnp.asarray(optax.tree.sum(optax.tree.mul(state.importance, drift)))
 
 
@@ -44,7 +51,7 @@ def ewc(strength: chex.Numeric, rows: int = 256) -> Strategy:
     """
 
     def init(params: Params, lesson: Lesson) -> Anchored:
-        anchor = _without_dendrites(params)
+        anchor = _without_dendrites(params, lesson)
         return Anchored(anchor, optax.tree.zeros_like(anchor))
 
     def end_task(state: Anchored, params: Params, lesson: Lesson) -> tuple[Anchored, Params]:
@@ -57,10 +64,10 @@ def ewc(strength: chex.Numeric, rows: int = 256) -> Strategy:
             row = tasks.batch(tasks.train, lesson.task, jnp.reshape(position, 1))
             grads = jax.grad(lambda p: surprise(lesson.logits(p, row), row.labels)[0])(params)
             weight = row.valid[0] / count
-            return jax.tree.map(lambda t, g: t + weight * g**2, total, _without_dendrites(grads))
+            return jax.tree.map(lambda t, g: t + weight * g**2, total, _tied(state, grads))
 
         importance = jax.lax.fori_loop(0, min(rows, tasks.train.capacity), add, state.importance)
-        return Anchored(_without_dendrites(params), importance), params
+        return Anchored(_tied(state, params), importance), params
 
     return Strategy(
         init=init,
@@ -83,11 +90,11 @@ def si(strength: chex.Numeric, damping: chex.Numeric = 0.1) -> Strategy:
     """
 
     def init(params: Params, lesson: Lesson) -> Anchored:
-        anchor = _without_dendrites(params)
+        anchor = _without_dendrites(params, lesson)
         return Anchored(anchor, optax.tree.zeros_like(anchor), optax.tree.zeros_like(anchor))
 
     def after_step(state: Anchored, data_grads: Params, updates: Params) -> Anchored:
-        gain = _without_dendrites(optax.tree.mul(data_grads, updates))
+        gain = _tied(state, optax.tree.mul(data_grads, updates))
         return state._replace(path=optax.tree.sub(state.path, gain))
 
     def end_task(state: Anchored, params: Params, lesson: Lesson) -> tuple[Anchored, Params]:
@@ -97,7 +104,7 @@ def si(strength: chex.Numeric, damping: chex.Numeric = 0.1) -> Strategy:
             # A negative importance would reward drifting.
             return importance + jnp.maximum(path, 0) / ((new - old) ** 2 + damping)
 
-        anchor = _without_dendrites(params)
+        anchor = _tied(state, params)
         importance = jax.tree.map(grown, state.importance, state.path, anchor, state.anchor)
         return Anchored(anchor, importance, optax.tree.zeros_like(anchor)), params
 

@@ -13,45 +13,41 @@ from adn_jax.models.tracing import TracedLayer
 from adn_jax.strategies.base import Lesson, Params, Strategy
 from adn_jax.strategies.hooks import Silencing
 
-# The state has a mask `[task, unit]` for each hidden module, under its path with a final slash.
-# Where zeroing a module's weights is not enough, these two entries hold the masks again.
-_READERS, _EXPOSED = "readers", "exposed"
-Masks = dict[str, Any]
+_READERS, _EXPOSED = "readers/", "exposed/"
 
 
-def _hidden_kernels(
-    params: Params, lesson: Lesson, layers: Sequence[TracedLayer]
-) -> dict[str, jax.Array]:
-    """Returns every `kernel` but the head's, by the path of its module."""
-    kernels = {
-        path.removesuffix("kernel"): weights
-        for path, weights in by_path(params).items()
-        if path.endswith("kernel")
-    }
-    outputs = lesson.tasks.model_outputs
-    heads = (
-        [layer.kernel.removesuffix("kernel") for layer in layers if layer.kernel and layer.is_head]
-        or [module for module in kernels if module.endswith("head/")]
-        or [module for module, weights in kernels.items() if weights.shape[-1] == outputs]
-    )
-    return {module: kernels[module] for module in sorted(kernels) if module not in heads}
+@jax.tree_util.register_pytree_with_keys_class
+class Masks(dict[str, Any]):
+    """The state of `xdg`: the units `[task, unit]` that stay, by the path of a kernel or a bias.
+
+    Where a norm or a sigmoid makes a layer's zeros non-zero, its mask stands again under
+    `readers/PATH` for each kernel that reads it, and under `exposed/NUMBER`.
+    """
+
+    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, jax.Array]], tuple[str, ...]]:
+        names = tuple(sorted(self))
+        return [(jax.tree_util.DictKey(name), self[name]) for name in names], names
+
+    @classmethod
+    def tree_unflatten(cls, names: tuple[str, ...], masks: Sequence[jax.Array]) -> "Masks":
+        return cls(zip(names, masks, strict=True))
+
+    def under(self, prefix: str) -> dict[str, jax.Array]:
+        return {name.removeprefix(prefix): self[name] for name in self if name.startswith(prefix)}
 
 
-def _after_activations(kept: Masks, layers: Sequence[TracedLayer]) -> Masks:
-    """Repeats a layer's mask wherever a norm or a sigmoid has made its zeros non-zero."""
-    again: Masks = {}
-    for layer in layers:
-        mask = kept.get(layer.kernel.removesuffix("kernel")) if layer.kernel else None
-        for place in layer.revived if mask is not None else ():
-            masks = again.setdefault(_EXPOSED if isinstance(place, int) else _READERS, {})
-            masks[str(place)] = masks.get(str(place), True) & mask
-    return again
+def _hidden_layers(params: Params, lesson: Lesson) -> list[TracedLayer]:
+    """Lists the layers that train, but for the head. A seed draws their masks in this order."""
+    arrays, layers = by_path(params), lesson.layers()
+    heads = {layer.kernel for layer in layers if layer.is_head}
+    hidden = [layer for layer in layers if layer.kernel in arrays.keys() - heads]
+    return sorted(hidden, key=lambda layer: f"{str(layer.kernel).rpartition('/')[0]}/")
 
 
 def xdg(fraction: chex.Numeric = 0.8) -> Strategy:
     """Context-dependent gating, which silences a fixed random part of each layer in each task.
 
-    Every module with a `kernel` counts as a hidden layer, except the one that gives the logits.
+    Every dense or convolutional layer counts as hidden, except the one that gives the logits.
     A silenced unit is zero also after a norm or a sigmoid.
 
     Masse, Grant and Freedman, "Alleviating catastrophic forgetting using context-dependent gating
@@ -65,23 +61,24 @@ def xdg(fraction: chex.Numeric = 0.8) -> Strategy:
     """
 
     def init(params: Params, lesson: Lesson) -> Masks:
-        layers = lesson.layers()
-        kept = {}
-        for index, (module, kernel) in enumerate(_hidden_kernels(params, lesson, layers).items()):
-            units = kernel.shape[-1]
-            key = jax.random.fold_in(lesson.key, index)
-            rank = jax.random.uniform(key, (lesson.tasks.num_tasks, units)).argsort(axis=1)
-            kept[module] = rank < jnp.maximum(jnp.round((1 - fraction) * units), 1)
-        if not kept:
-            raise InputError("xdg found no hidden layer with a 'kernel'; give the model one")
-        return kept | _after_activations(kept, layers)
+        kept, layers = Masks(), _hidden_layers(params, lesson)
+        # A layer that is called twice has one mask.
+        numbers = list(dict.fromkeys(layer.kernel for layer in layers))
+        for layer in layers:
+            key = jax.random.fold_in(lesson.key, numbers.index(layer.kernel))
+            rank = jax.random.uniform(key, (lesson.tasks.num_tasks, layer.units)).argsort(axis=1)
+            mask = rank < jnp.maximum(jnp.round((1 - fraction) * layer.units), 1)
+            again = [f"{_EXPOSED if isinstance(at, int) else _READERS}{at}" for at in layer.revived]
+            for name in filter(None, (layer.kernel, layer.bias, *again)):
+                kept[name] = kept.get(name, True) & mask
+        return kept
 
     def masks(kept: Masks, params: Params, task: jax.Array) -> dict[str, jax.Array]:
-        arrays, found = by_path(params), {}
-        for module in sorted(kept.keys() - {_READERS, _EXPOSED}):
-            paths = [path for path in (f"{module}kernel", f"{module}bias") if path in arrays]
-            found |= dict.fromkeys(paths, kept[module][task])
-        for path, units in kept.get(_READERS, {}).items():
+        if not kept:
+            raise InputError("xdg found no hidden dense or convolutional layer; give the model one")
+        arrays = by_path(params)
+        found = {path: units[task] for path, units in kept.items() if path in arrays}
+        for path, units in kept.under(_READERS).items():
             if path not in arrays:
                 raise InputError(f"xdg cannot silence the inputs of {path}, which does not train")
             tokens = arrays[path].shape[-2] // units.shape[1]
@@ -89,6 +86,6 @@ def xdg(fraction: chex.Numeric = 0.8) -> Strategy:
         return found
 
     def active_units(kept: Masks, task: jax.Array) -> dict[int, jax.Array]:
-        return {int(layer): units[task] for layer, units in kept.get(_EXPOSED, {}).items()}
+        return {int(layer): units[task] for layer, units in kept.under(_EXPOSED).items()}
 
     return Strategy(init=init, gate=Silencing(masks), active_units=active_units)

@@ -11,6 +11,7 @@ from flax import nnx
 import adn_jax as adn
 from adn_jax.layers import KWinners, SparseLinear, k_winners
 from adn_jax.models import ADN, expose, forward, initialise
+from adn_jax.models.interface import by_path
 from tests.helpers import ON_CPU, assert_close, assert_identical, cpu_only
 from tests.models.own_nets import (
     DENDRITES,
@@ -412,3 +413,42 @@ def test_flax_s_own_nnx_layers_run_on_tasks_with_cues(model):
     tested, trained = (forward(model, variables, x, context, key)[0] for key in (None, KEY))
     assert_close(tested, np.asarray(x) @ kernel + bias, 1e-5)
     assert np.array_equal(tested, trained) == (model is bare_linear)
+
+
+def two_layers(first):
+    """A net of plain functions, whose first matrix has the name `first`."""
+
+    def init(key, x):
+        shapes = {first: (x.shape[1], 20), "b": (20,), "out": (20, 2)}
+        return {name: jax.random.normal(key, shape) for name, shape in shapes.items()}
+
+    return init, lambda params, x: jnp.tanh(x @ params[first] + params["b"]) @ params["out"]
+
+
+def test_xdg_finds_a_layer_whatever_its_weights_are_called():
+    learner = adn.learner(two_layers("w"), optax.sgd(0.1), adn.strategies.xdg(0.8))
+    state = learner.init(KEY, FLAT)
+    moved, _ = learner.step(state, FLAT, FLAT.batch(FLAT.train, 0))
+    assert (moved.params["out"] != state.params["out"]).any(axis=1).sum() == 4
+
+
+@pytest.mark.parametrize("strategy", [adn.strategies.si(1.0), adn.strategies.ewc(1.0)])
+def test_penalties_spare_the_dendrites_and_no_other_weights_of_that_name(strategy):
+    def free(model):
+        state = jax.eval_shape(adn.learner(model, ADAM, strategy).init, KEY, FLAT)
+        return by_path(state.params).keys() - by_path(state.strategy_state.anchor).keys()
+
+    assert free(two_layers("segments")) == set()
+    assert free(Net(lambda self, x, context, train: head(layer(name="a")(x, context)))) == {
+        "a/dendrites/segments"
+    }
+
+
+def test_xdg_refuses_a_net_without_dense_layers():
+    with pytest.raises(adn.InputError, match="xdg found no hidden dense or convolutional layer"):
+        adn.dry_run(
+            adn.preset(
+                "boolean_12",
+                {"variants": "modular", "train.protocol": "continual", "train.strategy": "xdg"},
+            )
+        )
