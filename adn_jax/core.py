@@ -23,16 +23,21 @@ from adn_jax.models.tracing import remembered
 from adn_jax.strategies import Strategy
 from adn_jax.tasks import Batch, Inference, Split, Tasks, nearest_mean
 from adn_jax.tasks.assembly import shapes_of
-from adn_jax.training import checks, evaluation, loop, prediction, scoring
+from adn_jax.training import checks, evaluation, loop
 from adn_jax.training.anatomy import anatomy
 from adn_jax.training.best_epochs import EPOCH_RULES
 from adn_jax.training.dense import DENSE
 from adn_jax.training.inferring import INFERENCE_SOURCES
 from adn_jax.training.input_shapes import with_input_form
-from adn_jax.training.optimizers import AnyOptimizer, adam_rates, as_transformation
+from adn_jax.training.optimizers import (
+    SCHEDULES,
+    AnyOptimizer,
+    Schedule,
+    adam_rates,
+    as_transformation,
+)
 from adn_jax.training.protocols import PROTOCOLS
 from adn_jax.training.recording import PROBES, Probe, Snapshot
-from adn_jax.training.schedules import SCHEDULES, Schedule
 from adn_jax.training.setup import Engine, Setup
 from adn_jax.training.state import EpochInfo, History, State, StepInfo
 
@@ -196,7 +201,7 @@ def _split(tasks: Tasks, name: str) -> Split:
 
 
 def _scores(setup: Setup, state: State, split: str) -> jax.Array:
-    return scoring.scores(setup, state, _split(setup.tasks, split)).accuracy
+    return evaluation.scores(setup, state, _split(setup.tasks, split)).accuracy
 
 
 def _losses(setup: Setup, state: State, split: str) -> jax.Array:
@@ -206,7 +211,7 @@ def _losses(setup: Setup, state: State, split: str) -> jax.Array:
 
 
 def _predict(setup: Setup, state: State, x: jax.Array, task: jax.Array | None) -> jax.Array:
-    logits = prediction.predict(setup, state, x, task)
+    logits = evaluation.predict(setup, state, x, task)
     if setup.seen_classes is None:
         return logits
     # From the last task on nothing is hidden, so a trained net needs no training rows.
@@ -341,7 +346,7 @@ def learner(
     _check_choice("precision", precision, PRECISIONS)
     _check_choice("inference_on", inference_on, INFERENCE_SOURCES)
     _check_choice("keep_epoch", keep_epoch, EPOCH_RULES)
-    _check_choice("evaluate", evaluate, scoring.EVALUATIONS)
+    _check_choice("evaluate", evaluate, evaluation.EVALUATIONS)
     if not isinstance(inference, Inference | None):
         raise InputError(f"a rule is an Inference, as adn.tasks.subspaces(), not {inference!r:.40}")
     if not callable(schedule) and schedule not in SCHEDULES:

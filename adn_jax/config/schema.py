@@ -39,12 +39,11 @@ from adn_jax.strategies import Strategy
 from adn_jax.tasks import Inference, Tasks
 from adn_jax.tasks.cues import SCENARIOS
 from adn_jax.training.best_epochs import EPOCH_RULES
+from adn_jax.training.evaluation import EVALUATIONS
 from adn_jax.training.inferring import INFERENCE_SOURCES
-from adn_jax.training.optimizers import AnyOptimizer
+from adn_jax.training.optimizers import SCHEDULES, AnyOptimizer
 from adn_jax.training.protocols import PROTOCOLS
 from adn_jax.training.recording import PROBES, Probe
-from adn_jax.training.schedules import SCHEDULES
-from adn_jax.training.scoring import EVALUATIONS
 
 Applies = Callable[[Facts], object]
 

@@ -24,7 +24,7 @@ from adn_jax.store.files import replacing
 from adn_jax.strategies.base import Memory
 from adn_jax.strategies.xdg import Masks
 from adn_jax.tasks.datasets import checked_rows
-from adn_jax.training import checks, loop, prediction
+from adn_jax.training import checks, evaluation, loop
 from adn_jax.training.setup import Setup
 from adn_jax.training.state import State
 
@@ -115,7 +115,7 @@ class Predictor:
         self._learner, state = restored(net, model, {**settings, **_FOR_PREDICTION})
         self._state = jax.device_put(state)
         setup = self._learner.setup(net.tasks)
-        self.needs_task = prediction.needs_task(setup)
+        self.needs_task = evaluation.needs_task(setup)
         self.infers_task = setup.infers_task
         self._jitted = jax.jit(self._apply)
 
@@ -241,14 +241,14 @@ def _on_users_rows(
     tasks, count = setup.tasks, rows.shape[0]
     x = rows if tasks.scaling is None else tasks.scaling.apply(rows)
     if task is None:
-        task = prediction.inferred_tasks(setup, state, x)
+        task = evaluation.inferred_tasks(setup, state, x)
     elif tasks.columns is not None:
         x = jnp.take_along_axis(x, jnp.asarray(tasks.columns)[task], axis=1)
     # Sorted by task, most blocks need only one pass through the model.
     order = jnp.argsort(task)
     places = jnp.arange((count + _BLOCK_ROWS - 1) // _BLOCK_ROWS * _BLOCK_ROWS)
     blocks = order[jnp.minimum(places, jnp.asarray(count) - 1)].reshape(-1, _BLOCK_ROWS)
-    of_block = functools.partial(prediction.outputs_by_task, setup, state)
+    of_block = functools.partial(evaluation.outputs_by_task, setup, state)
     outputs = jax.lax.map(lambda block: of_block(x[block], task[block]), blocks)
     return outputs.reshape(-1, tasks.outputs)[jnp.argsort(order)], task
 

@@ -285,7 +285,8 @@ class Results:
         alike = {json.dumps(old) for old in used if names_in(old) == names_in(label)}
         if len(alike) > 1:
             raise InputError(
-                f"several objects of {key} have that name; name them in a dict, or filter results.runs itself"
+                f"several objects of {key} have that name; "
+                "name them in a dict, or filter results.runs itself"
             )
         return json.loads(alike.pop()) if alike else label
 

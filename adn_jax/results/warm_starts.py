@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import json
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -12,7 +13,7 @@ import numpy as np
 from adn_jax.config.file_tasks import SPLIT_KEYS
 from adn_jax.config.messages import naming_config_keys
 from adn_jax.config.models import VARIANTS
-from adn_jax.config.objects import describe, holds_object, names_in
+from adn_jax.config.objects import Json, describe, holds_object, names_in
 from adn_jax.config.schema import keys_of
 from adn_jax.config.study import Study, value_of_run
 from adn_jax.config.sweeps import Condition, Run
@@ -20,14 +21,13 @@ from adn_jax.errors import InputError
 from adn_jax.losses import HIDDEN_LOGIT
 from adn_jax.models import Modular, Variables
 from adn_jax.randomness import seed_key_data
-from adn_jax.results.conditions import show
+from adn_jax.results.conditions import done, grouped, show
 from adn_jax.results.entry import Entry, final_by_task
 from adn_jax.results.nets import gates_by_task, read_model
 from adn_jax.results.predictor import restored
 from adn_jax.results.reopen import Reopener
-from adn_jax.results.sources import KEY, source_of
 from adn_jax.store.arrays import filled, filled_variables
-from adn_jax.store.content import arrays_path, name_of, read_run
+from adn_jax.store.content import MISSING, arrays_path, name_of, read_content, read_run
 from adn_jax.store.corrections import corrections_of_run
 from adn_jax.strategies.base import Memory
 from adn_jax.tasks import Tasks
@@ -35,6 +35,7 @@ from adn_jax.training.protocols import PROTOCOLS
 from adn_jax.training.state import State
 
 _CHECKED_ROWS = 32  # So many rows of each old task show whether its outputs have changed.
+KEY = "train.init_from"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -278,3 +279,48 @@ def _sizes(folder: Path, entry: Entry) -> dict[str, Any]:
         return sizes | {"model.slots" if model.pool else "model.modules": model.layers}
     names = [name for name in ("segments", "hidden") if hasattr(model, name)]
     return {f"model.{name}": getattr(model, name) for name in names}
+
+
+def source_of(study: Study, run: Run) -> tuple[Reopener, Entry]:
+    """Returns the folder, and its run of the same variant, seed and swept values."""
+    settings, variant = run.condition.settings, run.condition.variant
+    source, entries = study.cache.once(_opened, Path(settings[KEY]))
+    config, of_variant = source.stored["config"], entries.get(variant, [])
+    candidates = done(entry for entry in of_variant if entry["seed"] == run.seed)
+    keys = study.cache.once(_varying_keys, source, variant)
+    found = [e for e in candidates if all(_has(config, e, run.condition, k) for k in keys)]
+    if len(found) != 1:
+        fix = f"set {', '.join(sorted(keys))} as a finished one has" if keys else "use those it has"
+        raise InputError(
+            f"{KEY}: {source.path} has {len(found)} finished runs of {variant} with seed "
+            f"{run.seed} to start from; {fix}"
+        )
+    for key in keys_of("cues"):  # With these and the seed unchanged, a task draws the same cues.
+        if not _has(config, found[0], run.condition, key):
+            old = show(value_of_run(config, found[0], key))
+            raise InputError(f"{KEY}: its cues were drawn with {key}={old}; set that again")
+    return source, found[0]
+
+
+def _opened(folder: Path) -> tuple[Reopener, dict[str, list[Entry]]]:
+    content = read_content(folder)
+    return Reopener(folder, content), grouped(content["runs"], lambda run: run["variant"])
+
+
+def _varying_keys(source: Reopener, variant: str) -> set[str]:
+    """Returns the keys in which a variant's runs differ, those still to be trained included."""
+    config = source.stored["config"]
+    entries = [entry for entry in source.stored["runs"] if entry["variant"] == variant]
+    planned = config["sweep"] if source.stored.get(MISSING) else {}
+    varying = set()
+    for key in {*planned, *(key for entry in entries for key in entry["overrides"])}:
+        values = [*planned.get(key, ()), *(value_of_run(config, entry, key) for entry in entries)]
+        if len(set(map(json.dumps, values))) > 1:
+            varying.add(key)
+    return varying
+
+
+def _has(config: Json, entry: Entry, condition: Condition, key: str) -> bool:
+    """Whether a source's run had the value that `condition` has."""
+    labels = describe(condition.settings.get(key)), condition.overrides.get(key, ...)
+    return value_of_run(config, entry, key) in labels

@@ -1,4 +1,4 @@
-"""Parts of optimisers, and the way in which the fast engines recognise Adam."""
+"""Parts of optimisers, schedules of their rates, and how the fast engines recognise Adam."""
 
 import inspect
 from collections.abc import Callable
@@ -14,6 +14,9 @@ from adn_jax.models.interface import Params, by_path, with_arrays
 
 EPSILON = 1e-8
 RateOfParam = Callable[[jax.tree_util.KeyPath], chex.Numeric]
+# A schedule maps the share of a task's steps that has been taken to a factor on the rate.
+Schedule = Callable[[jax.Array], chex.Numeric]
+WARM_UP = 0.1
 
 
 class Rates(NamedTuple):
@@ -181,3 +184,20 @@ def _optax_rates(optimizer: optax.GradientTransformation) -> Rates | None:
     if b1 is None or b2 is None or adam != plain:
         return None
     return Rates(-step, decay, b1, b2, clip_norm, is_coupled)
+
+
+def _cosine(progress: jax.Array) -> jax.Array:
+    return (1 + jnp.cos(jnp.pi * progress)) / 2
+
+
+def _warmup_cosine(progress: jax.Array) -> jax.Array:
+    after = (progress - WARM_UP) / (1 - WARM_UP)
+    return jnp.where(progress < WARM_UP, progress / WARM_UP, _cosine(after))
+
+
+SCHEDULES: dict[str, Schedule | None] = {
+    "constant": None,
+    "linear": lambda progress: 1 - progress,
+    "cosine": _cosine,
+    "warmup_cosine": _warmup_cosine,
+}

@@ -14,7 +14,7 @@ from adn_jax.models import TracedLayer, Variables
 from adn_jax.models.interface import by_path
 from adn_jax.models.tracing import dendrite_paths
 from adn_jax.tasks import Tasks
-from adn_jax.training import evaluation, scoring
+from adn_jax.training import evaluation
 from adn_jax.training.setup import Setup
 from adn_jax.training.state import State
 
@@ -104,7 +104,7 @@ def _by_layer(name: str, layers: Sequence[jax.Array]) -> Readings:
 
 
 def _test_scores(snapshot: Snapshot, evaluate: str) -> Readings:
-    scores = scoring.scores(snapshot.setup, snapshot.state, snapshot.tasks.test, evaluate)
+    scores = evaluation.scores(snapshot.setup, snapshot.state, snapshot.tasks.test, evaluate)
     return {name: value for name, value in scores._asdict().items() if value is not None}
 
 

@@ -17,7 +17,7 @@ from adn_jax.models.tracing import Network, dendrite_paths, trace_network
 from adn_jax.randomness import key_for
 from adn_jax.strategies import Strategy
 from adn_jax.tasks import Batch, Inference, Tasks
-from adn_jax.training.schedules import Schedule
+from adn_jax.training.optimizers import Schedule
 from adn_jax.training.state import State, model_state
 
 if TYPE_CHECKING:  # A protocol's methods take the setup that holds it.

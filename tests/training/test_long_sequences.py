@@ -8,7 +8,7 @@ import optax
 import pytest
 
 import adn_jax as adn
-from adn_jax.training import scoring
+from adn_jax.training import evaluation
 from adn_jax.training.setup import Engine
 from tests.helpers import assert_close, assert_identical, assert_trained_alike, cpu_only, train
 
@@ -41,7 +41,8 @@ def test_the_cells_that_are_tested_have_the_values_of_the_whole_matrix(scenario)
     def tested(state):
         setup = learner.setup(tasks)
         return {
-            n: scoring.scores(setup, state, tasks.test, n).accuracy for n in scoring.EVALUATIONS
+            n: evaluation.scores(setup, state, tasks.test, n).accuracy
+            for n in evaluation.EVALUATIONS
         }
 
     due = {  # By task and epoch: what seen tests, and what ends does.
@@ -73,7 +74,7 @@ def test_testing_passes_over_each_row_once_however_the_guesses_scatter():
 
     setup = learner.setup(tasks)
     setup = type(setup)(**vars(setup) | {"engine": Engine("counting", None, counting)})
-    right = jax.jit(lambda state: scoring.scores(setup, state, tasks.test).task_inference)(state)
+    right = jax.jit(lambda state: evaluation.scores(setup, state, tasks.test).task_inference)(state)
     assert right.mean() < 0.3
     jax.effects_barrier()
     assert 12 * 100 <= sum(passed) < 12 * (100 + 32)

@@ -13,7 +13,7 @@ from flax.traverse_util import flatten_dict
 
 import adn_jax as adn
 from adn_jax.engines import kernels
-from adn_jax.engines.kernels import build, draws
+from adn_jax.engines.kernels import draws, libraries
 from adn_jax.engines.sparse import native, portable
 from adn_jax.engines.sparse.adam import Skipped, Weights
 from adn_jax.engines.sparse.portable import Sparse
@@ -280,13 +280,13 @@ def test_the_kernels_draw_and_sort_as_jax_does():
 
 def test_without_a_compiler_there_are_no_kernels_and_no_error(monkeypatch, tmp_path):
     monkeypatch.setenv("CXX", str(tmp_path / "missing"))
-    assert not build.load_kernels()
+    assert not libraries.load_kernels()
 
 
 def test_a_failed_build_shows_the_compiler_s_message(monkeypatch, capsys):
     log_to_stderr(quiet=True)
     monkeypatch.setenv("CXX", "sh -c 'echo fatal error: no vector >&2; exit 1'")
-    assert not build.load_kernels() and "fatal error: no vector" in capsys.readouterr().err
+    assert not libraries.load_kernels() and "fatal error: no vector" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("kept", [0, 100])
@@ -294,11 +294,11 @@ def test_a_truncated_library_is_built_again(monkeypatch, tmp_path, kept):
     # A stand-in for the compiler, and for loading, since the real build takes seconds.
     monkeypatch.setenv("CXX", """sh -c 'for out; do :; done; seq 100 > "$out"'""")
     monkeypatch.setenv("ADN_JAX_CACHE", str(tmp_path))
-    monkeypatch.setattr(build.ctypes, "CDLL", lambda path: Path(path).read_bytes())
-    whole = build._library("sparse")
+    monkeypatch.setattr(libraries.ctypes, "CDLL", lambda path: Path(path).read_bytes())
+    whole = libraries._library("sparse")
     (path,) = tmp_path.glob("*.so")
     path.write_bytes(whole[:kept])
-    assert build._library("sparse") == whole and len(whole) > kept
+    assert libraries._library("sparse") == whole and len(whole) > kept
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ import pytest
 
 import adn_jax as adn
 from adn_jax.layers import KWinners
-from adn_jax.training.schedules import SCHEDULES
+from adn_jax.training.optimizers import SCHEDULES
 from tests.helpers import SMOOTH, assert_close, assert_identical, parts, states, tiny, train
 
 KEY = jax.random.key(0)

@@ -6,8 +6,7 @@ import jax
 import jax.extend.random
 import jax.numpy as jnp
 
-from adn_jax.engines.kernels.build import has_kernels
-from adn_jax.engines.kernels.calling import call, like
+from adn_jax.engines.kernels.libraries import call, has_kernels, like
 from adn_jax.randomness import Purpose, folded
 from adn_jax.training.setup import Draws
 

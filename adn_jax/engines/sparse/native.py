@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from adn_jax.engines.kernels import call, like
-from adn_jax.engines.kernels.calling import Result
+from adn_jax.engines.kernels.libraries import Result
 from adn_jax.engines.sparse import portable
 from adn_jax.engines.sparse.adam import Weights
 from adn_jax.engines.sparse.portable import Gradients, Sparse

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from adn_jax.errors import InputError
 from adn_jax.strategies import Strategy
 from adn_jax.tasks import Batch, Tasks
-from adn_jax.training import batches, evaluation, loop, scoring
+from adn_jax.training import batches, evaluation, loop
 from adn_jax.training.setup import Setup, Steps, Totals, Train
 from adn_jax.training.state import History, State
 
@@ -109,12 +109,12 @@ class Protocol:
 
     def other_scores(self, setup: Setup, state: State) -> dict[str, jax.Array]:
         """Returns what a run records beside each test."""
-        validation = scoring.scores(setup, state, setup.tasks.validation, setup.evaluate)
+        validation = evaluation.scores(setup, state, setup.tasks.validation, setup.evaluate)
         return {"validation_matrix": validation.accuracy}
 
     def train(self, setup: Setup, state: State) -> tuple[State, History]:
         """Trains a fresh state to the end."""
-        untrained, untrained_validation = scoring.tested(setup, state)
+        untrained, untrained_validation = evaluation.tested(setup, state)
 
         def train_task(state: State, _: object) -> tuple[State, History]:
             was_finished = state.finished
@@ -127,7 +127,7 @@ class Protocol:
                 state, infos = loop.advance(setup, state, setup.max_epochs, setup.max_epochs)
             state = loop.end_task(setup, state)
             seen = History(
-                *scoring.tested(setup, state),
+                *evaluation.tested(setup, state),
                 untrained_accuracy=untrained,
                 epochs=jnp.where(was_finished, 0, state.epoch),
                 **infos._asdict(),

@@ -13,7 +13,7 @@ from adn_jax.errors import InputError
 from adn_jax.strategies import Strategy
 from adn_jax.strategies.hooks import HOOKS
 from adn_jax.tasks import Batch, Tasks
-from adn_jax.training import batches, checks, loop, scoring
+from adn_jax.training import batches, checks, evaluation, loop
 from adn_jax.training.lessons import trainable_params
 from adn_jax.training.protocols.continual import Protocol
 from adn_jax.training.setup import Setup, Steps, Totals
@@ -119,11 +119,11 @@ class Stream(Protocol):
         return _streamed(setup, epochs) == jnp.sum(setup.tasks.train.counts)
 
     def train(self, setup: Setup, state: State) -> tuple[State, History]:
-        untrained, _ = scoring.tested(setup, state)
+        untrained, _ = evaluation.tested(setup, state)
 
         def goes_on(state: State) -> tuple[State, tuple[Any, EpochInfo]]:
             state, info = loop.epoch(setup, state)
-            return state, (scoring.tested(setup, state), info)
+            return state, (evaluation.tested(setup, state), info)
 
         def is_over(state: State) -> tuple[State, tuple[Any, EpochInfo]]:
             scores, nothing = jnp.full_like(untrained, jnp.nan), jnp.float32(jnp.nan)

@@ -1,4 +1,4 @@
-"""Builds the optional CPU kernels on first use, and loads them. Each engine has a library."""
+"""Builds the optional CPU kernels on first use, and calls them. Each engine has a library."""
 
 import contextlib
 import ctypes
@@ -11,9 +11,12 @@ import shlex
 import subprocess
 import tempfile
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 
+import chex
 import jax
+import jax.numpy as jnp
 
 from adn_jax.cache import cache_folder
 
@@ -42,6 +45,7 @@ _FLAGS = "-O3 -fopenmp-simd -fno-math-errno -fno-trapping-math -ffp-contract=fas
 _X86_FLAGS = "-march=native -mprefer-vector-width=512"
 _BUILDING = {engine: threading.Lock() for engine in KERNELS}
 log = logging.getLogger("adn_jax")
+Result = tuple[tuple[int, ...], jax.typing.DTypeLike]
 
 
 def _command(engine: str) -> list[str]:
@@ -128,3 +132,26 @@ def has_kernels(engine: str = "sparse") -> bool:
         return False
     with _BUILDING[engine]:
         return _load_once(engine)
+
+
+def like(*arrays: jax.Array) -> list[Result]:
+    return [(array.shape, array.dtype) for array in arrays]
+
+
+def call(
+    name: str,
+    results: Sequence[Result],
+    *arguments: chex.Array,
+    in_place: dict[int, int] | None = None,
+    takes_many: bool = False,
+) -> Sequence[jax.Array]:
+    """Calls a kernel by name. One that `takes_many` loops over the axes that `vmap` adds."""
+    shapes = [jax.ShapeDtypeStruct(shape, dtype) for shape, dtype in results]
+    # The kernels read raw memory, so another width would be read as nonsense.
+    for array in arguments:
+        assert array.dtype in (jnp.float32, jnp.int32, jnp.uint32, jnp.bool_), array.dtype
+    method = "broadcast_all" if takes_many else "sequential"
+    kernel = jax.ffi.ffi_call(
+        f"adn_{name}", shapes, vmap_method=method, input_output_aliases=in_place
+    )
+    return kernel(*arguments)
