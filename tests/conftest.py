@@ -1,5 +1,7 @@
+import contextlib
 import gc
 import os
+import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
@@ -11,10 +13,11 @@ os.environ.setdefault(
     + " --xla_cpu_use_fusion_emitters=false" * version("jaxlib").startswith("0.10."),
 )
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
-os.environ.setdefault("ADN_JAX_CACHE", str(Path(__file__).resolve().parent.parent / ".test_cache"))
+os.environ.setdefault("ADN_JAX_CACHE", str(Path(__file__).resolve().parents[1] / ".test_cache"))
 # Under a size limit, JAX reads through its whole cache at every write, so the tests set none.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", os.environ["ADN_JAX_CACHE"] + "/unlimited")
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
+os.environ["PYTHONPATH"] = str(Path(__file__).resolve().parents[1])
 os.environ.pop("ADN_JAX_TRACEBACK", None)
 
 import pytest
@@ -24,14 +27,11 @@ from adn_jax import cli
 gc.set_threshold(100_000)  # Tracing makes many short-lived objects.
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    for item in items:
-        cases = item.get_closest_marker("extended_cases")
-        if cases and item.callspec.id.startswith(cases.args):
-            item.add_marker("extended")
-        if item.get_closest_marker("extended"):
-            item.add_marker("slow")
+@pytest.fixture(autouse=True)
+def in_an_empty_folder():
+    """Keeps a test from finding, or changing, the runs in the folder that pytest started in."""
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        yield
 
 
 @pytest.fixture

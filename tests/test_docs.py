@@ -48,7 +48,7 @@ def followed(page):
 
 
 @pytest.fixture(autouse=True)
-def in_an_empty_folder(tmp_path, monkeypatch):
+def in_tmp_path(in_an_empty_folder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
@@ -70,7 +70,7 @@ def test_the_loop_by_hand_learns_each_task():
     assert names["state"].finished and names["info"].validation_accuracy >= 0.95
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_one_vmap_gives_overlap_and_movement():
     names = core_example(1)
     overlap, dwm, dam = (names[name] for name in ("overlap", "dwm", "dam"))
@@ -79,13 +79,13 @@ def test_one_vmap_gives_overlap_and_movement():
         assert (np.diff(movement.mean(axis=(0, 2, 3))) > 0).all()
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_contexts_are_meta_learned():
     first, *_, last = core_example(2)["meta_losses"]
     assert last < 0.9 * first
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 @pytest.mark.accelerator
 def test_replay_keeps_a_convolutional_net_s_first_task():
     names = core_example(3)
@@ -101,7 +101,7 @@ def test_a_regression_sequence_is_fitted_and_exported():
     np.testing.assert_allclose(names["exported"].call(x), np.sin(x + 2), atol=0.2)
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_the_extension_examples_run_as_one_script():
     names = script(*blocks("extending.md", "python"))
     final = [run["average_accuracy"][-1] for run in names["results"].runs]
@@ -168,7 +168,7 @@ def test_the_tutorial_s_circuit_adds(tmp_path):
     assert {".v", ".blif", ".png"} <= {path.suffix for path in tmp_path.glob("runs/*/probes/*")}
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_the_docstrings_examples_hold():
     sources = [path for path in (ROOT / "adn_jax").rglob("*.py") if ">>>" in path.read_text()]
     names = [".".join(path.relative_to(ROOT).with_suffix("").parts) for path in sources]

@@ -217,7 +217,7 @@ def test_keys_that_the_files_leave_without_effect_are_named(
     assert len({f"task.{key}" for key in changes} - used) == unused
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_the_order_of_columns_and_the_names_of_classes_leave_the_accuracy_alike(tmp_path):
     rng = np.random.default_rng(0)
     y = rng.integers(3, size=600)
@@ -265,7 +265,7 @@ def headerless(path):
         ("split_mnist", medical, "organs.npz", "class_groups=0+3,1+2", 2),
     ],
 )
-@pytest.mark.extended_cases("own_data-digits", "split_mnist")
+@pytest.mark.slow
 def test_one_command_learns_from(tmp_path, adn_command, preset, make, name, flags, num_tasks):
     flags = [f"task.{flag}" for flag in (f"files={make(tmp_path / name)}", *flags.split())]
     flags += ["model.hidden=64", "train.learning_rate=0.01", "train.batch_size=16"]

@@ -30,7 +30,7 @@ def compilations(config):
     return int(adn.dry_run(config)[0].split()[-2])
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_models_that_differ_in_a_function_each_train_as_they_do_alone():
     models = {"a": Net(nn.relu), "b": Net(nn.relu6)}
     both = train(tiny(SMOOTH | {"models": models, "variants": "a,b"}))
@@ -76,7 +76,7 @@ def test_named_objects_show_their_names_and_a_swept_object_is_found_again(tmp_pa
         adn.dry_run(renamed, tmp_path)
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_an_optimiser_may_take_the_loss_or_branch_on_the_rate():
     def on_plateau(rate):
         return optax.chain(optax.sgd(rate), optax.contrib.reduce_on_plateau(0.5, patience=1))
@@ -89,7 +89,7 @@ def test_an_optimiser_may_take_the_loss_or_branch_on_the_rate():
     assert compilations(config) == 3 and len(set(losses(train(config)))) == 4
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_a_gate_as_an_object_is_not_told_the_task():
     changes = MLP | {"task.scenario": "domain", "task.task_vector": "none"}
     named, own = (
@@ -184,7 +184,7 @@ def test_an_edit_that_changes_no_computation_is_not(trained, tmp_path):
     assert "1 already done" in adn.dry_run(edited, trained)[0]
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_the_script_that_ran_is_the_config_to_probe_with(trained, adn_command):
     code, table, error = adn_command("probe", trained, "--config", trained.parent / "script.py")
     assert (code, table.splitlines()[1].split()[0]) == (0, "net"), error

@@ -53,7 +53,7 @@ def test_a_key_assigned_in_python_counts_as_set(capsys):
     assert "record.every is set, but no run reads it" in capsys.readouterr().err
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_keys_that_some_run_reads_and_a_preset_s_own_bring_no_warning(capsys):
     assert warnings(capsys, "demo", SMALL | {"model.kappa": 0.1, "model.pruning": 0.5}) == []
     assert warnings(capsys, "demo", SMALL | {"variants": "mlp"}) == []
@@ -61,7 +61,7 @@ def test_keys_that_some_run_reads_and_a_preset_s_own_bring_no_warning(capsys):
     assert warnings(capsys, "boolean_12", rates) == []
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_the_table_notes_a_swept_key_that_a_row_ignores():
     results = train(tiny({"variants": "mlp,u_u", "sweep": {"model.kappa": (0.125,)}}))
     header, mlp, adn_row = adn.report.summary_table(results.runs)
@@ -117,7 +117,7 @@ def test_a_dict_by_variant_falls_back_to_the_value_that_trained():
     assert results.setting(results.runs[0], "train.learning_rate") == 5e-4
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_the_csv_s_values_are_numbers(tmp_path):
     train(tiny({"train.target_accuracy": 1}), tmp_path / "run")
     adn.report.write_report([tmp_path / "run"], tmp_path / "report")
@@ -127,7 +127,7 @@ def test_the_csv_s_values_are_numbers(tmp_path):
     assert np.isfinite([float(row["value"]) for row in rows]).all()
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_data_that_has_moved_is_probed_at_its_new_place(tmp_path, adn_command, refused):
     x, y = SMOOTH["task.source"][0]
     np.savez(tmp_path / "old.npz", x=x, y=y)

@@ -75,7 +75,7 @@ def test_initial_weights_fill_the_published_bounds():
         assert 0.95 * bound < abs(params[module][name]).max() <= bound
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "collections", "firing"),
     [

@@ -51,7 +51,7 @@ def head(x):
     return nn.Dense(2, name="last")(x)
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 @pytest.mark.parametrize("wrap", [lambda block: block, nn.remat, nn.jit])
 def test_layers_are_paired_in_call_order_under_any_names_and_transforms(wrap):
     block = wrap(Block)
@@ -89,12 +89,13 @@ def test_a_dendrite_layer_is_listed_once_whether_or_not_the_model_exposes_it():
 
 def test_flax_s_own_apply_still_lists_what_is_exposed():
     model, x = adn.models.MLP(1, (4, 3)), FLAT.x
-
-    def hidden():
-        _, sown = model.apply(model.init(KEY, x), x, mutable="intermediates")
-        return sown["intermediates"]["hidden"]
-
-    assert [shown.shape[1] for shown in jax.eval_shape(hidden)] == [4, 3]
+    variables = model.init(KEY, x)
+    _, sown = model.apply(variables, x, mutable="intermediates")
+    for number, shown in enumerate(sown["intermediates"]["hidden"]):
+        weights = variables["params"][f"linear_{number}"]
+        x = np.maximum(x @ weights["kernel"] + weights["bias"], 0)
+        assert_close(shown, x, 1e-5)
+    assert number == 1
 
 
 @pytest.mark.slow
@@ -132,7 +133,7 @@ def renamed(own):
     }
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_a_rebuilt_adn_gives_the_stock_one_s_protected_training_and_probes():
     def run(model, variables):
         options = {"max_epochs": 2, "target_accuracy": None, "engine": "sparse"}
@@ -153,7 +154,7 @@ def test_a_rebuilt_adn_gives_the_stock_one_s_protected_training_and_probes():
     assert stock[1][0]["dwm"][0].min() > 0
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_exposing_a_stem_changes_no_reading_of_the_dendrite_layer():
     def readings(show):
         def body(self, x, context, train):
@@ -274,7 +275,7 @@ def normed_tokens(self, x, context, train):
         ),
     ],
 )
-@pytest.mark.extended_cases("model1")
+@pytest.mark.slow
 def test_protect_forgets_nothing_and_freezes_all_else(model, tasks, engine, still_training):
     optimizer = optax.adamw(0.02, weight_decay=0.3)
     options = {"max_epochs": 4, "target_accuracy": None, "engine": engine}
@@ -297,7 +298,7 @@ def test_protect_forgets_nothing_and_freezes_all_else(model, tasks, engine, stil
     assert_identical(*(end.variables["batch_stats"] for end in ends))
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 @pytest.mark.parametrize("after", [nn.sigmoid, lambda y: nn.LayerNorm()(y) + 0.1])
 def test_xdg_silences_units_after_a_norm_or_a_sigmoid(after):
     def active(show):
@@ -319,7 +320,10 @@ def test_xdg_silences_units_after_a_norm_or_a_sigmoid(after):
 
 def test_xdg_finds_the_head_by_its_place_and_not_by_its_width():
     model = Net(lambda self, x, c, train: head(nn.relu(nn.Dense(2, name="narrow")(x))))
-    assert set(shapes_of_state(model, FLAT, adn.strategies.xdg()).strategy_state) == {"narrow/"}
+    assert set(shapes_of_state(model, FLAT, adn.strategies.xdg()).strategy_state) == {
+        "narrow/kernel",
+        "narrow/bias",
+    }
 
 
 class Subclass(ADN):
@@ -345,26 +349,33 @@ def test_the_engine_follows_from_the_layers_and_says_why_it_is_dense():
             shapes_of_state(model, engine="sparse")
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_auto_lets_an_own_net_s_training_be_differentiated():
-    learner = adn.learner(Rebuilt(), ADAM, max_epochs=1, target_accuracy=None)
+    def gradient(engine):
+        learner = adn.learner(Rebuilt(), ADAM, max_epochs=1, target_accuracy=None, engine=engine)
+        assert learner.engine_for(FLAT).name == engine.replace("auto", "sparse") or not ON_CPU
 
-    def loss(contexts):
-        return learner.train(KEY, FLAT.replace(contexts=contexts))[1].loss.sum()
+        def first_loss(contexts):
+            cued = FLAT.replace(contexts=contexts)
+            return learner.epoch(learner.init(KEY, cued), cued)[1].loss
 
-    assert learner.engine_for(FLAT).name == "sparse" or not ON_CPU
-    assert jax.eval_shape(jax.grad(loss), FLAT.contexts).shape == FLAT.contexts.shape
+        return jax.jit(jax.grad(first_loss))(FLAT.contexts)
+
+    dense = gradient("dense")
+    np.testing.assert_allclose(gradient("auto"), dense, rtol=1e-5)
+    assert np.any(dense[0] != 0)
 
 
 @pytest.mark.slow
 def test_an_own_net_s_loss_has_a_gradient_on_any_engine():
-    learner = adn.learner(Rebuilt(), ADAM, engine="sparse")
-    state = jax.eval_shape(learner.init, KEY, FLAT)
-
-    def gradient(state):
+    def gradient(engine):
+        learner = adn.learner(Rebuilt(), ADAM, engine=engine)
+        state = learner.init(KEY, FLAT)
         return jax.grad(lambda p: learner.loss(state.with_params(p), FLAT).sum())(state.params)
 
-    assert jax.eval_shape(gradient, state).keys() == state.params.keys()
+    dense = gradient("dense")
+    assert_close(gradient("sparse"), dense, 1e-6)
+    assert optax.tree.norm(dense) > 0
 
 
 def test_a_frozen_trunk_keeps_its_weights_out_of_the_params():

@@ -75,7 +75,7 @@ def test_gumbel_noise_is_drawn_per_example_and_only_in_training(pool):
     assert_close(run({"params": variables["params"] | sure}, KEY), run(variables, None), 1e-5)
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_rates_splits_and_fractions_share_one_compilation(tmp_path):
     sweep = {
         "task.train_fraction": (0.5, 0.7),
@@ -100,7 +100,7 @@ def test_rates_splits_and_fractions_share_one_compilation(tmp_path):
         assert run["learned"] or run["operations"] == 3 * 864 * rows * 30
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 @pytest.mark.parametrize("variant", ["modular", "shared"])
 def test_true_routing_learns_the_tasks_and_reads_back_as_their_graphs(
     tmp_path, adn_command, variant
@@ -145,7 +145,7 @@ def test_tasks_one_and_two_have_two_gates_in_common():
     assert routing.compare_circuits(two, one)["gates_found"] == 2 / 5
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_a_modular_net_trains_task_after_task(tmp_path):
     (run,) = train(boolean({"train.protocol": "continual", "train.max_epochs": 200}), tmp_path).runs
     assert run["epochs"] == [200, 200]

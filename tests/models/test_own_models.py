@@ -70,7 +70,6 @@ def sequential(outputs):
     return nn.Sequential([*layers, nn.Dense(outputs)])
 
 
-@pytest.mark.extended_cases("pair", "sequential", "Nnx")
 @pytest.mark.slow
 @pytest.mark.parametrize("make", [Linen, Nnx, pair, sequential])
 def test_batch_statistics_are_learned_and_probes_see_the_model(make):
@@ -176,7 +175,6 @@ def test_layers_exposed_in_submodules_come_in_order_and_can_be_zeroed():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("model", [Blocks, Blocks(2)])
-@pytest.mark.extended_cases("Blocks")
 def test_a_field_can_be_swept(model):
     sweep = {"sweep": {"models.own.width": ("2", 6)}, "variants": ("own", "mlp")}
     results = train(own(model, sweep))
@@ -206,7 +204,7 @@ def test_only_a_convolution_gets_rows_in_their_shape():
     assert kernel(Convolving(2)) == (4 * 4 * 2, 2) and kernel(Counting(2)) == (16, 2)
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_own_tasks_keep_their_contexts_and_an_own_modular_net_its_temperature():
     tasks = adn.tasks.labelled_tasks([(X, X[:, 0] > 0)] * 2, 0.6, 0)
     contexts = np.eye(2, dtype="f4")[::-1]
@@ -268,7 +266,7 @@ def test_the_core_checks_its_arguments(call, named):
     assert named in str(refusal.value)
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_a_run_with_a_trunk_is_probed_and_stores_no_model():
     def trunked(outputs):
         return adn.models.ADN(outputs, (16,), 0.25, 2, dendrite_sparsity=0.5, trunk=Block(3))
@@ -281,7 +279,7 @@ def test_a_run_with_a_trunk_is_probed_and_stores_no_model():
         results.model(results.runs[0])
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_a_stored_regression_net_is_not_read_as_a_circuit():
     changes = {"task.source": [(X, X[:, 0])], "train.loss": "squared_error", "train.max_epochs": 1}
     results = train(own(adn.models.Modular(1, 1, (1,)), changes | {"task.context": "one_hot"}))

@@ -47,7 +47,6 @@ def untrained(seed, pool, module_inputs, **names):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("pool", "module_inputs"), [(None, 2), (2, 2), (None, 3)])
-@pytest.mark.extended_cases("2-2")
 def test_any_net_s_circuit_and_formulas_give_its_outputs(pool, module_inputs):
     gates = []
     for seed in range(3):
@@ -96,7 +95,7 @@ def test_an_outside_checker_accepts_the_export_under_awkward_names(tmp_path, end
     assert not are_equivalent(path, write_pla(tmp_path / "wrong.pla", x, y))
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_an_adder_is_fitted_exactly_and_handed_over(tmp_path, adn_command):
     flags = ["--config.train.restarts=16", f"--config.task.files={TABLES / 'adder.csv'}"]
     assert adn_command("run", "truth_table", *flags, "--out", tmp_path)[0] == 0

@@ -68,7 +68,7 @@ def test_probing_a_finished_run_finds_what_training_recorded(tmp_path, adn_comma
     assert (tmp_path / "probes" / "u_u-seed0.png").exists()
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_probing_an_own_model_needs_its_config(tmp_path):
     class Mine(adn.models.MLP):
         pass

@@ -27,7 +27,7 @@ def source(tmp_path_factory):
     return train(tiny(ROOM | {"seeds": 2}), tmp_path_factory.mktemp("source"))
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_each_seed_trains_longer_from_its_own_weights_and_says_so(source):
     before = contents(source.path)
     changes = {"seeds": 2, "train.init_from": source.path, "record.probes": "movement"}
@@ -67,7 +67,7 @@ def test_a_strategy_takes_note_of_the_tasks_before_the_first():
     assert start.task == 1 and optax.tree.sum(start.strategy_state.importance) > 0
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_a_task_joins_a_frozen_pool_of_modules(tmp_path):
     small = {"variants": "shared", "seeds": 1, "train.max_epochs": 5}
     two = train(adn.preset("boolean_12", small), tmp_path)
@@ -109,7 +109,6 @@ def pets(path, labels, offset=0.0, columns="ab"):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("scenario", ["shared_head", "task"])
-@pytest.mark.extended_cases("task")
 def test_old_tasks_keep_their_classes_columns_and_scaling(tmp_path, scenario):
     def config(files, more=None):
         changes = {"task.files": files, "task.standardise": True, "task.scenario": scenario}
@@ -137,7 +136,7 @@ def test_old_tasks_keep_their_classes_columns_and_scaling(tmp_path, scenario):
     assert new.tasks(run).classes == ("cat", "dog", "ant", "bee")
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_a_strategy_s_state_carries_on_as_in_one_go(tmp_path):
     changes = ROOM | {"variants": "mlp", "train.strategy": "si,derpp", "train.replay_capacity": 20}
     changes |= {"task.num_bits": 10, "task.vector_ones": 6, "train.max_epochs": 1}

@@ -86,7 +86,6 @@ CASES = {
 }
 
 
-@pytest.mark.extended_cases("strategies without", "xdg", "permuted", "own model", "a modular net")
 @pytest.mark.parametrize("case", CASES)
 def test_the_reloaded_and_the_exported_net_give_the_recorded_accuracy(tmp_path, case):
     frame, path = animals(), tmp_path / "animals.csv"

@@ -32,7 +32,7 @@ def test_only_an_own_score_may_have_a_target_above_one(key):
         parts(tiny({key: 95}))
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_tasks_of_unequal_size_are_also_scored_over_all_rows():
     large, (x, y) = SMOOTH["task.source"]
     config = tiny(
@@ -48,7 +48,7 @@ def test_tasks_of_unequal_size_are_also_scored_over_all_rows():
     assert "accuracy over all rows" not in equal
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_movement_is_measured_from_the_start_that_is_read():
     changes = {
         "model.hidden": "16",

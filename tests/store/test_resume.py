@@ -38,7 +38,7 @@ def stop_at(config, out, step, number=signal.SIGTERM, **options):
 @pytest.mark.parametrize(
     ("strategy", "number"), [("si,replay", signal.SIGTERM), ("protect", signal.SIGINT)]
 )
-@pytest.mark.extended_cases("protect")
+@pytest.mark.slow
 def test_a_signal_in_the_second_task_saves_and_the_rerun_resumes(
     tmp_path, capsys, strategy, number
 ):
@@ -90,14 +90,14 @@ def test_a_sweep_resumes_on_another_number_of_devices(tmp_path):
     assert_close(all_arrays(resumed), all_arrays(train(config, tmp_path / "unbroken")), 1e-5)
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_a_signal_is_heeded_between_the_rare_readings_of_a_probe(tmp_path):
     config = tiny(EVERY_EPOCH | {"record.every": 500_000, "train.max_epochs": 10**6})
     stop_at(config, tmp_path, 2)
     assert (tmp_path / "checkpoints" / "u_u-seed0.npz").stat().st_size < 200_000
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_a_file_browser_leaves_a_checkpoint_usable(tmp_path, capsys):
     old = shutil.copytree(ROOT / "tests" / "data" / "format_1", tmp_path / "run")
     for folder in ("checkpoints", "checkpoints/000001", "checkpoints/000001/arrays"):
@@ -114,7 +114,7 @@ def saved_at(out):
         return 0
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["dense", "sparse"])
 def test_sigkill_at_random_moments_and_during_a_save(tmp_path, engine):
     changes = EVERY_EPOCH | {"train.engine": engine, "train.max_epochs": 60}

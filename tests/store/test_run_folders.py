@@ -99,7 +99,7 @@ def test_a_batch_job_s_log_does_not_make_a_folder_another_s(tmp_path):
     assert (tmp_path / "slurm-42.out").read_text() == "started"
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_a_high_cap_on_epochs_costs_nothing(tmp_path):
     config = tiny({"train.max_epochs": 10**7, "train.target_accuracy": 0.01})
     results = train(config, tmp_path)
@@ -143,7 +143,8 @@ def test_a_format_1_folder_opens_whole():
     tasks, (model, variables) = results.tasks(run), results.model(run)
     logits = model.apply(variables, *tasks.model_inputs(tasks.x[tasks.test.rows[1]], 1))
     assert np.mean((logits > 0) == tasks.test.labels[1]) == pytest.approx(run["accuracy"][1][1])
-    assert results.arrays(run)["curves/loss"].shape == (2, 3)
+    last = results.arrays(run)["curves/validation_accuracy"][:, -1]
+    assert last.tolist() == pytest.approx(run["validation_accuracy"])
 
 
 @pytest.mark.slow

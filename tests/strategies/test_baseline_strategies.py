@@ -193,7 +193,7 @@ def test_they_do_nothing_on_a_single_task():
     np.testing.assert_array_equal(gradient(), 1)
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_together_they_sweep_and_resume_with_cues_heads_a_gate_and_padding(tmp_path, monkeypatch):
     strengths = ("train.lwf_strength", "train.derpp_alpha", "train.derpp_beta")
     changes = {

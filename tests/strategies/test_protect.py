@@ -31,7 +31,7 @@ PROTECT = {
         {"train.engine": "sparse", "variants": "c_c", "task.vector_kind": "dense"},
     ],
 )
-@pytest.mark.extended_cases("changes1", "changes2")
+@pytest.mark.slow
 def test_old_tasks_keep_their_logits_in_a_plain_adn_and_frozen_weights_their_values(changes):
     _, model, tasks = parts(tiny(PROTECT | changes))
     trained = states(tiny(PROTECT | changes))[1:]
@@ -67,7 +67,7 @@ def test_steering_spares_the_responses_to_earlier_dense_contexts(masked):
     assert not masked or not after[~live].any()
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_it_learns_under_vmap_and_warns_when_neurons_run_out(tmp_path, capsys):
     changes = {
         "seeds": 2,

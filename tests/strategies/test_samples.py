@@ -24,7 +24,7 @@ def write_blobs(path, first_class, is_sorted):
     return str(path)
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_shuffling_a_file_s_rows_leaves_the_accuracy_alike(tmp_path):
     learner = adn.learner(
         adn.models.MLP(8, (16,)),

@@ -115,7 +115,7 @@ def test_hooks_of_a_step_see_its_batch_change_its_gradient_and_keep_a_state():
     assert (first.params["linear_0"]["bias"] != start.params["linear_0"]["bias"]).any()
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["si", "ewc", "replay", "joint", "xdg", "si,xdg"])
 def test_each_strategy_changes_the_second_task_under_hinge_loss(name):
     plain, own = states(tiny(MLP)), states(tiny(MLP | {"train.strategy": name}))
@@ -134,7 +134,7 @@ def test_xdg_trains_only_a_fifth_of_the_units_per_task():
     assert first.strategy_state[0]["linear_0/"].sum(axis=1).tolist() == [13, 13]
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_combined_strategies_vmap_over_seeds(tmp_path):
     config = tiny(MLP | SMOOTH | {"seeds": 2, "train.strategy": "si,ewc,replay,xdg"})
     together, alone = (train(config, tmp_path / str(n), runs_per_device=n) for n in (2, 1))

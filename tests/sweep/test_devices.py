@@ -25,7 +25,7 @@ def test_a_seed_is_the_same_alone_and_among_workers():
     assert (within["masks"]["head"]["kernel"] != other["masks"]["head"]["kernel"]).any()
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_seeds_whose_tasks_have_other_numbers_of_rows_train_as_they_do_alone():
     def source(seed):
         return [(x[: 200 + 10 * seed], y[: 200 + 10 * seed]) for x, y in SMOOTH["task.source"]]

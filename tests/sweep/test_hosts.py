@@ -275,7 +275,6 @@ def signal_in_training(folder, size, victim, number):
 
 @pytest.mark.slow
 @cpu_only
-@pytest.mark.extended
 def test_a_job_outlives_a_kill_of_another_process_and_one_of_process_0(tmp_path, unbroken):
     *others, _ = signal_in_training(tmp_path, 3, victim=2, number=signal.SIGKILL)
     for number, (code, table, log) in enumerate(others):
@@ -293,7 +292,7 @@ def test_a_job_outlives_a_kill_of_another_process_and_one_of_process_0(tmp_path,
     assert_same_results(adn.load_run(tmp_path / "0"), unbroken)
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 @cpu_only
 def test_sigterm_to_one_process_has_all_save_and_say_so(tmp_path, unbroken):
     line = "adn: stopped and saved; run the same command again to resume\n"
@@ -302,7 +301,7 @@ def test_sigterm_to_one_process_has_all_save_and_say_so(tmp_path, unbroken):
     assert [Checkpoints(tmp_path / own).names() for own in "01"] == [{"mlp-seed0"}, {"mlp-seed1"}]
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_a_host_that_never_comes_is_named(tmp_path):
     impatient = PAUSING_COMMAND.replace("hosts._LINGER_SECONDS = 6", "hosts.JOIN_SECONDS = 1")
     (process,) = start_job(tmp_path, 2, impatient, numbers=[0])
@@ -335,7 +334,6 @@ jax.distributed.initialize(
 @pytest.mark.slow
 @cpu_only
 @pytest.mark.parametrize("join", JOINS)
-@pytest.mark.extended_cases("jax.distributed")
 def test_scripts_with_unequal_cores_all_get_the_whole_results(tmp_path, unbroken, join):
     command = [sys.executable, "-c", SCRIPT.format(join=JOINS[join]), free_address()]
     folders = [tmp_path / "0", shutil.copytree(unbroken.path, tmp_path / "1")]

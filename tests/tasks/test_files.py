@@ -266,7 +266,6 @@ def test_own_functions_replace_the_tasks_and_size_the_net(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.accelerator
-@pytest.mark.extended
 def test_own_data_of_different_sizes_trains_with_task_vectors(tmp_path):
     x = np.random.default_rng(0).normal(size=(500, 3))
     np.savez(tmp_path / "a.npz", x=x[:300], y=x[:300, 0] > 0)
@@ -303,7 +302,6 @@ def test_the_hidden_files_of_macos_change_nothing(images):
 
 @pytest.mark.parametrize(("scenario", "outputs"), [("task", 4), ("domain", 2), ("class", 4)])
 @pytest.mark.slow
-@pytest.mark.extended_cases("task", "domain")
 def test_each_scenario_has_its_head_and_is_told_or_infers_the_task(
     images, tmp_path, scenario, outputs
 ):

@@ -27,7 +27,6 @@ def cued(seed):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("engine", ["dense", "sparse"])
-@pytest.mark.extended_cases("dense")
 def test_train_gives_the_run_of_the_same_seed(engine):
     changes = {"first_seed": 3, "train.engine": engine, "train.target_accuracy": 0.6}
     results = train(tiny(SMOOTH | changes | {"train.max_epochs": 12}))
@@ -80,7 +79,7 @@ def test_a_full_batch_step_is_an_epoch_and_plain_gradient_descent():
     assert_close(learner.loss(start, tasks, "train")[0], loss, 1e-6)
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_stacked_tasks_give_each_seed_its_own_run():
     learner = adn.learner(MODEL, ADAMW, max_epochs=1, target_accuracy=None)
     keys = jax.vmap(jax.random.key)(jnp.arange(2))
@@ -185,7 +184,7 @@ def test_a_loss_of_one_s_own_brings_its_score():
     assert_close(arrays["curves/train_accuracy"], -arrays["curves/loss"], 1e-6)
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_float64_mode_changes_nothing():
     script = """
 import jax, optax

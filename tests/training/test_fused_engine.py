@@ -43,7 +43,6 @@ def after_epochs(changes, engine):
 
 
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.extended_cases("AdamW", "full")
 def test_weights_moments_and_curves_follow_the_dense_engine(case):
     (_, ours, our_info), (start, theirs, their_info) = (
         after_epochs(CASES[case], engine) for engine in ("fused", "dense")
@@ -83,7 +82,6 @@ def test_probes_see_the_hidden_layers_and_a_derivative_is_refused():
         jax.grad(lambda params: fused.loss(state.with_params(params), tasks).sum())(state.params)
 
 
-@pytest.mark.extended
 def test_a_decay_swept_from_zero_stays_coupled():
     sweep = {"train.weight_decay": (0, 0.1), "train.engine": ("fused", "dense")}
     changes = {"variants": "modular", "seeds": 1, "train.max_epochs": 2, "sweep": sweep}

@@ -91,7 +91,7 @@ EXPORTED = {
 }
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EXPORTED)
 def test_a_net_is_exported_for_any_number_of_rows(name):
     model = EXPORTED[name]

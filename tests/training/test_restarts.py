@@ -34,7 +34,6 @@ def seen_rows(model, variables, tasks):
 
 
 @pytest.mark.parametrize("changes", [{}, {"variants": "dense", "model.pruning": 0.5}])
-@pytest.mark.extended_cases("changes1")
 def test_the_best_start_and_epoch_are_kept_and_no_test_row_is_read(changes):
     quick = {"train.max_epochs": 4, "train.batch_size": 2, "train.learning_rate": 0.02}
     quick["train.weight_decay"] = 0
@@ -54,7 +53,6 @@ def test_the_best_start_and_epoch_are_kept_and_no_test_row_is_read(changes):
     assert_identical(learner.next_task(state, tasks).variables, starts[epoch][start])
 
 
-@pytest.mark.extended
 def test_the_first_start_is_the_run_without_restarts():
     several, _, tasks = parts(boolean())
     one = parts(boolean({"train.restarts": 1})).learner
@@ -100,7 +98,6 @@ def test_a_start_that_diverges_drops_out():
     assert learner.epoch(with_broken(4), tasks)[0].diverged
 
 
-@pytest.mark.extended
 def test_a_run_with_restarts_resumes_and_is_charged_for_them_all(tmp_path):
     def stop(run, task, step, scalars):
         raise KeyError
@@ -123,7 +120,6 @@ def test_restarts_are_refused_where_they_mean_nothing(refused):
         learner.step(learner.init(KEY, tasks), tasks, tasks.batch(tasks.train, 0))
 
 
-@pytest.mark.extended
 def test_a_whole_table_reports_training_accuracy_alone(tmp_path, adn_command, refused):
     flags = ["--config.train.max_epochs=3", "--config.train.restarts=2", "--out", tmp_path / "a"]
     code, out, _ = adn_command("run", "truth_table", *flags)
@@ -166,7 +162,6 @@ def test_lucky_validation_rows_are_not_learning(train_score, test_score, learned
 
 
 @pytest.mark.parametrize("engine", ["dense", "auto"])
-@pytest.mark.extended_cases("dense")
 def test_each_kind_of_selection_has_its_rate(engine):
     changes = {"variants": "shared", "train.restarts": 1, "train.batch_size": "full"}
     changes |= {"train.module_selection_rate": 0.3, "train.engine": engine}

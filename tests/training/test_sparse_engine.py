@@ -119,15 +119,6 @@ def test_weights_and_moments_follow_the_dense_engine_across_a_task_switch(ops):
     check_against_dense("300 steps")
 
 
-@pytest.mark.extended_cases(
-    "attention",
-    "boosting",
-    "clipping",
-    "modular addition",
-    "real vectors",
-    "ReLU under gates",
-    "no dendrites",
-)
 @pytest.mark.slow
 @pytest.mark.parametrize("case", list(CASES)[1:])
 def test_other_settings_follow_the_dense_engine(case):
@@ -315,7 +306,7 @@ def test_a_truncated_library_is_built_again(monkeypatch, tmp_path, kept):
         ({"trunk": nn.Dense(6, kernel_init=nn.initializers.zeros)}, optax.adam(0.01)),
     ],
 )
-@pytest.mark.extended_cases("trunk1", "trunk2")
+@pytest.mark.slow
 def test_a_trunk_follows_the_dense_engine(trunk, optimizer):
     model = adn.models.ADN(2, (24,), 0.25, **DENDRITES, **trunk)
     dense, sparse = (adn.learner(model, optimizer, engine=name) for name in ("dense", "sparse"))

@@ -66,7 +66,6 @@ CASES = {
 }
 
 
-@pytest.mark.extended_cases("agem", "lwf", "xdg alone")
 @pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_an_epoch_under_a_strategy_follows_the_dense_engine(case, monkeypatch):

@@ -66,14 +66,19 @@ def test_four_accumulated_batches_of_8_are_one_of_32():
     assert_close(accumulated, trained(optax.adam(0.1), 32), 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "optimizer",
     [optax.MultiSteps(optax.sgd(0.1), 4), lambda rate: optax.MultiSteps(optax.sgd(rate), 4)],
 )
 def test_a_config_takes_accumulated_batches(optimizer):
     learner, _, tasks = parts(tiny({"train.optimizer": optimizer, "train.clip_norm": 1.0}))
-    _, accumulating = jax.eval_shape(learner.init, KEY, tasks).opt_state
-    assert isinstance(accumulating, optax.MultiStepsState)
+    state = start = learner.init(KEY, tasks)
+    moved = []
+    for _ in range(4):
+        state, _ = learner.step(state, tasks, tasks.batch(tasks.train, 0, np.arange(32)))
+        moved.append(bool(optax.tree.norm(optax.tree.sub(state.params, start.params)) > 0))
+    assert moved == [False, False, False, True]
 
 
 @pytest.mark.slow

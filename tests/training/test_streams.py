@@ -160,7 +160,7 @@ def test_what_would_tell_the_task_is_refused(changes, message):
         adn.dry_run(adn.preset("own_data", CONFIG | changes))
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_a_stream_with_clusters_resumes_predicts_and_reports(tmp_path):
     config = adn.preset("own_data", CONFIG | {"train.strategy": "reservoir"})
     whole = train(config, tmp_path / "whole")

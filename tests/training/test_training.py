@@ -128,7 +128,6 @@ def test_the_accuracy_matrix_is_that_of_the_saved_model_on_the_test_rows(tmp_pat
 
 @pytest.mark.slow
 @pytest.mark.parametrize("engine", ["dense", "sparse"])
-@pytest.mark.extended_cases("dense")
 def test_recording_probes_leaves_the_result_unchanged(tmp_path, engine):
     own = adn.Probe(lambda s: {"bias": s.variables["params"]["head"]["bias"]}, when="epoch")
     probes = {"record.probes": ("activations", "gates", "movement", "old_tasks", own)}
@@ -144,7 +143,7 @@ def test_recording_probes_leaves_the_result_unchanged(tmp_path, engine):
     np.testing.assert_allclose(arrays["task/win_rate_0"].sum(axis=-1), 8, rtol=1e-5)
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_an_adn_learns_all_tasks_at_once(tmp_path):
     changes = {"train.protocol": "multi_task", "train.max_epochs": 60}
     assert train(tiny(changes), tmp_path).runs[0]["test_accuracy"] > 0.9

@@ -98,7 +98,7 @@ def test_initial_masks_start_from_the_same_weights_and_then_let_all_train():
         assert not fixed[-1].params[module][name][dead].any()
 
 
-@pytest.mark.extended
+@pytest.mark.slow
 def test_a_task_can_end_at_its_first_epoch_without_loss():
     few_rows = {"variants": "mlp", "task.num_samples": 40, "train.max_epochs": 60}
     learner, _, tasks = parts(tiny(few_rows))

@@ -9,12 +9,6 @@ from tests.compat.release_1.cases import DATA
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(autouse=True)
-def in_an_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-@pytest.mark.extended
 def test_the_script_of_the_extending_page_runs(capsys):
     names, _ = run_program(DATA / "extending.txt", {"seeds": 1, "train.max_epochs": 1})
     assert names["silent"].shape == (4, 3)  # Readings, tasks.

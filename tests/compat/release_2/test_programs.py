@@ -1,7 +1,6 @@
 """The programs in the manual of commit 5ed0c04 still run.
 
-To spare compilations, its sweeps find the folders that the release finished, and most examples of
-the core are traced and not computed.
+To spare compilations, its sweeps find the folders that the release finished.
 """
 
 import itertools
@@ -9,8 +8,6 @@ import json
 import shutil
 from pathlib import Path
 
-import jax
-import optax
 import pytest
 
 import adn_jax as adn
@@ -84,25 +81,16 @@ def test_the_core_page_trains_in_a_loop_of_its_own():
     assert names["info"].validation_accuracy >= 0.95
 
 
-@pytest.mark.extended_cases("readme")
 @pytest.mark.parametrize(
-    ("program", "opening", "result", "shape"),
+    ("program", "opening", "claim"),
     [
-        ("readme", None, "accuracy", (4, 2, 4, 4)),
-        ("core_probes", "core", "overlap", (8, 3, 2, 2)),
-        ("core_gradient", "core", "contexts", (2, 16)),
-        ("core_convolution", "core", "history.accuracy", (2, 2)),
-        ("core_regression", "core", "history.accuracy", (3, 3)),
-        ("extending_run", "extending", "history.accuracy", (3, 3)),
+        ("readme", None, "accuracy[:, 1].diagonal(axis1=1, axis2=2).mean() > 0.9"),
+        ("core_probes", "core", "(np.diff(dwm.mean(axis=(0, 2, 3))) > 0).all()"),
+        ("core_gradient", "core", "meta_losses[-1] < 0.9 * meta_losses[0]"),
+        ("core_convolution", "core", "history.accuracy[-1].min() > 0.9"),
+        ("core_regression", "core", "history.accuracy.diagonal().min() > 0.9"),
+        ("extending_run", "extending", "history.accuracy.diagonal().min() > 0.7"),
     ],
 )
-def test_an_example_of_the_core_can_be_traced(program, opening, result, shape):
-    assert jax.eval_shape(lambda: eval(result, run(program, opening))).shape == shape
-
-
-def test_a_state_names_the_best_of_its_restarts():
-    tasks = adn.tasks.parity(0, num_tasks=2, num_bits=8, num_samples=100)
-    model = adn.models.MLP(1, (4,))
-    learner = adn.learner(model, optax.sgd(0.1), protocol="multi_task", restarts=2)
-    starts = jax.eval_shape(learner.init, jax.random.key(0), tasks).starts
-    assert starts.best_start.shape == starts.best_epoch.shape == ()
+def test_an_example_of_the_core_does_what_its_page_said(program, opening, claim):
+    assert eval(claim, run(program, opening))
