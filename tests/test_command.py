@@ -86,7 +86,7 @@ def test_a_config_file_runs_from_any_folder_and_flags_a_capped_task(tmp_path):
     assert table.startswith("model") and "2 task(s) missed the target" in table
     assert "validation accuracy" in progress and "\r" not in progress
     content = json.loads((tmp_path / "runs" / "mine" / "results.json").read_text())
-    assert content["format"] == 3 and content["runs"][0]["generalised"] == [False, False]
+    assert content["format"] == 4 and content["runs"][0]["generalised"] == [False, False]
     (events,) = (tmp_path / "runs" / "mine" / "tensorboard").iterdir()
     assert events.read_bytes().count(b"validation_accuracy/u_u-seed0") == 6
 

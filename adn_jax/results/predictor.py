@@ -79,7 +79,9 @@ def _stored_state(shapes: Memory, stored: Arrays) -> Memory:
 
     def as_stored(path: jax.tree_util.KeyPath, part: Any) -> Any:
         prefix = jax.tree_util.keystr(path, simple=True, separator="/")
-        return Masks(Masks(stored).under(f"{prefix}/")) if isinstance(part, Masks) else part
+        if isinstance(part, Masks):
+            return Masks(Masks(stored).under(f"{prefix}/"), part.biases)
+        return part
 
     template = jax.tree.map_with_path(
         as_stored, {"strategy_state": shapes}, is_leaf=lambda part: isinstance(part, Masks)

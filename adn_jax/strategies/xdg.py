@@ -18,19 +18,25 @@ _READERS, _EXPOSED = "readers/", "exposed/"
 
 @jax.tree_util.register_pytree_with_keys_class
 class Masks(dict[str, Any]):
-    """The state of `xdg`: the units `[task, unit]` that stay, by the path of a kernel or a bias.
+    """The state of `xdg`: the units `[task, unit]` that stay, by the path of each layer's kernel.
 
     Where a norm or a sigmoid makes a layer's zeros non-zero, its mask stands again under
-    `readers/PATH` for each kernel that reads it, and under `exposed/NUMBER`.
+    `readers/PATH` for each kernel that reads it, and under `exposed/NUMBER`. `biases` pairs the
+    kernels with the biases that share their masks.
     """
 
-    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, jax.Array]], tuple[str, ...]]:
+    def __init__(self, masks: Any = (), biases: tuple[tuple[str, str], ...] = ()) -> None:
+        super().__init__(masks)
+        self.biases = biases
+
+    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, jax.Array]], Any]:
         names = tuple(sorted(self))
-        return [(jax.tree_util.DictKey(name), self[name]) for name in names], names
+        return [(jax.tree_util.DictKey(name), self[name]) for name in names], (names, self.biases)
 
     @classmethod
-    def tree_unflatten(cls, names: tuple[str, ...], masks: Sequence[jax.Array]) -> "Masks":
-        return cls(zip(names, masks, strict=True))
+    def tree_unflatten(cls, static: Any, masks: Sequence[jax.Array]) -> "Masks":
+        names, biases = static
+        return cls(zip(names, masks, strict=True), biases)
 
     def under(self, prefix: str) -> dict[str, jax.Array]:
         return {name.removeprefix(prefix): self[name] for name in self if name.startswith(prefix)}
@@ -61,7 +67,9 @@ def xdg(fraction: chex.Numeric = 0.8) -> Strategy:
     """
 
     def init(params: Params, lesson: Lesson) -> Masks:
-        kept, layers = Masks(), _hidden_layers(params, lesson)
+        layers = _hidden_layers(params, lesson)
+        pairs = ((own.kernel, own.bias) for own in layers if own.kernel and own.bias)
+        kept = Masks(biases=tuple(pair for pair in pairs if pair[1] in by_path(params)))
         # A layer that is called twice has one mask.
         numbers = list(dict.fromkeys(layer.kernel for layer in layers))
         for layer in layers:
@@ -69,7 +77,7 @@ def xdg(fraction: chex.Numeric = 0.8) -> Strategy:
             rank = jax.random.uniform(key, (lesson.tasks.num_tasks, layer.units)).argsort(axis=1)
             mask = rank < jnp.maximum(jnp.round((1 - fraction) * layer.units), 1)
             again = [f"{_EXPOSED if isinstance(at, int) else _READERS}{at}" for at in layer.revived]
-            for name in filter(None, (layer.kernel, layer.bias, *again)):
+            for name in (str(layer.kernel), *again):
                 kept[name] = kept.get(name, True) & mask
         return kept
 
@@ -78,6 +86,7 @@ def xdg(fraction: chex.Numeric = 0.8) -> Strategy:
             raise InputError("xdg found no hidden dense or convolutional layer; give the model one")
         arrays = by_path(params)
         found = {path: units[task] for path, units in kept.items() if path in arrays}
+        found |= {bias: found[kernel] for kernel, bias in kept.biases if kernel in found}
         for path, units in kept.under(_READERS).items():
             if path not in arrays:
                 raise InputError(f"xdg cannot silence the inputs of {path}, which does not train")

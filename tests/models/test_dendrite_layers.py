@@ -321,8 +321,7 @@ def test_xdg_silences_units_after_a_norm_or_a_sigmoid(after):
 def test_xdg_finds_the_head_by_its_place_and_not_by_its_width():
     model = Net(lambda self, x, c, train: head(nn.relu(nn.Dense(2, name="narrow")(x))))
     assert set(shapes_of_state(model, FLAT, adn.strategies.xdg()).strategy_state) == {
-        "narrow/kernel",
-        "narrow/bias",
+        "narrow/kernel"
     }
 
 

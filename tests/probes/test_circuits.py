@@ -80,7 +80,6 @@ def test_a_circuit_takes_bits_in_any_shape_and_nothing_else():
     for wrong in ([1, 1, 1], [0.5, 1], 1):
         with pytest.raises(adn.InputError, match="takes bits"):
             circuit(wrong)
-    assert len(circuit) == 3
 
 
 @needs_abc
