@@ -81,7 +81,7 @@ def dry_run(config: Config | str, out: Folder | None = None, **options: Any) -> 
     '8 run(s), 0 already done, in 2 compilation(s)'
     """
     hosts = current_hosts()
-    with hosts.together():
+    with use_compilation_cache(), hosts.together():
         chosen = Options.checked(options, hosts.size > 1)
         log_to_stderr(chosen.quiet)
         plan = _plan(_as_config(config), None if out is None else local_folder(out), chosen, hosts)
@@ -113,7 +113,7 @@ def run(config: Config | str, out: Folder | None = None, **options: Any) -> Resu
     [[2, 2, 2, 2]]
     """
     hosts = current_hosts()
-    with stopping_at_sigterm(), hosts.together():
+    with stopping_at_sigterm(), use_compilation_cache(), hosts.together():
         chosen = Options.checked(options, hosts.size > 1)
         chosen = dataclasses.replace(chosen, quiet=chosen.quiet or hosts.number > 0)
         config = _as_config(config)
@@ -144,7 +144,6 @@ def _as_config(config: Config | str) -> Config:
 
 
 def _plan(config: Config, path: Path | None, options: Options, hosts: Hosts) -> Plan:
-    use_compilation_cache()
     machine = this_machine(options.devices, options.memory_gb)
     shard = Shard.parse(options.shard or (hosts.number, hosts.size))
     return make_plan(config, path, machine, hosts, shard, options.runs_per_device)
