@@ -45,10 +45,11 @@ def join_hosts(
     *,
     cluster: str | None = None,
     cpu_devices: int | None = None,
-) -> None:
+) -> int:
     """Joins this process to the others. Call it on every host, before any other use of JAX.
 
-    Each later `run` is then divided among the hosts, and `jax.process_index()` tells them apart.
+    Each later `run` is then divided among the hosts. It returns this process's number in the job;
+    process 0 collects the results.
 
     Args:
         coordinator: `HOST:PORT`, an address of process 0.
@@ -90,7 +91,7 @@ def join_hosts(
         raise RunError(
             f"could not join the other hosts; call join_hosts once, before using JAX ({error})"
         ) from error
-    current_hosts()
+    return current_hosts().number
 
 
 def _check_place(
@@ -253,6 +254,7 @@ def current_hosts() -> Hosts:
 @functools.cache
 def _joined() -> Hosts:
     try:
+        # The CPU backend has the job's numbers. On a TPU pod, the default one has the slice's.
         hosts = Hosts(jax.process_index("cpu"), jax.process_count("cpu"), _all_gather_bytes)
         if hosts.size > 1:
             with _without_stdout():  # Gloo prints a line as it connects.

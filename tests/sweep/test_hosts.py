@@ -309,6 +309,15 @@ def test_a_host_that_never_comes_is_named(tmp_path):
     assert (process.returncode, log.count("\n")) == (1, 1) and "did not all join" in log, log
 
 
+def test_a_process_has_the_job_s_number_where_a_tpu_slice_gives_it_another(monkeypatch):
+    monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **__: None)
+    monkeypatch.setattr(jax.distributed, "is_initialized", lambda: True)
+    monkeypatch.setattr(jax, "process_index", lambda backend=None: 1 if backend == "cpu" else 0)
+    monkeypatch.setattr(hosts, "_configure_jax", lambda _: None)
+    monkeypatch.setattr(hosts, "_joined", hosts._joined.__wrapped__)
+    assert adn.join_hosts("127.0.0.1:1", num_processes=2, process_id=1) == 1
+
+
 SCRIPT = """
 import json, sys
 import jax
