@@ -4,7 +4,6 @@ Each `use_` function returns all that its part computes, so its program also ide
 """
 
 import functools
-import logging
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -20,13 +19,11 @@ from adn_jax.strategies import Lesson, Strategy
 from adn_jax.strategies.hooks import HOOKS
 from adn_jax.tasks import Batch, Tasks
 from adn_jax.tasks.clusters import LEAST_ROWS
-from adn_jax.training import inferring
+from adn_jax.training import inferring, schedule_free
 from adn_jax.training.lessons import lesson_of
 from adn_jax.training.optimizers import extra_arguments, has_part, reset_where
 from adn_jax.training.setup import Setup
 from adn_jax.training.state import State
-
-log = logging.getLogger("adn_jax")
 
 Use = Callable[[Setup, State], object]
 
@@ -141,16 +138,10 @@ def use_loss(setup: Setup, state: State) -> chex.ArrayTree:
 
 
 def check_optimizer_state(opt_state: optax.OptState) -> None:
-    """Refuses, or warns of, the optimisers that keep a second set of weights."""
     if has_part(opt_state, optax.LookaheadState):
         raise InputError(
             "optax.lookahead needs a fast and a slow copy of the params, but a learner has one; "
             "use the optimiser inside it alone"
-        )
-    if has_part(opt_state, optax.contrib.ScheduleFreeState):
-        log.warning(
-            "warning: a schedule-free optimiser is scored and saved at its training weights, not "
-            "at their average; optax.contrib.schedule_free_eval_params gives that from a state"
         )
 
 
@@ -166,6 +157,7 @@ def use_optimizer(
     extra = extra_arguments(before, size(params), params, size)
     with explained("the optimiser's update", "it may ask for value, grad and value_fn"):
         updates, opt_state = setup.optimizer.update(params, before, params, **extra)
+        schedule_free.training_params(opt_state, params, None)  # Its z must be like the params.
     return updates, opt_state, setup.optimizer.init(params)
 
 

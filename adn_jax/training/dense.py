@@ -9,6 +9,7 @@ import optax
 
 from adn_jax.models.interface import Output, Params
 from adn_jax.tasks import Batch
+from adn_jax.training import schedule_free
 from adn_jax.training.lessons import apply_hook, step_lesson
 from adn_jax.training.optimizers import extra_arguments, reset_where
 from adn_jax.training.setup import Engine, Predictor, Setup, Steps, Totals
@@ -32,7 +33,8 @@ def train_step(
     epoch_share: jax.Array,
 ) -> tuple[State, Totals]:
     """Takes one optimiser step. `epoch_share` is the share of the epoch's steps that are done."""
-    strategy, memory, params = setup.strategy, state.strategy_state, state.params
+    strategy, memory = setup.strategy, state.strategy_state
+    params = schedule_free.training_params(state.opt_state, state.params, trainable)
     cued, cluster = setup, None
     if setup.tasks.clusters:
         clusters, cluster = state.inference.with_batch(drawn.x, drawn.valid)
@@ -67,13 +69,14 @@ def train_step(
         state.opt_state, loss, grads, lambda params: data_loss(params)[0] + penalty(params)
     )
     updates, opt_state = setup.optimizer.update(grads, state.opt_state, params, **extra)
+    updates = schedule_free.averaged_updates(state.opt_state, opt_state, updates)
     if (factor := setup.rate_factor(state, epoch_share)) is not None:
         updates = optax.tree.scale(factor, updates)
     updates = _only(trainable, updates)  # Decay and leftover momentum would move frozen weights.
     if strategy.after_step:
         memory = strategy.after_step(memory, data_grads, cast(Params, updates))
     variables = {**state.variables, **output.changed}
-    variables["params"] = optax.apply_updates(params, updates)
+    variables["params"] = optax.apply_updates(state.params, updates)
     state = state.replace(variables=variables, opt_state=opt_state, strategy_state=memory)
     state = apply_hook(strategy.end_step, state, lesson)
     if strategy.reset_optimizer:

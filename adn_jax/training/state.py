@@ -11,6 +11,7 @@ import optax
 from adn_jax.models.interface import Params, Variables, own_collections
 from adn_jax.randomness import Purpose, key_for
 from adn_jax.strategies.base import Memory
+from adn_jax.training import schedule_free
 
 
 def model_state(variables: Variables) -> Variables:
@@ -37,7 +38,8 @@ class State(flax.struct.PyTreeNode):
     """All that training changes, as one pytree. `learner.init` makes the first one.
 
     Attributes:
-        variables: the model's collections. `params` is short for `variables["params"]`.
+        variables: the model's collections. `params` is short for `variables["params"]`. Under a
+            schedule-free optimiser, they are its averaged weights.
         opt_state: the optimiser's state.
         strategy_state: the strategy's state.
         key: the data of the run's key. It never changes, since other keys are folded from it.
@@ -76,7 +78,8 @@ class State(flax.struct.PyTreeNode):
         return self.variables["params"]
 
     def with_params(self, params: Params) -> "State":
-        return self.replace(variables={**self.variables, "params": params})
+        opt_state = schedule_free.moved_along(self.opt_state, self.params, params)
+        return self.replace(variables={**self.variables, "params": params}, opt_state=opt_state)
 
     def epoch_key(self, purpose: Purpose) -> chex.PRNGKey:
         return key_for(self.key, purpose, self.task, self.epoch)

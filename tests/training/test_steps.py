@@ -1,6 +1,7 @@
 """Single steps, against epochs and with optimisers that are no plain transformation."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -88,11 +89,56 @@ def test_sophia_lowers_the_loss():
     assert (np.diff(history.loss[0]) < 0).all()
 
 
-def test_optimisers_with_a_second_set_of_weights_get_one_line(caplog):
-    def start(optimizer):
-        jax.eval_shape(adn.learner(LINEAR, optimizer).init, KEY, TASKS)
-
+def test_lookahead_is_refused():
+    learner = adn.learner(LINEAR, optax.lookahead(optax.sgd(0.1), 2, 0.5))
     with pytest.raises(adn.InputError, match="lookahead needs a fast and a slow copy"):
-        start(optax.lookahead(optax.sgd(0.1), 2, 0.5))
-    start(optax.chain(optax.clip(1.0), optax.contrib.schedule_free_adamw(0.01)))
-    assert caplog.text.count("scored and saved at its training weights") == 1
+        jax.eval_shape(learner.init, KEY, TASKS)
+
+
+FREE = optax.contrib.schedule_free_adamw(0.1, weight_decay=0.1)
+LINE = (
+    lambda key, x: {"w": jnp.ones((3, 2)), "b": jnp.ones(2)},
+    lambda params, x: x @ params["w"] + params["b"],
+)
+
+
+def optax_s_own_average(optimizer, params, steps):
+    def loss(params):
+        logits = LINE[1](params, BATCH.x)
+        return optax.softmax_cross_entropy_with_integer_labels(logits, BATCH.labels).mean()
+
+    def step(carry, _):
+        params, opt_state = carry
+        updates, opt_state = optimizer.update(jax.grad(loss)(params), opt_state, params)
+        return (optax.apply_updates(params, updates), opt_state), None
+
+    (params, opt_state), _ = jax.lax.scan(step, (params, optimizer.init(params)), length=steps)
+    free = optax.tree.get(opt_state, "ScheduleFreeState")
+    return params | {"w": (params["w"] - 0.1 * free.z["w"]) / 0.9}, params
+
+
+@pytest.mark.slow
+def test_a_schedule_free_optimiser_is_scored_and_kept_at_its_averaged_weights(caplog):
+    parts = optax.partition({"w": FREE, "b": optax.sgd(0.1)}, {"w": "w", "b": "b"})
+    optimizer = optax.chain(optax.clip(1.0), parts)
+    learner = adn.learner(LINE, optimizer, max_epochs=10, target_accuracy=None)
+    state, _ = learner.train(KEY, TASKS)
+    averaged, in_training = optax_s_own_average(optimizer, LINE[0](KEY, X), 10)
+    assert np.abs(averaged["w"] - in_training["w"]).max() > 0.02
+    assert_close(state.params, averaged, 1e-5)
+    assert_close(learner.predict(state, TASKS, BATCH.x), LINE[1](averaged, BATCH.x), 1e-4)
+    assert not caplog.text
+
+
+@pytest.mark.slow
+def test_a_schedule_free_optimiser_keeps_what_a_strategy_sets_and_freezes():
+    strategy = adn.strategies.Strategy(
+        start_task=lambda memory, params, lesson: (memory, optax.tree.scale(3.0, params)),
+        trainable=lambda memory, params, lesson: {"w": True, "b": False},
+    )
+    learner = adn.learner(LINE, FREE, strategy, max_epochs=10, target_accuracy=None)
+    state, _ = learner.train(KEY, TASKS)
+    frozen = optax.partition({"w": FREE, "b": optax.set_to_zero()}, {"w": "w", "b": "b"})
+    averaged, _ = optax_s_own_average(frozen, optax.tree.scale(3.0, LINE[0](KEY, X)), 10)
+    assert_close(state.params, averaged, 1e-5)
+    assert state.params["b"].tolist() == [3, 3]
