@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from adn_jax.tasks.inference import nearness
+from adn_jax.tasks.inference import mean_row, nearness
 
 LEAST_ROWS = 8  # A batch with fewer rows says too little to start a cluster.
 _SPREAD_ROWS = 256  # At most so many rows of a batch estimate its covariance.
@@ -40,7 +40,7 @@ class Clusters(NamedTuple):
         there is room.
         """
         count = valid.sum()
-        mean = jnp.where(valid[:, None], x, 0).sum(axis=0) / jnp.maximum(count, 1)
+        mean = mean_row(x, valid)
         nearest = self.nearest(mean[None])[0]
         distance = jnp.sum((mean - self.means[nearest]) ** 2)
         is_far = distance > (1 / count + 1 / self.rows[nearest]) * _limit(x - mean, valid)

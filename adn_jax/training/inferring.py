@@ -84,7 +84,7 @@ def task_scores(setup: Setup, state: State, x: jax.Array) -> jax.Array:
     else:
         rule, summaries, x = setup.inference, state.inference, _features(setup, state, x)
     with explained("the inference's score", "it is called as score(summary, x)"):
-        scores = jax.vmap(rule.score, (0, None))(summaries, x)
+        scores = jax.lax.map(lambda summary: rule.score(summary, x), summaries)
         chex.assert_shape(scores, (setup.tasks.num_tasks, x.shape[0]))
     return scores.T
 

@@ -93,8 +93,8 @@ def test_a_subspace_has_the_mean_and_the_principal_directions_of_its_rows():
 def test_subspaces_cope_with_fewer_rows_than_centres():
     rule, x = adn.tasks.subspaces(), jnp.array([[0.0, 1], [4, 0], [7, 7]])
     scores = jax.jit(lambda x: rule.score(rule.summarise(x, jnp.arange(3) < 2, KEY), x))(x)
-    # A score is minus the squared distance, plus the row's squared length.
-    assert_close(scores - jnp.sum(x**2, axis=1), np.array([0, 0, -58.0]), 1e-4)
+    # The one centre is (2, 0.5), and a score is minus the squared distance from it.
+    assert_close(scores, np.array([-4.25, -4.25, -67.25]), 1e-4)
 
 
 @pytest.mark.slow
