@@ -16,6 +16,7 @@ import numpy as np
 from adn_jax.errors import InputError
 from adn_jax.models.interface import by_path
 from adn_jax.store.files import replacing
+from adn_jax.store.untested import packed_array, unpacked_array
 
 Arrays = dict[str, np.ndarray]
 # It takes a name, the stored array and the template's, whose shapes differ.
@@ -35,8 +36,11 @@ DAMAGE = (
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
-    with replacing(path) as file:
-        np.savez(file, **arrays)
+    # Unlike `np.savez`, this holds only one array at a time.
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, value in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, packed_array(name, value), allow_pickle=False)
 
 
 def read_arrays(path: Path, wanted: Callable[[str], bool] = lambda name: True) -> Arrays:
@@ -45,9 +49,10 @@ def read_arrays(path: Path, wanted: Callable[[str], bool] = lambda name: True) -
         for member in archive.namelist():
             if wanted(name := member.removesuffix(".npy")):
                 with archive.open(member) as file:
-                    arrays[name] = np.lib.format.read_array(file, allow_pickle=False)
+                    stored = np.lib.format.read_array(file, allow_pickle=False)
                     if file.read():  # The checksum is compared at the member's end.
                         raise zipfile.BadZipFile(f"{member} is longer than its array")
+                arrays[name] = unpacked_array(stored)
     return arrays
 
 

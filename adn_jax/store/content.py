@@ -14,6 +14,7 @@ from adn_jax.errors import InputError
 from adn_jax.store.arrays import DAMAGE, Arrays, read_arrays
 from adn_jax.store.files import PARTIAL
 from adn_jax.store.migrations import FORMAT, upgraded, upgraded_arrays
+from adn_jax.store.untested import unpacked_entry
 
 RESULTS = "results.json"
 FINISHED = "finished"  # It has a file for each wave, until a worker moves its entries into RESULTS.
@@ -77,20 +78,26 @@ def read_results(path: Path) -> Content:
     version = content.get("format") if isinstance(content, dict) else None
     if type(version) is int and version > FORMAT:
         raise InputError(f"{path} has format {version}, newer than {FORMAT}; upgrade adn-jax")
-    if version not in range(1, FORMAT + 1) or not _has_layout(content):
+    is_ours = version in range(1, FORMAT + 1) and _has_groups(content.get("config"))
+    if not is_ours or (runs := _entries(content.get("runs"))) is None:
         raise InputError(f"{path} was not written by adn-jax, or is damaged; use another folder")
-    return upgraded(content)
+    return upgraded(content | {"runs": runs})
 
 
-def _are_entries(runs: object) -> bool:
+def _entries(runs: object) -> list[Json] | None:
+    """Returns the entries of a stored list of runs, or None if it is damaged."""
+    if not isinstance(runs, list):
+        return None
+    try:
+        entries = list(map(unpacked_entry, runs))
+    except (AttributeError, IndexError, TypeError, ValueError):
+        return None
     keys = {"variant", "seed", "overrides", "status"}
-    return isinstance(runs, list) and all(isinstance(r, dict) and keys <= set(r) for r in runs)
+    return entries if all(keys <= entry.keys() for entry in entries) else None
 
 
-def _has_layout(content: Content) -> bool:
-    config = content.get("config")
-    has_groups = isinstance(config, dict) and all(isinstance(config.get(g), dict) for g in GROUPS)
-    return has_groups and _are_entries(content.get("runs"))
+def _has_groups(config: object) -> bool:
+    return isinstance(config, dict) and all(isinstance(config.get(g), dict) for g in GROUPS)
 
 
 def finished_files(folder: Path) -> list[Path]:
@@ -103,14 +110,14 @@ def read_content(folder: Path, finished: Iterable[Path] | None = None) -> Conten
     newer = []
     for path in finished_files(folder) if finished is None else finished:
         try:
-            runs = json.loads(path.read_bytes())["runs"]
+            runs = _entries(json.loads(path.read_bytes())["runs"])
         except FileNotFoundError:
             continue
         except (ValueError, KeyError, TypeError):
             runs = None
-        if not _are_entries(runs):
+        if runs is None:
             raise InputError(f"{path} is damaged; delete it, and its runs will train again")
-        newer += runs or ()
+        newer += runs
     content = read_results(folder / RESULTS)
     if not newer:
         return content

@@ -59,9 +59,12 @@ def plain(value: Any) -> Any:
         return [plain(item) for item in value]
     if hasattr(value, "dtype"):
         array = np.asarray(value)
-        if array.dtype == np.float32:  # By way of text, 0.95 does not become 0.949999988.
-            array = array.astype(str).astype(float)
-        return plain(array.tolist())
+        if array.dtype != np.float32:
+            return plain(array.tolist())
+        numbers, is_finite = np.full(array.shape, None), np.isfinite(array)
+        # By way of text, 0.95 does not become 0.949999988.
+        numbers[is_finite] = array[is_finite].astype(str).astype(float)
+        return numbers.tolist()
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 

@@ -30,6 +30,7 @@ from adn_jax.store.content import (
 from adn_jax.store.files import partial_files, write_json
 from adn_jax.store.locks import Shard, claiming, holding
 from adn_jax.store.migrations import BEGUN_IN, FORMAT
+from adn_jax.store.untested import packed_entry
 
 _RESULTS_LOCK = ".results.lock"
 # Rewriting results.json takes time in proportion to the runs, so it gets a fixed share of the time.
@@ -105,7 +106,7 @@ class RunFolder:
     def add(self, entries: Sequence[Json]) -> None:
         """Lists runs as finished. Their arrays must be in place."""
         name = f"{time.time_ns()}-{secrets.token_hex(4)}.json"
-        write_json(self.path / FINISHED / name, {"runs": list(entries)})
+        write_json(self.path / FINISHED / name, {"runs": list(map(packed_entry, entries))})
         self.checkpoints.remove(map(name_of, entries))
         if time.monotonic() >= self._next_merge and not self._merging.locked():
             self.merge()
@@ -140,7 +141,8 @@ class RunFolder:
         in_order = sorted(entries.items(), key=lambda pair: places.get(pair[0], -1))
         header = {key: value for key, value in content.items() if key != "runs"}
         header = self._counting_missing(header, entries)
-        write_json(self.path / RESULTS, header | {"runs": self._labelled_alike(in_order)})
+        runs = list(map(packed_entry, self._labelled_alike(in_order)))
+        write_json(self.path / RESULTS, header | {"runs": runs})
 
     def _counting_missing(self, content: Content, entries: Mapping[RunKey, Json]) -> Content:
         counted = {key: value for key, value in content.items() if key != MISSING}
