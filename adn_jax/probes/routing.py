@@ -70,6 +70,7 @@ class Circuit:
         units: each `Unit`, by its layer and position.
         outputs: the place of each output's unit.
         synthesis: makes the logic, on first use. A circuit without it can only be drawn.
+        input_names, output_names: what the inputs and outputs are called, if not x0, y0 and so on.
 
     >>> from adn_jax.tasks import function_graph
     >>> gates = {"sum": ["xor", "a", "b"], "carry": ["and", "a", "b"]}
@@ -85,6 +86,14 @@ class Circuit:
     units: dict[Place, Unit]
     outputs: tuple[Place, ...]
     synthesis: Callable[[], Logic] | None = dataclasses.field(default=None, repr=False)
+    input_names: Sequence[str] | None = None
+    output_names: Sequence[str] | None = None
+
+    @property
+    def names(self) -> tuple[Sequence[str], Sequence[str]]:
+        """The names of the inputs, and those of the outputs."""
+        inputs = _names(self.input_names, "x", self.inputs)
+        return inputs, _names(self.output_names, "y", len(self.outputs))
 
     @functools.cached_property
     def logic(self) -> Logic:
@@ -139,14 +148,17 @@ def _fit_gate(inputs: Sequence[np.ndarray], bits: np.ndarray) -> tuple[str, floa
 
 def _boolean_inputs(model: Modular, variables: Variables, inputs: int | Tasks) -> int:
     """Returns the number of inputs, and refuses a net that cannot be read as a circuit."""
-    is_boolean = model.is_boolean
     if isinstance(inputs, Tasks):
-        is_boolean &= _has_boolean_rows(inputs)
+        if not _has_boolean_rows(inputs):
+            raise InputError(
+                "a circuit is read from a net that maps bits 0 and 1 to bits, which this one was "
+                "not trained to do; read_wiring gives the selections of any modular net"
+            )
         inputs = int(inputs.x.shape[1])
-    if not is_boolean:
+    elif not model.is_boolean:
         raise InputError(
-            "a circuit is read from a net that maps bits 0 and 1 to bits, which this one was not "
-            "trained to do; read_wiring gives the selections of any modular net"
+            "this net is not known to map bits to bits; if it does, give its tasks as `inputs`, "
+            "and if not, read_wiring gives its selections"
         )
     if inputs > MOST_INPUTS:
         raise InputError(f"a circuit may have {MOST_INPUTS} inputs, not {inputs}; use read_wiring")
@@ -172,25 +184,31 @@ def read_circuit(
 ) -> Circuit:
     """Reads what a modular net computes for one task, on every row of Boolean inputs.
 
-    Weights do not tell what they were trained on. A net is refused if its `is_boolean` is false,
-    or if `inputs` are tasks that are not Boolean.
+    Weights do not tell what they were trained on. So `inputs` must be Boolean tasks, or a number
+    for a net whose `is_boolean` is true.
 
     Args:
         model: a `Modular`.
         variables: its variables.
         task: the number of the task.
         inputs: the `Tasks` that the net was trained on, or just their number of inputs.
-        input_names: the names of the inputs. The default is x0, x1 and so on.
-        output_names: the names of the outputs. The default is y0, y1 and so on.
+        input_names: the names of the inputs. The default is the tasks' names, or x0, x1 and so on.
+        output_names: the names of the outputs. The default is the tasks' names, or y0 and so on.
 
     >>> selection = {"inputs_0": jnp.ones((1, 1, 2)), "outputs": jnp.ones((1, 1))}
     >>> module = {"kernel": jnp.ones((1, 2, 1)), "bias": -jnp.ones((1, 1))}  # relu(a + b - 1)
     >>> module |= {"readout": jnp.ones((1, 1)), "readout_bias": jnp.zeros(1)}
     >>> variables = {"params": {"selection": selection, "layer_0": module}}
-    >>> print(read_circuit(Modular(1, 1, (1,), module_hidden=1), variables, task=0, inputs=2))
+    >>> model = Modular(1, 1, (1,), module_hidden=1, is_boolean=True)
+    >>> print(read_circuit(model, variables, task=0, inputs=2))
     y0 = x0 & x1
     """
     wiring: Any = read_wiring(model, variables, task)
+    if isinstance(inputs, Tasks):
+        features, targets = inputs.names.features, inputs.names.targets
+        input_names = input_names or features or None
+        # A column of classes has one name, but an output for each class.
+        output_names = output_names or (targets if len(targets) == model.outputs else None)
     inputs = _boolean_inputs(model, variables, inputs)
     names = _names(input_names, "x", inputs), _names(output_names, "y", model.outputs)
     x = jnp.asarray(all_inputs(inputs), jnp.float32)
@@ -217,9 +235,8 @@ def read_circuit(
     nodes: dict[Hashable, Node] = {(-1, i): Node((), np.asarray(x[:, i])) for i in range(inputs)}
     for (layer, index), unit in sorted(circuit.units.items()):
         nodes[layer, index] = Node(unit.inputs, values[layer][:, index])
-    return Circuit(
-        inputs, circuit.units, outputs, functools.partial(synthesise, nodes, outputs, *names)
-    )
+    synthesis = functools.partial(synthesise, nodes, outputs, *names)
+    return Circuit(inputs, circuit.units, outputs, synthesis, *names)
 
 
 def graph_circuit(graph: FunctionGraph) -> Circuit:
@@ -247,7 +264,7 @@ def graph_circuit(graph: FunctionGraph) -> Circuit:
     }
     outputs = tuple(places[name] for name in graph.outputs)
     synthesis = functools.partial(synthesise, nodes, graph.outputs, graph.inputs, graph.outputs)
-    return Circuit(len(graph.inputs), units, outputs, synthesis)
+    return Circuit(len(graph.inputs), units, outputs, synthesis, graph.inputs, graph.outputs)
 
 
 def compare_circuits(learned: Circuit, true: Circuit) -> dict[str, float]:

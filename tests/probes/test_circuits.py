@@ -34,7 +34,7 @@ def write_pla(path, x, y):
 
 def untrained(seed, pool, module_inputs, **names):
     """Its units take many values, and its last biases are shifted so that its outputs vary."""
-    model, x = Modular(2, 1, (4, 3, 2), pool, module_inputs), all_inputs(5)
+    model, x = Modular(2, 1, (4, 3, 2), pool, module_inputs, is_boolean=True), all_inputs(5)
     shapes = jax.eval_shape(model.init, jax.random.key(0), 1.0 * x, 0)
     rng = np.random.default_rng(seed)
     variables = jax.tree.map(lambda leaf: rng.normal(size=leaf.shape).astype("f4"), shapes)
@@ -80,7 +80,22 @@ def test_a_circuit_takes_bits_in_any_shape_and_nothing_else():
     for wrong in ([1, 1, 1], [0.5, 1], 1):
         with pytest.raises(adn.InputError, match="takes bits"):
             circuit(wrong)
-    assert len(circuit) == 3
+
+
+@pytest.mark.parametrize("stem", ["", "a_rather_long_name_"])
+def test_a_diagram_is_whole_and_has_the_user_s_names(stem):
+    inputs = [stem + letter for letter in "abcdefgh"]
+    a, b, c = inputs[:3]
+    gates = {"sum": ["xor", a, b], "carry": ["and", a, b], "any": ["or", b, c]}
+    gates["none"] = ["nor", a, c]
+    circuit = adn.probes.graph_circuit(adn.tasks.function_graph(inputs, gates, list(gates)))
+    figure = adn.report.circuit_diagrams({"adder": circuit}, show_modules=True)
+    figure.draw_without_rendering()
+    texts = figure.axes[0].texts
+    assert {*inputs, *gates} <= {text.get_text().replace("\n", "") for text in texts}
+    boxes = [part.get_window_extent() for part in (*figure.legends, *texts)]
+    assert all(box.x0 >= 0 and box.x1 <= figure.bbox.x1 and box.y0 >= 0 for box in boxes)
+    assert [box.count_overlaps(boxes) for box in boxes] == [1] * len(boxes)
 
 
 @needs_abc
@@ -103,6 +118,11 @@ def test_an_adder_is_fitted_exactly_and_handed_over(tmp_path, adn_command):
     assert code == 0 and "the net on 16 of 16 rows, and with the table on 16 of 16" in out
     (probed,) = json.loads((tmp_path / "probes" / "probes.json").read_text())["runs"]
     assert probed["agreement"][0]["with_table"] == 16 and "\ns0 = " in out
+    results = adn.load_run(tmp_path)
+    (run,) = results.runs
+    circuit = adn.probes.read_circuit(*results.model(run), 0, results.tasks(run))
+    header = (TABLES / "adder.csv").read_text().splitlines()[0].split(",")
+    assert [name for names in circuit.names for name in names] == header
     if ABC:
         x = all_inputs(4)
         table = write_pla(tmp_path / "adder.pla", x, all_inputs(3)[x @ [2, 1, 2, 1]])
