@@ -13,6 +13,8 @@ from adn_jax.report.style import PALETTE, literal, panels
 
 _COLOURS = {"xor": PALETTE[5], "and": PALETTE[1], "or": PALETTE[2]}
 _OTHER_GATES = "#DDDDDD"
+# A gate's own a and b would be taken for the user's columns.
+_WORDS = {"a": "copy", "b": "copy", "a, not b": "and not", "b, not a": "and not"}
 _LEGEND_COLUMN_INCHES = 1.35
 _NAME_WIDTH = 12  # In characters.
 _CHARACTER_INCHES = 0.075
@@ -23,7 +25,8 @@ def _short_lines(name: str) -> str:
 
 
 def _label(unit: Unit, show_modules: bool) -> str:
-    label = unit.gate + (f" ({unit.fidelity:.0%})" if unit.fidelity < 1 else "")
+    label = _WORDS.get(unit.gate, unit.gate)
+    label += f" ({unit.fidelity:.0%})" if unit.fidelity < 1 else ""
     return label + (f"\nmodule {unit.module}" if show_modules else "")
 
 
@@ -93,7 +96,8 @@ def circuit_diagrams(named: Mapping[str, Circuit], show_modules: bool = False) -
     """
     columns = 2 if len(named) == 4 else min(len(named), 3)
     width = max(4.2, *(_inches(circuit, show_modules) for circuit in named.values()))
-    figure, axes = panels(divide_up(len(named), columns), columns, size=(width, 3))
+    size = width, 4.2 if show_modules else 3
+    figure, axes = panels(divide_up(len(named), columns), columns, size=size)
     for ax in axes.flat:
         ax.set_axis_off()
     for ax, (title, circuit) in zip(axes.flat, named.items(), strict=False):
