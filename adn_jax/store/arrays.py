@@ -36,7 +36,7 @@ DAMAGE = (
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
-    # Unlike `np.savez`, this holds only one array at a time.
+    # This is what `np.savez` writes, but each array is made and packed only when its turn comes.
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, value in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
