@@ -1,31 +1,29 @@
 """One pass through a model as a flat graph, and where a layer's units go in it."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
 from adn_jax.layers.watching import EXPOSED, Mark, Request
 from adn_jax.models.interface import Model, Variables, by_path, requesting
+from adn_jax.models.operations import (
+    ACTIVATIONS,
+    CALLS,
+    CHANGING_ZERO,
+    COMPARISONS,
+    KEEPING_ZERO,
+    PRODUCTS,
+    SAME_VALUES,
+)
 
-# These primitives only call another jaxpr, whose steps then take their place.
-_CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2"}
-_SAME_VALUES = {"convert_element_type", "reshape", "broadcast_in_dim", "squeeze", "copy"}
-# fmt: off
-# These act on each unit by itself, and give zero where all their operands are zero.
-_KEEPING_ZERO = {
-    "add", "sub", "max", "min", "select_n", "neg", "abs", "sign", "square", "sqrt", "tanh", "sin",
-    "erf", "expm1", "log1p", "convert_element_type", "copy", "stop_gradient", "name",
-}
-# These act on each unit by itself too, but may turn zero into something else.
-_CHANGING_ZERO = {
-    "exp", "log", "logistic", "rsqrt", "pow", "cos", "erfc", "clamp", "floor", "ceil", "round",
-    "eq", "ne", "lt", "le", "gt", "ge", "and", "or", "not",
-}
-# fmt: on
+# These stand for the model's two inputs among a value's sources.
+ROWS, CONTEXT = "x", "context"
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -34,33 +32,37 @@ class Value:
 
     Attributes:
         variable: its path with its collection, if it is one of the model's variables.
-        from_rows: whether it depends on the rows `x`.
-        is_zero: whether it is a constant zero.
+        sources: the variables that it depends on, and `ROWS` and `CONTEXT` if it does on those.
+        constant: its value, if that is one fixed number throughout.
     """
 
     shape: tuple[int, ...]
     dtype: Any
     variable: str | None = None
-    from_rows: bool = False
-    is_zero: bool = False
+    sources: frozenset[str] = frozenset()
+    constant: float | None = None
     maker: "Step | None" = None
     users: list["Step"] = dataclasses.field(default_factory=list)
+
+    @property
+    def is_zero(self) -> bool:
+        return self.constant == 0
 
 
 @dataclasses.dataclass(eq=False, repr=False)
 class Step:
-    """A JAX primitive, or a whole call that one of our layers has marked.
+    """A JAX primitive, one of JAX's activations, or a call that one of our layers has marked.
 
     Attributes:
-        kind: the name of the primitive, or the kind of the marked call.
-        module: the module that it ran in, for messages.
+        kind: the name of the primitive or the activation, or the kind of the marked call.
+        name: the operation as the user wrote it, with the module that it ran in, for messages.
     """
 
     kind: str
     inputs: list[Value]
     outputs: list[Value]
     settings: dict[str, Any]
-    module: str
+    name: str
     mark: Mark | None
 
 
@@ -69,6 +71,7 @@ class Dataflow(NamedTuple):
 
     Attributes:
         marks: all the marked calls, also those inside loops, which are not among the steps.
+        state_sources: the sources of each array of state that the pass changes, but for boosting.
     """
 
     steps: list[Step]
@@ -76,6 +79,7 @@ class Dataflow(NamedTuple):
     context: Value | None
     logits: Value
     marks: list[Mark]
+    state_sources: list[frozenset[str]]
 
 
 def dataflow(
@@ -84,37 +88,80 @@ def dataflow(
     """Traces a pass through the model. Only the shapes of the arguments matter."""
     marks: dict[str, Mark] = {}
 
-    def logits(variables: Variables, x: jax.Array, context: jax.Array | None) -> jax.Array:
+    def run(variables: Variables, x: jax.Array, context: jax.Array | None) -> tuple[Any, Any]:
         key = jax.random.key(0) if training else None
-        return model.apply(requesting(variables, Request(marks=marks)), x, context, key).logits
+        output = model.apply(requesting(variables, Request(marks=marks)), x, context, key)
+        return output.logits, output.changed
 
     with jax.disable_jit(False):
-        jaxpr = jax.make_jaxpr(logits)(variables, x, context).jaxpr
-    inputs = [_value(variable) for variable in jaxpr.invars]
+        program, (_, changed) = jax.make_jaxpr(run, return_shape=True)(variables, x, context)
+    inputs = [_value(variable) for variable in program.jaxpr.invars]
     paths = list(by_path(variables))
     for value, path in zip(inputs, paths, strict=False):
-        value.variable = path
+        value.variable, value.sources = path, frozenset([path])
     rows, *cue = inputs[len(paths) :]
-    rows.from_rows = True
+    for value, source in zip([rows, *cue], [ROWS, CONTEXT], strict=False):
+        value.sources = frozenset([source])
     steps: list[Step] = []
-    result, *_ = _add_steps(steps, jaxpr, inputs, marks, module="")
-    steps = _needed(steps, result)
+    logits, *others = _add_steps(steps, program.jaxpr, inputs, marks)
+    state_sources = [
+        value.sources
+        for path, value in zip(by_path(changed), others, strict=False)
+        if value.variable != path and not path.startswith("boosting/")
+    ]
+    # Steps that only update state, or whose results are not used, are left out.
+    shown = [step.outputs[0] for step in steps if step.kind == EXPOSED]
+    needed = leading_to(steps, logits, *shown)
+    steps = [step for step in steps if not needed.isdisjoint(step.outputs)]
     for step in steps:
         for value in step.inputs:
             value.users.append(step)
-    return Dataflow(steps, rows, cue[0] if cue else None, result, list(marks.values()))
+    context = cue[0] if cue else None
+    return Dataflow(steps, rows, context, logits, list(marks.values()), state_sources)
 
 
 def _value(variable: Any) -> Value:
     shape, dtype = getattr(variable.aval, "shape", ()), getattr(variable.aval, "dtype", None)
-    is_zero = isinstance(variable, core.Literal) and not np.any(variable.val)
-    return Value(shape, dtype, is_zero=is_zero)
+    numbers = np.unique(variable.val) if isinstance(variable, core.Literal) else ()
+    is_constant = len(numbers) == 1 and np.isrealobj(numbers)
+    return Value(shape, dtype, constant=float(*numbers) if is_constant else None)
+
+
+def _called(equation: Any) -> Any:
+    """Returns the jaxpr that an equation calls, or None."""
+    called = equation.params.get("jaxpr") or equation.params.get("call_jaxpr")
+    return called.jaxpr if isinstance(called, core.ClosedJaxpr) else called
+
+
+def _jax_function(equation: Any) -> str | None:
+    """Returns the name of the function that an equation calls, if that is one of JAX's own."""
+    if equation.primitive.name not in ("jit", "custom_jvp_call"):
+        return None
+    called = _called(equation)
+    name, _, place = called.debug_info.func_src_info.partition(" at ")
+    if not Path(place).is_relative_to(Path(jax.__file__).parent):
+        return None
+    # A user's gradient around one of JAX's activations bears that activation's name.
+    is_wrapped = any(_jax_function(inner) == name for inner in called.eqns if _is_custom(inner))
+    return None if is_wrapped else name
+
+
+def _is_custom(equation: Any) -> bool:
+    return equation.primitive.name in ("custom_jvp_call", "custom_vjp_call")
 
 
 def _add_steps(
-    steps: list[Step], jaxpr: Any, inputs: Sequence[Value], marks: dict[str, Mark], module: str
+    steps: list[Step],
+    jaxpr: Any,
+    inputs: Sequence[Value],
+    marks: dict[str, Mark],
+    module: str = "",
+    function: str | None = None,
 ) -> list[Value]:
-    """Appends a jaxpr's steps, with those of the jaxprs that it calls, and returns its outputs."""
+    """Appends a jaxpr's steps, with those of the jaxprs that it calls, and returns its outputs.
+
+    The jaxpr runs in `module`, and perhaps inside a `function` of JAX's.
+    """
     values = dict(zip(jaxpr.invars, inputs, strict=True))
 
     def value_of(variable: Any) -> Value:
@@ -124,39 +171,53 @@ def _add_steps(
     for equation in jaxpr.eqns:
         kind, settings = equation.primitive.name, equation.params
         operands = [value_of(variable) for variable in equation.invars]
-        inner_module = f"{module}/{equation.source_info.name_stack}".strip("/")
-        mark = marks.get(settings["name"]) if kind == "jit" else None
-        if mark is None and kind in _CALLS:
-            called = settings.get("jaxpr") or settings["call_jaxpr"]
-            called = called.jaxpr if isinstance(called, core.ClosedJaxpr) else called
-            outputs = _add_steps(steps, called, operands, marks, inner_module)
+        place = f"{module}/{equation.source_info.name_stack}".strip("/")
+        mark, own = marks.get(settings["name"]) if kind == "jit" else None, _jax_function(equation)
+        if mark is not None:
+            kind, settings = mark.call[0], mark.settings
+        elif own in ACTIVATIONS:
+            kind = own
+        if kind in CALLS:
+            outputs = _add_steps(steps, _called(equation), operands, marks, place, function or own)
         else:
-            if mark is not None:
-                kind, settings = mark.call[0], mark.settings
             outputs = [_value(variable) for variable in equation.outvars]
-            steps.append(Step(kind, operands, outputs, settings, inner_module, mark))
+            name = _name(kind, function, place, mark)
+            steps.append(Step(kind, operands, outputs, settings, name, mark))
             for output in outputs:
                 output.maker = steps[-1]
-                output.from_rows = any(operand.from_rows for operand in operands)
-                output.is_zero = kind in _SAME_VALUES and operands[0].is_zero
+                output.sources = frozenset().union(*(operand.sources for operand in operands))
+                output.constant = operands[0].constant if kind in SAME_VALUES else None
         values.update(zip(equation.outvars, outputs, strict=True))
     return [value_of(variable) for variable in jaxpr.outvars]
 
 
-def _needed(steps: list[Step], logits: Value) -> list[Step]:
-    """Leaves out the steps that only update state, or whose results are not used."""
-    wanted, needed = {logits}, []
+def _name(kind: str, function: str | None, module: str, mark: Mark | None) -> str:
+    if mark is not None:
+        return "/".join(mark.path) or f"the model's {kind}"
+    operation = (function or kind).lstrip("_").removesuffix("_call")
+    if operation in COMPARISONS:
+        operation = f"a comparison ({operation})"
+    return f"{operation} in {module}" if module else operation
+
+
+def leading_to(
+    steps: list[Step], *ends: Value, until: Callable[[Step], bool] = lambda step: False
+) -> set[Value]:
+    """Finds the values that `ends` depend on, without passing the steps for which `until` holds."""
+    found = set(ends)
     for step in reversed(steps):
-        if step.kind == EXPOSED or not wanted.isdisjoint(step.outputs):
-            wanted.update(step.inputs)
-            needed.append(step)
-    return needed[::-1]
+        if not found.isdisjoint(step.outputs) and not until(step):
+            found.update(step.inputs)
+    return found
 
 
 def origin(value: Value) -> Value:
-    """Follows a value back through casts and changes of shape."""
-    while value.maker is not None and value.maker.kind in _SAME_VALUES:
-        value = value.maker.inputs[0]
+    """Follows a value back through changes of shape, and casts that do not round it."""
+    while value.maker is not None and value.maker.kind in SAME_VALUES:
+        before = value.maker.inputs[0]
+        if before.dtype != value.dtype and not np.can_cast(before.dtype, value.dtype):
+            break
+        value = before
     return value
 
 
@@ -167,34 +228,38 @@ class Weight(NamedTuple):
         path: its path within its collection.
         trains: whether it lies in `params`.
         is_used_once: whether no other step uses it.
+        is_float32: whether it is stored as float32, and never cast.
     """
 
     path: str
     shape: tuple[int, ...]
     trains: bool
     is_used_once: bool
+    is_float32: bool
 
 
 def weight_behind(value: Value) -> Weight | None:
     """Returns the weight that a value is, perhaps under its own mask, or else None."""
-    is_used_once, mask = len(value.users) == 1, None
+    forms, mask = [value], None
     while (step := value.maker) is not None:
         if step.kind == "select_n" and step.inputs[1].is_zero and mask is None:
             mask, value = origin(step.inputs[0]), step.inputs[2]
-        elif step.kind in _SAME_VALUES:
+        elif step.kind in SAME_VALUES:
             value = step.inputs[0]
         else:
             return None
-        is_used_once &= len(value.users) == 1
+        forms.append(value)
     collection, _, path = (value.variable or "").partition("/")
     if collection not in ("params", "frozen") or (mask and mask.variable != f"masks/{path}"):
         return None
-    return Weight(path, value.shape, collection == "params", is_used_once)
+    is_used_once = all(len(form.users) == 1 for form in forms)
+    is_float32 = all(form.dtype == jnp.float32 for form in forms)
+    return Weight(path, value.shape, collection == "params", is_used_once, is_float32)
 
 
 def kernel_of(step: Step) -> Weight | None:
     """Returns the kernel `[..., input, unit]` if the step is a dense layer or a convolution."""
-    if step.kind not in ("dot_general", "conv_general_dilated"):
+    if step.kind not in PRODUCTS:
         return None
     x, kernel = step.inputs
     last, axes = len(x.shape) - 1, step.settings["dimension_numbers"]
@@ -239,11 +304,11 @@ def _carries(step: Step, found: dict[Value, bool], units: int) -> bool | None:
         return is_zero[0] and step.settings["y"] > 0
     # Adding another layer's units, as a residual connection does, makes new units.
     others = [value for value in step.inputs if value not in found and value.dtype != bool]
-    if any(value.from_rows and value.shape[-1:] > (1,) for value in others):
+    if any(ROWS in value.sources and value.shape[-1:] > (1,) for value in others):
         return None
-    if step.kind in _KEEPING_ZERO:
+    if step.kind in KEEPING_ZERO:
         return all(is_zero[1:] if step.kind == "select_n" else is_zero)
-    return False if step.kind in _CHANGING_ZERO else None
+    return False if step.kind in CHANGING_ZERO else None
 
 
 def _keeps_last_axis(step: Step, units: int) -> bool:
@@ -266,12 +331,3 @@ def _keeps_last_axis(step: Step, units: int) -> bool:
         case "reduce_window_sum" | "reduce_window_max" | "reduce_window_min":
             return settings["window_dimensions"][-1] == 1 and after[-1] == before[-1]
     return False
-
-
-def jumps_at_zero(step: Step, found: dict[Value, bool]) -> bool:
-    """Tells whether a step turns the sign of a unit into a number, however small the unit is."""
-    if step.inputs[0] not in found or step.outputs[0].dtype == bool:
-        return False
-    if step.inputs[0].dtype == bool:
-        return not any(value in found for value in step.inputs[1:])
-    return step.kind in ("sign", "floor", "ceil")

@@ -12,19 +12,23 @@ import jax.numpy as jnp
 import numpy as np
 
 from adn_jax.layers.watching import EXPOSED, Call, Request
+from adn_jax.models.continuity import first_jump
 from adn_jax.models.dataflow import (
+    CONTEXT,
+    ROWS,
     Dataflow,
     Step,
     Value,
     Weight,
     carriers,
     dataflow,
-    jumps_at_zero,
     kernel_of,
+    leading_to,
     origin,
     weight_behind,
 )
 from adn_jax.models.interface import Model, Variables, by_path, own_collections, requesting
+from adn_jax.models.operations import KNOWN, PRODUCTS
 
 Result = TypeVar("Result")
 
@@ -44,11 +48,12 @@ class TracedLayer(NamedTuple):
         segments: the dendrite weights `[context, segment, unit]`, if it is a dendrite layer.
         gating: the rule of its gate.
         winners: the number of winners, if κWTA follows.
-        is_head: whether its units are the model's logits.
+        is_head: whether its units reach the logits without passing another layer.
         revived: the readers and exposed layers that see more than zero where the layer gives zero.
         ungated: the readers that see more than zero where the gate is shut.
         doubt: why its gate cannot be read, if it cannot.
         obstacle: why shutting a unit's gate would not cut the unit off, if it would not.
+        unknown: why the net's hidden layers cannot all be found and followed, if they cannot.
     """
 
     name: str
@@ -65,6 +70,7 @@ class TracedLayer(NamedTuple):
     ungated: tuple[str, ...] = ()
     doubt: str | None = None
     obstacle: str | None = None
+    unknown: str | None = None
 
 
 class PlainLayer(NamedTuple):
@@ -96,12 +102,14 @@ class Network(NamedTuple):
         tail: the plain layers at its end, head included. Whatever comes before is its trunk.
         trunk: the call that shows the inputs of its first dendrite layer, with its number among
             the exposed layers once it is one. It is None if those are the model's own rows.
+        reads_context: whether its logits depend on the context.
     """
 
     layers: tuple[TracedLayer, ...]
     unexposed: dict[Call, int]
     tail: tuple[PlainLayer, ...]
     trunk: tuple[Call, int] | None
+    reads_context: bool
 
 
 @functools.lru_cache(maxsize=256)
@@ -177,20 +185,21 @@ def _users(flow: Dataflow, values: Iterable[Value], kind: str) -> list[Step]:
     return [step for step in flow.steps if step.kind == kind and step.inputs[0] in values]
 
 
-def _name(step: Step) -> str:
-    if step.mark is not None:
-        return "/".join(step.mark.path) or f"the model's {step.kind}"
-    return f"{step.kind} in {step.module}" if step.module else step.kind
-
-
 def _network(flow: Dataflow) -> Network:
     linears = [_linear(step, kernel) for step in flow.steps if (kernel := kernel_of(step))]
     gates = [step for step in flow.steps if step.kind == "gate"]
     shown = {gate: _activations(flow, gate) for gate in gates}
     exposed = [step for step in flow.steps if step.kind == EXPOSED or step in shown.values()]
     before_gates = {linear.step: carriers(flow, linear.output, ["gate"]) for linear in linears}
+    heads = leading_to(flow.steps, flow.logits, until=lambda step: step.kind in PRODUCTS)
+    unknown = _unknown(flow, linears, heads)
 
-    layers = {linear.step: _linear_layer(flow, linear, linears, exposed) for linear in linears}
+    layers = {
+        linear.step: _linear_layer(flow, linear, linears, exposed)._replace(
+            is_head=linear.output in heads, unknown=unknown
+        )
+        for linear in linears
+    }
     for gate in gates:
         feeders = [own for own in linears if gate.inputs[0] in before_gates[own.step]]
         feeder = feeders[0] if len(feeders) == 1 else None
@@ -211,7 +220,30 @@ def _network(flow: Dataflow) -> Network:
     tail = _tail(flow, linears, layers, exposed)
     first = next((step for step in flow.steps if step in layers and layers[step].segments), None)
     trunk = first and _features_for(flow, first, exposed)
-    return Network((*in_order, *_gates_in_loops(flow, gates)), unexposed, tail, trunk)
+    found = *in_order, *_gates_in_loops(flow, gates)
+    return Network(found, unexposed, tail, trunk, CONTEXT in flow.logits.sources)
+
+
+def _unknown(flow: Dataflow, linears: list[_Linear], heads: set[Value]) -> str | None:
+    """Names a step that may hide a layer or a head. One that no training affects hides neither."""
+    needed = leading_to(flow.steps, flow.logits)
+    for step in flow.steps:
+        trains = any(source.startswith("params/") for source in step.outputs[0].sources)
+        if trains and step.kind not in KNOWN and not needed.isdisjoint(step.outputs):
+            return f"it has {step.name}, which tracing cannot follow"
+
+    def has_weights(step: Step) -> bool:
+        is_fixed = (own.sources.isdisjoint([ROWS, CONTEXT]) for own in step.inputs)
+        return step.kind in PRODUCTS and any(is_fixed)
+
+    unclear = leading_to(flow.steps, flow.logits, until=has_weights) - heads
+    for linear in linears:
+        if linear.output in unclear:
+            return (
+                f"{linear.kernel.path} may be a head or a hidden layer, since only a "
+                "dot_general of two computed arrays follows it"
+            )
+    return None
 
 
 def _features_for(flow: Dataflow, step: Step, exposed: list[Step]) -> tuple[Call, int] | None:
@@ -227,7 +259,7 @@ def _features_for(flow: Dataflow, step: Step, exposed: list[Step]) -> tuple[Call
 def _gates_in_loops(flow: Dataflow, gates: list[Step]) -> list[TracedLayer]:
     seen = {gate.mark.path for gate in gates if gate.mark}
     hidden = [mark for mark in flow.marks if mark.call[0] == "gate" and mark.path not in seen]
-    doubt = "runs inside a loop or a branch such as nn.scan, or does not reach the logits"
+    doubt = "runs inside a loop such as nn.scan, a branch or a custom gradient, or is not used"
     names = dict.fromkeys("/".join(mark.path) for mark in hidden)
     return [TracedLayer(name, 0, segments=f"{name}/segments", doubt=doubt) for name in names]
 
@@ -260,7 +292,6 @@ def _linear_layer(
         readers=tuple(readers),
         activations=max(views, default=None),
         winners=winners[0].settings["k"] if winners else None,
-        is_head=flow.logits in found,
         revived=tuple(place for place, is_zero in (readers | views).items() if not is_zero),
     )
 
@@ -299,8 +330,8 @@ def _with_gate(
     elif origin(context) is not flow.context:
         doubt = "gets a context that is not the task's own"
     return layer._replace(
-        name=_name(gate),
-        segments=segments.path if segments else f"{_name(gate)}/segments",
+        name=gate.name,
+        segments=segments.path if segments else f"{gate.name}/segments",
         gating=gate.settings["gating"],
         readers=tuple(readers),
         winners=winners[0].settings["k"] if winners else None,
@@ -313,7 +344,7 @@ def _obstacle(flow: Dataflow, gate: Step, feeder: _Linear | None) -> str | None:
     """Says what lets a unit's incoming weights reach the logits although its gate is shut."""
     if feeder is None:
         maker = gate.inputs[0].maker
-        source = "the model's input" if maker is None else _name(maker)
+        source = "the model's input" if maker is None else maker.name
         return f"is fed by {source}, and not by a dense or convolutional layer of its own"
     for weight in (feeder.kernel, feeder.bias, weight_behind(gate.inputs[2])):
         if weight and not weight.is_used_once:
@@ -323,13 +354,16 @@ def _obstacle(flow: Dataflow, gate: Step, feeder: _Linear | None) -> str | None:
     before = carriers(flow, feeder.output, ["gate", "winners"])
     for step in (step for value in before for step in value.users):
         if step is not gate and step.outputs[0] not in before:
-            return f"has units that {_name(step)} reads before they are gated"
+            return f"has units that {step.name} reads before they are gated"
+    if flow.logits in before:
+        return "has units that reach the logits before they are gated"
     if gate.inputs[0].shape[-1] != feeder.output.shape[-1]:
         return f"gates a reshaped copy of the units of {feeder.kernel.path}"
-    after = carriers(flow, gate.outputs[0])
-    for step in (step for value in after for step in value.users):
-        if jumps_at_zero(step, after):
-            return f"has units whose sign {_name(step)} passes on even when they are gated"
+    if step := first_jump(flow, gate.outputs[0]):
+        return (
+            f"is followed by {step.name}, which is not known to keep a silent unit's tiny value "
+            "from mattering; leave that out, or use another strategy"
+        )
     return None
 
 
@@ -346,21 +380,19 @@ def _tail(
         step = value.maker
         if step is None or step.kind != kind or len(value.users) != 1:
             return None
-        if kind == "max" and not step.inputs[1].is_zero:
-            return None
         value = step.inputs[0]
         return step
 
     while True:
         passes(EXPOSED)
         winners = passes("winners")
-        activation = "kwta" if winners else "relu" if passes("max") else "none"
+        activation = "kwta" if winners else "relu" if passes("relu") else "none"
         passes("gate")
         linear = by_output.get(value)
         is_head = not tail
         if linear is None or len(value.users) > 1 or (activation == "none") != is_head:
             return longest
-        if not _is_plain(linear, layers[linear.step], winners):
+        if not _is_plain(flow, linear, layers[linear.step], winners):
             return longest
         value = linear.step.inputs[0]
         marker = passes("inputs")
@@ -376,17 +408,23 @@ def _tail(
                 exposed_before=sum(flow.steps.index(step) < position for step in exposed),
             ),
         )
-        can_start_here = value is flow.x or (marker and marker.mark and marker.mark.can_expose)
+        can_expose = marker and marker.mark and marker.mark.can_expose
+        # Without a trunk the model itself never runs, so nothing would update its state.
+        can_start_here = not flow.state_sources if value is flow.x else can_expose
         shown = [own.layer.activations for own in tail if own.layer.activations is not None]
         if can_start_here and shown == list(range(tail[0].exposed_before, len(exposed))):
             longest = tuple(tail)
 
 
-def _is_plain(linear: _Linear, layer: TracedLayer, winners: Step | None) -> bool:
+def _is_plain(flow: Dataflow, linear: _Linear, layer: TracedLayer, winners: Step | None) -> bool:
     """Tells whether a layer is a float32 product of flat rows, with weights of its own."""
     values = *linear.step.inputs, linear.output
     is_matrix = all(len(value.shape) == 2 and value.dtype == jnp.float32 for value in values)
-    has_own_weights = all(own and own.is_used_once for own in (linear.kernel, linear.bias))
+    weights = linear.kernel, linear.bias
+    has_own_weights = all(own and own.is_used_once and own.is_float32 for own in weights)
+    # An engine's own copy of the weights would not reach a statistic that the model keeps.
+    paths = {f"params/{path}" for path in (layer.kernel, layer.bias, layer.segments)}
+    has_own_weights &= all(map(paths.isdisjoint, flow.state_sources))
     # The function `k_winners` may be given boosts that we know nothing about.
     has_known_boosts = not winners or len(winners.inputs) == 1 or winners.settings["boost"]
     has_clear_gate = not layer.segments or (not layer.doubt and layer.activations is not None)

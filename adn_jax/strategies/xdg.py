@@ -13,7 +13,7 @@ from adn_jax.models.tracing import TracedLayer
 from adn_jax.strategies.base import Lesson, Params, Strategy
 from adn_jax.strategies.hooks import Silencing
 
-_READERS, _EXPOSED = "readers/", "exposed/"
+_READERS, _EXPOSED, _REFUSED = "readers/", "exposed/", "refused/"
 
 
 @jax.tree_util.register_pytree_with_keys_class
@@ -22,6 +22,8 @@ class Masks(dict[str, Any]):
 
     Where a norm or a sigmoid makes a layer's zeros non-zero, its mask stands again under
     `readers/PATH` for each kernel that reads it, and under `exposed/NUMBER`.
+    A net that cannot be masked has only `refused/REASON`, and is refused when it is applied. So
+    a stored net, which brings its own masks, always opens.
     """
 
     def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, jax.Array]], tuple[str, ...]]:
@@ -47,8 +49,9 @@ def _hidden_layers(params: Params, lesson: Lesson) -> list[TracedLayer]:
 def xdg(fraction: chex.Numeric = 0.8) -> Strategy:
     """Context-dependent gating, which silences a fixed random part of each layer in each task.
 
-    Every dense or convolutional layer counts as hidden, except the one that gives the logits.
-    A silenced unit is zero also after a norm or a sigmoid.
+    Every dense or convolutional layer counts as hidden, except those that give the logits.
+    The layers that read a silenced unit get zero, also after a norm or a sigmoid. A net with an
+    operation that tracing does not know is refused.
 
     Masse, Grant and Freedman, "Alleviating catastrophic forgetting using context-dependent gating
     and synaptic stabilization" (PNAS 2018, arXiv 1802.01569).
@@ -61,6 +64,8 @@ def xdg(fraction: chex.Numeric = 0.8) -> Strategy:
     """
 
     def init(params: Params, lesson: Lesson) -> Masks:
+        if reasons := [layer.unknown for layer in lesson.layers() if layer.unknown]:
+            return Masks({_REFUSED + reasons[0]: jnp.zeros(0)})
         kept, layers = Masks(), _hidden_layers(params, lesson)
         # A layer that is called twice has one mask.
         numbers = list(dict.fromkeys(layer.kernel for layer in layers))
@@ -74,6 +79,11 @@ def xdg(fraction: chex.Numeric = 0.8) -> Strategy:
         return kept
 
     def masks(kept: Masks, params: Params, task: jax.Array) -> dict[str, jax.Array]:
+        for reason in kept.under(_REFUSED):
+            raise InputError(
+                f"xdg cannot silence this net's hidden units: {reason}; "
+                "leave that out, or use another strategy"
+            )
         if not kept:
             raise InputError("xdg found no hidden dense or convolutional layer; give the model one")
         arrays = by_path(params)
