@@ -7,6 +7,7 @@ from adn_jax.strategies.base import Lesson, Params, Strategy
 from adn_jax.strategies.hooks import Projection
 from adn_jax.strategies.mixed_batches import distinct_draws, mixed_loss
 from adn_jax.strategies.rehearsal import equal_quotas
+from adn_jax.strategies.samples import sample_positions
 from adn_jax.tasks import Batch
 
 
@@ -32,8 +33,8 @@ def agem(capacity: int, rows: int | None = None) -> Strategy:
         slots, valid = distinct_draws(lesson.key, count, starts[lesson.task], capacity)
         slots = jnp.where(valid, slots, 0)
         task = jnp.sum(slots[:, None] >= ends, axis=1)
-        # A task's training rows lie in random order, so its first few are its part.
-        return tasks.batch(tasks.train, task, slots - starts[task])._replace(valid=valid)
+        positions = sample_positions(tasks.train, task, slots - starts[task], quotas[task])
+        return tasks.batch(tasks.train, task, positions)._replace(valid=valid)
 
     def old_loss(state: tuple[()], params: Params, lesson: Lesson) -> jax.Array:
         return mixed_loss(params, remembered(lesson), lesson)

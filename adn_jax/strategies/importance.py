@@ -9,6 +9,7 @@ import optax
 
 from adn_jax.models.interface import with_arrays
 from adn_jax.strategies.base import Lesson, Params, Strategy
+from adn_jax.strategies.samples import sample_positions
 
 
 class Anchored(NamedTuple):
@@ -58,15 +59,17 @@ def ewc(strength: chex.Numeric, rows: int = 256) -> Strategy:
         tasks = lesson.tasks
         surprise = lesson.loss.negative_log_likelihood or lesson.loss.value
         count = jnp.minimum(rows, tasks.train.count(lesson.task))
+        ranks = jnp.arange(min(rows, tasks.train.capacity))
+        positions = sample_positions(tasks.train, lesson.task, ranks, count)
 
-        # A vmap would hold one whole gradient per row. The rows already lie in random order.
-        def add(position: jax.Array, total: Params) -> Params:
-            row = tasks.batch(tasks.train, lesson.task, jnp.reshape(position, 1))
+        # A vmap would hold one whole gradient per row.
+        def add(rank: jax.Array, total: Params) -> Params:
+            row = tasks.batch(tasks.train, lesson.task, jnp.reshape(positions[rank], 1))
             grads = jax.grad(lambda p: surprise(lesson.logits(p, row), row.labels)[0])(params)
             weight = row.valid[0] / count
             return jax.tree.map(lambda t, g: t + weight * g**2, total, _tied(state, grads))
 
-        importance = jax.lax.fori_loop(0, min(rows, tasks.train.capacity), add, state.importance)
+        importance = jax.lax.fori_loop(0, len(ranks), add, state.importance)
         return Anchored(_tied(state, params), importance), params
 
     return Strategy(

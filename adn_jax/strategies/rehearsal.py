@@ -9,6 +9,7 @@ from adn_jax.arithmetic import divide_up
 from adn_jax.losses import valid_mean
 from adn_jax.strategies.base import Lesson, Params, Strategy
 from adn_jax.strategies.mixed_batches import logits_by_task
+from adn_jax.strategies.samples import sample_positions
 
 
 def equal_quotas(counts: jax.Array, capacity: int) -> jax.Array:
@@ -22,10 +23,7 @@ def equal_quotas(counts: jax.Array, capacity: int) -> jax.Array:
 
 
 def rehearse(kept_rows: Callable[[jax.Array], jax.Array]) -> Strategy:
-    """Adds the earlier tasks' losses. `kept_rows` maps their numbers of rows to the numbers kept.
-
-    A task's training rows lie in random order, so its first few are its part of the buffer.
-    """
+    """Adds the earlier tasks' losses. `kept_rows` maps their numbers of rows to those kept."""
 
     def penalty(state: tuple[()], params: Params, lesson: Lesson) -> jax.Array:
         tasks = lesson.tasks
@@ -36,7 +34,8 @@ def rehearse(kept_rows: Callable[[jax.Array], jax.Array]) -> Strategy:
         counts = jnp.asarray(tasks.train.counts)[:earlier]
         kept = kept_rows(jnp.where(old_tasks < lesson.task, counts, 0))
         shape = (earlier, divide_up(lesson.batch_size, earlier))
-        positions = jax.random.randint(lesson.key, shape, 0, jnp.maximum(kept, 1)[:, None])
+        ranks = jax.random.randint(lesson.key, shape, 0, jnp.maximum(kept, 1)[:, None])
+        positions = sample_positions(tasks.train, old_tasks[:, None], ranks, kept[:, None])
 
         # Each task gets a small batch, since a context per row would cost a gate per row.
         batches = jax.vmap(lambda *where: tasks.batch(tasks.train, *where))(old_tasks, positions)

@@ -7,6 +7,7 @@ import optax
 import pytest
 
 import adn_jax as adn
+from adn_jax.strategies.samples import sample_positions
 from tests.helpers import parts
 
 KEY = jax.random.key(0)
@@ -80,3 +81,49 @@ def test_the_fisher_does_not_shrink_with_the_number_of_outputs(loss, labels, fis
     learner = adn.learner(linear, optax.sgd(0.1), adn.strategies.ewc(1.0))
     state = jax.jit(lambda: learner.next_task(learner.init(KEY, tasks), tasks))()
     np.testing.assert_allclose(state.strategy_state.importance["w"][0], fisher, rtol=1e-6)
+
+
+def sorted_tasks():
+    """Builds two tasks of four classes each by hand, with the rows in the order of their labels."""
+    y = np.arange(800) // 100
+    x = (4 * np.eye(8)[y] + np.random.default_rng(0).normal(size=(800, 8))).astype("f4")
+    rows = np.arange(800).reshape(2, 400)
+    split = adn.tasks.Split(rows, y[rows], np.array([400, 400]), padded=False)
+    return adn.tasks.Tasks(x, split, split, split, outputs=8, loss="cross_entropy")
+
+
+@pytest.mark.slow
+def test_replay_keeps_all_classes_of_sorted_rows():
+    options = {"max_epochs": 10, "target_accuracy": None}
+    strategy = adn.strategies.replay(80)
+    learner = adn.learner(adn.models.MLP(8, (16,)), optax.adam(0.03), strategy, **options)
+    assert learner.train(KEY, sorted_tasks())[1].accuracy[-1, 0] > 0.85
+
+
+@pytest.mark.slow
+def test_agem_and_ewc_sample_all_classes_of_sorted_rows():
+    tasks = sorted_tasks()
+    tasks = tasks.replace(x=np.eye(8, dtype="f4")[tasks.train.labels.ravel()])
+    linear = (lambda key, x: {"w": jnp.zeros((8, 8))}, lambda params, x: x @ params["w"])
+
+    learner = adn.learner(linear, optax.sgd(0.1), adn.strategies.ewc(1.0, rows=40))
+    fisher = learner.next_task(learner.init(KEY, tasks), tasks).strategy_state.importance["w"]
+    # A quarter of the rows have each class, whose own weight gets the gradient 1/8 - 1.
+    np.testing.assert_allclose(np.diagonal(fisher)[:4], (7 / 8) ** 2 / 4, atol=0.05)
+
+    # This batch contradicts class 3, so the projection moves the weights of all rows in memory.
+    learner = adn.learner(linear, optax.sgd(0.1), adn.strategies.agem(80, rows=40))
+    batch = tasks.batch(tasks.train, 1, np.arange(1))._replace(x=np.eye(8, dtype="f4")[3:4])
+    state, _ = learner.step(learner.next_task(learner.init(KEY, tasks), tasks), tasks, batch)
+    assert np.all(np.diagonal(state.params["w"])[:3] > 0)
+
+
+@pytest.mark.parametrize("count", [5, 40, 3000])
+def test_shuffled_rows_give_their_first_few_and_sorted_ones_some_of_each_class(count):
+    rng, ranks = np.random.default_rng(0), np.arange(4)
+    rows = np.array([rng.permutation(3000) for _ in range(200)])
+    labels = (rng.random(rows.shape) < np.linspace(0, 0.5, 200)[:, None]).astype(int)
+    labels[-1] = np.arange(3000) >= count // 2
+    split = adn.tasks.Split(rows, labels, np.full(200, count), padded=True)
+    positions = jax.jit(sample_positions)(split, np.arange(200)[:, None], ranks, 4)
+    assert np.all(positions[:-1] == ranks) and set(labels[-1, positions[-1]]) == {0, 1}
