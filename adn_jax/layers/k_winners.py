@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from adn_jax.errors import InputError
+from adn_jax.layers.shares import count_of
 from adn_jax.layers.watching import marked
 
 DUTY_CYCLE_ROWS = 1000  # A duty cycle is a moving mean over about this many rows.
@@ -23,7 +24,7 @@ def num_winners(kappa: float, units: int) -> int:
     >>> num_winners(0.01, 2048)
     20
     """
-    k = round(kappa * units)
+    k = count_of(kappa, units, "`kappa`")
     if k < 1:
         raise InputError(
             f"`kappa={kappa}` leaves no winner in a layer of {units}; "

@@ -1,17 +1,28 @@
 """Random masks, and the initialiser of the weights that they cover."""
 
+import traceback
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from adn_jax.errors import InputError
+from adn_jax.layers.shares import count_of
 
 MASKS = ("fixed", "initial")
+# NNX has one namespace for all collections, so there a mask cannot have its weights' name.
+NNX_SUFFIX = "_mask"
+
+
+def _is_inside_nnx() -> bool:
+    """Tells whether `nnx.bridge.ToNNX` is calling, of which it gives a Linen module no sign."""
+    callers = (frame.f_code.co_qualname for frame, _ in traceback.walk_stack(None))
+    return "ToNNX.__call__" in callers
 
 
 def num_live(sparsity: float, fan_in: int) -> int:
     """Returns how many of a unit's `fan_in` weights are not masked, and refuses zero."""
-    live = round((1 - sparsity) * fan_in)
+    live = count_of(1 - sparsity, fan_in, "a sparsity")
     if not 1 <= live <= fan_in:
         raise InputError(
             f"a sparsity of {sparsity} leaves {live} live weights of {fan_in}; "
@@ -64,8 +75,9 @@ def masked_weights(
         return weights if initial is None else jnp.where(initial, weights, 0)
 
     is_sparse = live < shape[0]
-    has_mask = masks == "fixed" and (is_sparse or module.has_variable("masks", name))
-    mask = module.variable("masks", name, draw_mask).value if has_mask else None
+    mask_name = name + NNX_SUFFIX if _is_inside_nnx() else name
+    has_mask = masks == "fixed" and (is_sparse or module.has_variable("masks", mask_name))
+    mask = module.variable("masks", mask_name, draw_mask).value if has_mask else None
     weights = module.variable(collection, name, draw_weights).value
     if weights.shape != shape:
         raise InputError(

@@ -1,4 +1,4 @@
-"""Adapts an NNX module to a `Model`, with its variables in `params` and `state`."""
+"""Adapts an NNX module to a `Model`, with its variables in `params`, `masks` and `state`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from flax import nnx
 
 from adn_jax.errors import InputError
+from adn_jax.layers.masks import NNX_SUFFIX
 from adn_jax.layers.watching import watching
 from adn_jax.models.interface import Model, Output, Variables, call, flags, request_in
 
@@ -20,7 +21,11 @@ def _place(path: tuple[Any, ...], variable: Any) -> tuple[str, ...] | None:
     """Returns a variable's path in `Variables`, or None for a random stream or an intermediate."""
     if isinstance(variable, nnx.RngState | nnx.Intermediate):
         return None
-    return ("params" if isinstance(variable, nnx.Param) else "state", *map(str, path))
+    *modules, name = map(str, path)
+    # The bridge from Linen names a variable's type after its collection.
+    if type(variable).__name__ == "masks" and name.endswith(NNX_SUFFIX):
+        return "masks", *modules, name.removesuffix(NNX_SUFFIX)
+    return "params" if isinstance(variable, nnx.Param) else "state", *modules, name
 
 
 def _variables_of(module: nnx.Module) -> Variables:
