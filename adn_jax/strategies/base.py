@@ -83,7 +83,7 @@ class Strategy(NamedTuple):
             statistics, runs as in testing while this task trains, and so keeps that state.
         most_awake: `(lesson)` returns a plain number: how many units of a dendrite layer are awake
             in most epochs. The sparse engine then skips the units whose gates are shut and whose
-            dendrites do not train. It changes no result.
+            dendrites do not train. With `trainable` it marks a strategy that `isolates_tasks`.
 
     >>> import optax
     >>> decay = Strategy(penalty=lambda state, params, lesson: optax.tree.norm(params) ** 2)
@@ -118,3 +118,8 @@ class Strategy(NamedTuple):
     def gates_by_task(self) -> bool:
         """Whether the strategy makes the model's outputs depend on the task."""
         return self.gate is not None or self.active_units is not None
+
+    @property
+    def isolates_tasks(self) -> bool:
+        """Whether the strategy wakes a few dendrite units for each task, and freezes weights."""
+        return self.most_awake is not None and self.trainable is not None

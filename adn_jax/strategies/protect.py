@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from adn_jax.errors import InputError
+from adn_jax.layers.shares import count_of
 from adn_jax.models.adn import per_layer
 from adn_jax.models.interface import by_path, with_arrays
 from adn_jax.models.tracing import TracedLayer
@@ -105,9 +106,10 @@ def protect(
 ) -> Strategy:
     """Lets each task keep its most frequent winners, and freezes them, so that none is forgotten.
 
-    It works on any net whose dendrite layers have absolute-max gating, and refuses one in which
-    a silenced neuron could still matter. Whatever else the net has trains on the first task only,
-    after which a model with batch statistics or boosting runs as in testing.
+    It works on any net whose dendrite layers have absolute-max gating, and refuses one unless a
+    silenced neuron is known not to matter. Whatever else the net has trains on the first task only,
+    after which a model with batch statistics or boosting runs as in testing. No class is hidden,
+    since a task's neurons must turn down the later classes before they are frozen.
 
     The method is this project's own. Its closest relative is CLNP (Golkar et al., arXiv
     1903.04476), which prunes neurons in the same way but does not use dendrites.
@@ -128,7 +130,7 @@ def protect(
         winners = [layer.winners or layer.units for layer in layers]
         if kappa is not None:
             kappas = zip(per_layer(kappa, len(layers)), layers, strict=True)
-            winners = [max(round(share * layer.units), 1) for share, layer in kappas]
+            winners = [max(count_of(share, layer.units, "`kappa`"), 1) for share, layer in kappas]
         found = []
         for layer, count in zip(layers, winners, strict=True):
             equal_part = max(layer.units // lesson.tasks.num_tasks, 1)

@@ -139,7 +139,8 @@ class Setup:
 
     def during(self, task: jax.Array) -> "Setup":
         """Returns the setup with the loss and score that hold while `task` trains."""
-        if self.seen_classes is None:
+        # A task's frozen neurons could never learn to turn down a class that was hidden from them.
+        if self.seen_classes is None or self.strategy.isolates_tasks:
             return self
         seen = self.seen_classes[task]
         return dataclasses.replace(self, loss=among_classes(self.loss, seen), seen_classes=None)

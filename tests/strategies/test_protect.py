@@ -1,6 +1,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 import adn_jax as adn
@@ -96,3 +97,18 @@ def test_a_stall_with_few_neurons_left_names_them(capsys, left, warns):
     log_to_stderr(quiet=True)
     warn_about(result)
     assert ("running out of free neurons" in capsys.readouterr().err) == warns
+
+
+@pytest.mark.slow
+def test_it_forgets_nothing_where_unseen_classes_are_hidden():
+    y = np.arange(600) % 6
+    x = 4 * np.eye(6)[y] + np.random.default_rng(0).normal(size=(600, 6))
+    pairs = [(x[y // 2 == task], y[y // 2 == task]) for task in range(3)]
+    tasks = adn.tasks.with_cues(adn.tasks.labelled_tasks(pairs, 0.6, 0), task_vectors=None)
+    options = {"max_epochs": 10, "batch_size": 16, "hide_unseen_classes": True, "engine": "dense"}
+    model, strategy = adn.models.ADN(6, (64,), 0.1), adn.strategies.protect()
+    learner = adn.learner(model, optax.adam(0.01), strategy, **options)
+    for seed in range(4):
+        accuracy = learner.train(jax.random.key(seed), tasks)[1].accuracy
+        assert_identical(accuracy[-1], np.diagonal(accuracy))
+        assert accuracy[-1].min() > 0.9
