@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 from collections.abc import Mapping
 
 import jax
@@ -10,16 +11,14 @@ import jax.numpy as jnp
 from adn_jax import probes
 from adn_jax.errors import InputError
 from adn_jax.layers.watching import Request
+from adn_jax.models import Modular, TracedLayer
 from adn_jax.models.interface import requesting
+from adn_jax.models.tracing import dendrite_paths
 from adn_jax.training import evaluation
 from adn_jax.training.dense import DENSE
-from adn_jax.training.recording import (
-    Probe,
-    Snapshot,
-    dendrite_layers,
-    dendrite_weights,
-    means_and_win_rates,
-)
+from adn_jax.training.recording import Probe, Snapshot, dendrite_weights, means_and_win_rates
+
+log = logging.getLogger("adn_jax")
 
 SUBNET_SHARE = 0.01
 FUNCTIONAL_SHARES = (0.01, 0.02, 0.05, 0.1, 1.0)
@@ -47,28 +46,52 @@ def _subnet_accuracy(snapshot: Snapshot, masks: Mapping[int, jax.Array]) -> jax.
     return snapshot.per_task(accuracy)
 
 
+def _unreadable(layer: TracedLayer) -> str | None:
+    """Says why a dendrite layer's gates cannot be set beside its activations, if they cannot."""
+    if layer.doubt is None and layer.activations is None:
+        return "must be called once and feed at most one κWTA, whose result passes through expose"
+    return layer.doubt
+
+
+@functools.cache  # A probe is traced several times in a run.
+def _say_left_out(reason: str) -> None:
+    log.warning("warning: anatomy leaves out gates, dwm and dam where %s", reason)
+
+
+def _dendrite_layers(snapshot: Snapshot, has_activations: bool) -> list[TracedLayer]:
+    """Lists the dendrite layers, and says whose gates cannot be read."""
+    network = snapshot.setup.network(snapshot.variables)
+    layers = [layer for layer in network.layers if layer.segments]
+    for layer in layers:
+        if reason := _unreadable(layer):
+            if not has_activations:
+                raise InputError(f"anatomy has nothing to read, since {layer.name} {reason}")
+            _say_left_out(f"{layer.name} {reason}")
+    if network.reads_context and not (layers or isinstance(snapshot.setup.model.source, Modular)):
+        _say_left_out("the net reads the context without a DendriticGate; it reads what you expose")
+    return layers
+
+
 def _read(share: float, snapshot: Snapshot) -> dict[str, jax.Array | list[jax.Array]]:
     means, rates = means_and_win_rates(snapshot)
-    layers = []
-    for layer, place in dendrite_layers(snapshot):
-        if layer.activations is None:
-            raise InputError(
-                f"it is not clear which activations belong to {layer.name}; it must be called "
-                "once and feed at most one κWTA, whose result passes through expose"
-            )
-        layers.append((layer.activations, layer.gating, place))
+    layers = _dendrite_layers(snapshot, bool(means))
+    gated = [layer.activations for layer in layers if layer.activations is not None]
     functional_accuracy: jax.Array | list[jax.Array] = []
     if means:
         masks = {
             number: jnp.stack([_subnets(means[number], kept) for kept in FUNCTIONAL_SHARES])
-            for number in [number for number, *_ in layers] or range(len(means))
+            for number in gated or range(len(means))
         }
         functional_accuracy = jax.lax.map(functools.partial(_subnet_accuracy, snapshot), masks)
     gates_before, gates_after, dwm, dam = [], [], [], []
     task = jnp.arange(snapshot.tasks.num_tasks)[:, None]
     weights = dendrite_weights(snapshot.variables)
-    for number, gating, place in layers:
-        mean, now, before = means[number], weights[place], snapshot.reference[place]
+    for layer in layers:
+        if _unreadable(layer):
+            continue
+        assert layer.segments is not None and layer.activations is not None
+        place, gating = dendrite_paths(snapshot.variables).index(layer.segments), layer.gating
+        mean, now, before = means[layer.activations], weights[place], snapshot.reference[place]
         contexts = jnp.asarray(snapshot.tasks.contexts)
         _, neurons = jax.lax.top_k(mean, subnet_size(mean.shape[1], share))
         segment = probes.chosen_segments(now, contexts, gating)[task, neurons]
@@ -97,6 +120,9 @@ def anatomy(share: float = SUBNET_SHARE) -> Probe:
     `[task, neuron]`, are lists by dendrite layer, for the segment that the task's context chooses.
     `functional_accuracy` `[share, task]` is the test accuracy when the dendrite layers, or all
     exposed layers if there are none, keep only each of the `functional_shares`.
+
+    A layer whose gates cannot be read, as under a learned context, is left out of the lists by
+    dendrite layer, and a warning names it.
 
     Args:
         share: the share of a layer's neurons that makes an active subnet.

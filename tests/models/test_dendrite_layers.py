@@ -1,5 +1,7 @@
 """What tracing finds in nets of our layers, and what probes, strategies and engines make of it."""
 
+import logging
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -228,7 +230,7 @@ def skipping(self, x, context, train):
         (lambda s, x, c, t: head(gate()(x, c)), "is fed by the model's input"),
         (lambda s, x, c, t: head(gate()(nn.LayerNorm()(nn.Dense(8)(x)), c)), "LayerNorm_0 reads"),
         (lambda s, x, c, t: head(gate()(KWinners(0.5)(nn.Dense(8)(x)), c)), "KWinners_0 reads"),
-        (lambda s, x, c, t: head(jnp.sign(layer()(x, c))), "whose sign"),
+        (lambda s, x, c, t: head(jnp.sign(layer()(x, c))), "followed by sign"),
         (lambda s, x, c, t: head(k_winners(gate()(nn.Dense(8)(x), c), 2)), "through expose"),
         (skipping, "reads before they are gated"),
         (twice, "uses more than once"),
@@ -463,3 +465,60 @@ def test_xdg_refuses_a_net_without_dense_layers():
                 {"variants": "modular", "train.protocol": "continual", "train.strategy": "xdg"},
             )
         )
+
+
+class Bridged(nnx.Module):
+    def __init__(self, rngs):
+        dendrites = nnx.bridge.ToNNX(adn.layers.DendriteLayer(24, 0.25), rngs=rngs)
+        self.hidden = dendrites.lazy_init(FLAT.x[:1], FLAT.contexts[0])
+        self.head = nnx.Linear(24, 2, rngs=rngs)
+
+    def __call__(self, x, context):
+        return self.head(expose(self, self.hidden(x, context)))
+
+
+@pytest.mark.slow
+def test_a_sparse_dendrite_layer_keeps_its_masks_through_the_nnx_bridge():
+    learner = adn.learner(Bridged, ADAM, adn.strategies.protect(), max_epochs=2)
+    first = learner.epoch(learner.init(KEY, FLAT), FLAT)[0]
+    second = learner.epoch(learner.next_task(first, FLAT), FLAT)[0]
+    assert_close(*(learner.predict(own, FLAT, FLAT.x, 0) for own in (first, second)), 1e-5)
+    masks, weights = by_path(second.variables["masks"]), by_path(second.params)
+    assert set(masks) == {"hidden/linear/kernel", "hidden/dendrites/segments"}
+    for path, mask in masks.items():
+        assert_identical(weights[path] != 0, mask)
+
+
+def learned_context(self, x, context, train):
+    return head(layer(name="learned")(x, nn.Dense(12)(context)))
+
+
+def own_gate(self, x, context, train):
+    return head(expose(self, nn.relu(nn.Dense(24)(x)) * nn.sigmoid(nn.Dense(24)(context))))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("body", "named"),
+    [(learned_context, "learned/dendrites gets a context"), (own_gate, "without a DendriticGate")],
+)
+def test_anatomy_reads_what_it_can_and_says_what_not(body, named, monkeypatch):
+    said = []
+    monkeypatch.setattr(logging.getLogger("adn_jax"), "warning", lambda *parts: said.append(parts))
+    learner = adn.learner(Net(body), ADAM)
+    state = learner.init(KEY, FLAT)
+    found = learner.probe(state, FLAT, adn.anatomy(0.25))
+    assert np.diagonal(found["overlap"][0]).tolist() == [1, 1] and found["dwm"] == []
+    assert_close(found["functional_accuracy"][-1], learner.evaluate(state, FLAT), 1e-6)
+    assert len(said) == 1 and named in said[0][1]
+
+
+@pytest.mark.parametrize(
+    ("field", "named"), [("kappa", "`kappa` decides"), ("weight_sparsity", "a sparsity decides")]
+)
+def test_a_traced_share_of_a_layer_is_named(field, named):
+    def train(share):
+        return adn.learner(STOCK.clone(**{field: share}), ADAM).train(KEY, FLAT)
+
+    with pytest.raises(adn.InputError, match=named):
+        jax.vmap(train)(jnp.array([0.25, 0.5]))
