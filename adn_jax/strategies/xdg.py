@@ -88,6 +88,10 @@ def xdg(fraction: chex.Numeric = 0.8) -> Strategy:
             raise InputError("xdg found no hidden dense or convolutional layer; give the model one")
         arrays = by_path(params)
         found = {path: units[task] for path, units in kept.items() if path in arrays}
+        # The sparse engine needs one and the same array for a module's kernel and its bias.
+        for path in found:
+            if path.rpartition("/")[2] == "bias":
+                found[path] = found.get(f"{path.removesuffix('bias')}kernel", found[path])
         for path, units in kept.under(_READERS).items():
             if path not in arrays:
                 raise InputError(f"xdg cannot silence the inputs of {path}, which does not train")
