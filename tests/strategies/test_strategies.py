@@ -130,8 +130,8 @@ def test_each_strategy_changes_the_second_task_under_hinge_loss(name):
 def test_xdg_trains_only_a_fifth_of_the_units_per_task():
     start, first, _ = states(tiny(MLP | {"train.strategy": "xdg"}))
     moved = abs(first.params["head"]["kernel"] - start.params["head"]["kernel"])[:, 0] > 1e-4
-    assert moved.any() and not (moved & ~first.strategy_state[0]["linear_0/"][0]).any()
-    assert first.strategy_state[0]["linear_0/"].sum(axis=1).tolist() == [13, 13]
+    assert moved.any() and not (moved & ~first.strategy_state[0]["linear_0/kernel"][0]).any()
+    assert first.strategy_state[0]["linear_0/kernel"].sum(axis=1).tolist() == [13, 13]
 
 
 @pytest.mark.slow
