@@ -212,7 +212,7 @@ def _losses(setup: Setup, state: State, split: str) -> jax.Array:
 
 def _predict(setup: Setup, state: State, x: jax.Array, task: jax.Array | None) -> jax.Array:
     logits = evaluation.predict(setup, state, x, task)
-    if setup.seen_classes is None:
+    if setup.seen_classes is None or setup.strategy.isolates_tasks:
         return logits
     # From the last task on nothing is hidden, so a trained net needs no training rows.
     is_last = state.task + 1 == setup.protocol.turns(setup.tasks)

@@ -202,7 +202,10 @@ class Reopener:
         model = self.study.model(condition, tasks)
         if (key := self._key(condition.variant, condition.overrides)) not in self._checked_models:
             self._checked_models.add(key)
-            learner = build_learner(condition.settings, model, {})
+            # Our own strategies are not hashed, and may now refuse a net that they once trained.
+            is_own = holds_object(describe(condition.settings["train.strategy"]))
+            changes = {} if is_own else {"train.strategy": ("none",)}
+            learner = build_learner({**condition.settings, **changes}, model, {})
             state = jax.eval_shape(learner.init, seed_key_data(0), tasks)
             self._check_digests(condition, net_digests(self.study, condition, tasks, state))
         return model
