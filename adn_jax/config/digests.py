@@ -13,7 +13,7 @@ from adn_jax.config.file_tasks import DataCache
 from adn_jax.config.objects import Same, describe, holds_object
 from adn_jax.config.study import Study
 from adn_jax.config.sweeps import Condition
-from adn_jax.models.interface import Params
+from adn_jax.models.interface import Output, Params
 from adn_jax.strategies import Strategy
 from adn_jax.tasks import Tasks
 from adn_jax.training import checks
@@ -59,14 +59,13 @@ def _use_model(setup: Setup, state: State) -> chex.ArrayTree:
     inputs = setup.model_inputs(_made_up_rows(setup, state), state.task)
     keys = None, jax.random.wrap_key_data(state.key, impl="threefry2x32")
 
-    def outputs(params: Params) -> chex.ArrayTree:
+    def outputs(params: Params) -> list[Output]:
         variables = state.with_params(params).variables
-        return [setup.model.apply(variables, *inputs, key) for key in keys]  # pyright: ignore[reportReturnType]
+        return [setup.model.apply(variables, *inputs, key) for key in keys]
 
     # The derivative counts too, since a stop_gradient changes nothing else.
-    computed = jax.jvp(outputs, (state.params,), (state.params,))
-    values = [leaf for leaf in jax.tree.leaves(computed) if leaf.dtype != jax.dtypes.float0]
-    return setup.model.init(keys[1], *inputs), values
+    slopes = jax.grad(lambda params: outputs(params)[1].logits.sum())(state.params)
+    return setup.model.init(keys[1], *inputs), outputs(state.params), slopes
 
 
 def _use_gates(setup: Setup, state: State) -> chex.ArrayTree:
