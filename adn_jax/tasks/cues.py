@@ -66,9 +66,12 @@ def input_means(tasks: Tasks) -> np.ndarray:
     """Returns the mean training input of each task, as `[task, feature]`."""
     x, rows, counts = map(np.asarray, (tasks.x, tasks.train.rows, tasks.train.counts))
     means = np.zeros((tasks.num_tasks, x.shape[1]), np.float32)
+    # A float32 sum drifts where a column stays far from zero, so that part is taken out first.
+    origin = np.trunc(np.clip(0, x.min(axis=0), x.max(axis=0)))
+    offsets = x - origin if origin.any() else x
     for task, count in enumerate(counts):
         uses = np.bincount(rows[task, :count], minlength=len(x)).astype(np.float32)
-        means[task] = uses @ x / count
+        means[task] = origin + uses @ offsets / count
     if tasks.columns is None:
         return means
     return np.take_along_axis(means, np.asarray(tasks.columns), axis=1)
