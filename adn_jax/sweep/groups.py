@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 import jax
+import jax.extend
 import jax.numpy as jnp
 import numpy as np
 
@@ -31,6 +32,7 @@ from adn_jax.sweep.program import MOST_EPOCHS_A_CHUNK, Functions, Held, Inputs
 from adn_jax.tasks import Tasks
 from adn_jax.tasks.assembly import shapes_of
 from adn_jax.tasks.sequence import NO_NAMES
+from adn_jax.training import inferring
 from adn_jax.training.evaluation import BLOCK_ROWS
 from adn_jax.training.recording import Probe, Readings
 from adn_jax.training.setup import Setup
@@ -195,7 +197,7 @@ def _footprint(
         records += (1 + moments[probe.when]) * _bytes(shapes)
     # Training needs a working copy of the state, the gradients, and a pass through the model.
     per_start = _bytes(state.params) + _activation_bytes(setup, state)
-    working = _bytes(state) + setup.restarts * per_start
+    working = _bytes(state) + setup.restarts * per_start + _summary_bytes(setup, state)
     return Footprint(
         device_bytes=_bytes(held) + _bytes(setup.tasks) + working,
         # The host has a copy of the state to save, and the data as built and as stacked.
@@ -216,6 +218,21 @@ def _activation_bytes(setup: Setup, state: State) -> int:
 
     steps = jax.make_jaxpr(logits)(state).eqns
     return _bytes([variable.aval for step in steps for variable in step.outvars])
+
+
+def _summary_bytes(setup: Setup, state: State) -> int:
+    """Estimates what summarising one task takes, as three copies of its largest value."""
+    if setup.inference is None:
+        return 0
+
+    def summary(tasks: Tasks, state: State) -> object:
+        return inferring.summary_of(dataclasses.replace(setup, tasks=tasks), state, state.task)
+
+    def largest(jaxpr: jax.extend.core.Jaxpr) -> int:
+        own = [_bytes(variable.aval) for step in jaxpr.eqns for variable in step.outvars]
+        return max([0, *own, *map(largest, jax.extend.core.subjaxprs(jaxpr))])
+
+    return 3 * largest(jax.make_jaxpr(summary)(setup.tasks, state).jaxpr)
 
 
 def _bytes(tree: object) -> int:
