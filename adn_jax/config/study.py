@@ -117,8 +117,8 @@ class Study:
         variant = self.variant(condition)
         settings = owned({**condition.settings, **(traced or {})}, *variant.parts)
         model = variant.build(settings, tasks, functions)
-        if type(model) is Modular and tasks.train.labels.dtype.kind == "f":
-            return model.clone(is_boolean=False)  # `read_circuit` then refuses a regression net.
+        if type(model) is Modular and boolean_functions(condition.settings, self.cache):
+            return model.clone(is_boolean=True)
         return model
 
     def learner(

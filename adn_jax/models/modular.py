@@ -149,7 +149,7 @@ class Modular(nn.Module):
         frozen_modules: keeps the modules in the collection `frozen`, so only the wiring trains.
         module: a Linen module to use in place of our small MLP. It maps `[row, module_inputs]` to
             one number for each row. Each copy has its own variables, stacked on a first axis.
-        is_boolean: whether the net's tasks are Boolean, so that it may be read as a circuit.
+        is_boolean: whether its tasks are known to be Boolean, so that `read_circuit` needs none.
         annealing_steps: if given, the picks in training fade from soft to hard over so many steps,
             again and again. Each soft phase lets the net leave a wrong wiring. The picks in
             testing are always hard. The steps are counted in the collection `annealing`.
@@ -172,7 +172,7 @@ class Modular(nn.Module):
     routing: Routing | None = None
     frozen_modules: bool = False
     module: nn.Module | None = None
-    is_boolean: bool = True
+    is_boolean: bool = False
     annealing_steps: int | None = None
 
     @nn.nowrap

@@ -21,8 +21,8 @@ from adn_jax.tasks.sequence import Names, Scaling
 from adn_jax.training.setup import Setup
 
 _CLASSES: dict[str, Any] = {"ADN": ADN, "MLP": MLP, "Modular": Modular}
-# A stock model has the defaults in these fields, but for `is_boolean`, which is stored if false.
-_LEFT_OUT = ("parent", "name", "trunk", "frozen_trunk", "module", "is_boolean")
+# A stock model has the defaults in these fields.
+_LEFT_OUT = ("parent", "name", "trunk", "frozen_trunk", "module")
 _SPLITS = ("train", "validation", "test")
 _STATIC = [field.name for field in dataclasses.fields(Tasks) if field.metadata.get("static")]
 
@@ -98,6 +98,8 @@ def read_model(folder: Path, entry: Entry) -> nn.Module | None:
     if stored is None:
         return None
     fields = {name: nested_tuples(value) for name, value in stored.items() if name != "class"}
+    if stored["class"] == "Modular":  # Up to format 3, this was stored only for regression.
+        fields.setdefault("is_boolean", True)
     if fields.get("routing"):
         fields["routing"] = Routing(*fields["routing"])
     return _CLASSES[stored["class"]](**fields)
@@ -135,8 +137,6 @@ def _model_to_json(model: Any) -> Json:
     if not is_stock(model):
         return None
     names = [f.name for f in dataclasses.fields(model) if f.name not in _LEFT_OUT]
-    if isinstance(model, Modular) and not model.is_boolean:
-        names.append("is_boolean")
     return {"class": type(model).__name__, **{name: getattr(model, name) for name in names}}
 
 

@@ -25,6 +25,7 @@ GONE = {
 }
 # These came after a parameter that has gone, and are now given by name.
 BY_NAME = {"strategies.protect": ["candidates"]}
+NEW_DEFAULTS = {"models.Modular": {"is_boolean": False}}
 
 
 def each(part):
@@ -64,6 +65,8 @@ def test_a_public_name_takes_the_same_calls(release, name):
             for own in parameters
             if own["name"] not in GONE.get(name, ())
         ]
+        new = NEW_DEFAULTS.get(name, {})
+        kept = [own | {"default": new[own["name"]]} if own["name"] in new else own for own in kept]
         assert_accepts_old_calls(surface.parameters(target), kept)
 
 

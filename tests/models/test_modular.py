@@ -131,7 +131,8 @@ def test_a_circuit_is_read_from_the_selection_logits():
             "readout_bias": jnp.zeros(2),
         },
     }
-    circuit = routing.read_circuit(Modular(2, 1, (2,), module_hidden=2), {"params": params}, 0, 3)
+    model = Modular(2, 1, (2,), module_hidden=2, is_boolean=True)
+    circuit = routing.read_circuit(model, {"params": params}, 0, 3)
     assert circuit.outputs == ((0, 1), (0, 0))
     assert circuit.units[0, 0][:4] == (((-1, 0), (-1, 2)), "0.0", "xor", 1)
     assert circuit.units[0, 1][:4] == (((-1, 1), (-1, 2)), "0.1", "and", 1)
@@ -201,8 +202,8 @@ def start(model, contexts):
         (lambda: start(SMALL.clone(module=nn.Dense(3)), "one_hot"), "one number for each row"),
         (lambda: start(SMALL.clone(module=Product), "one_hot"), "instance of a Linen module"),
         (lambda: routing.read_circuit(SMALL, SELECTIONS, 0, REGRESSION), "read_wiring gives"),
-        (lambda: routing.read_circuit(SMALL.clone(is_boolean=False), SELECTIONS, 0, 3), "bits"),
-        (lambda: routing.read_circuit(SMALL, SELECTIONS, 0, 4), "the net has 3"),
+        (lambda: routing.read_circuit(SMALL, SELECTIONS, 0, 3), "give its tasks"),
+        (lambda: routing.read_circuit(SMALL.clone(is_boolean=True), SELECTIONS, 0, 4), "has 3"),
         (lambda: routing.read_circuit(SMALL, SELECTIONS, 2, 3), "from 0 to 1"),
         (lambda: routing.read_circuit(Product(), SELECTIONS, 0, 3), "this is a Product"),
     ],
