@@ -74,7 +74,7 @@ class Functions(NamedTuple):
             readings: Readings = {}
             for probe, reference in zip(self.probes, references, strict=True):
                 if probe.when == when:
-                    readings |= probe.read(Snapshot(setup, state, reference))
+                    readings |= probe.read(Snapshot(setup, state, reference, setup.evaluate))
             return {name: jnp.asarray(value) for name, value in readings.items()}
 
         return self.learner(inputs.traced).call(read_all, inputs.tasks)

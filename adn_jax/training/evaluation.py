@@ -151,6 +151,17 @@ def classes_seen(tasks: Tasks) -> jax.Array:
     return jnp.cumsum(tasks.train.has_class(tasks.outputs), axis=0) > 0
 
 
+def per_task_in(span: Span, tasks: Tasks, measure: Callable[[jax.Array], Tree]) -> Tree:
+    """Stacks `measure(task)` for the tasks of `span`, and NaN for the others."""
+
+    def put(task: jax.Array, found: Tree) -> Tree:
+        return jax.tree.map(lambda stack, own: stack.at[task].set(own), found, measure(task))
+
+    shapes = jax.eval_shape(measure, jnp.zeros((), jnp.int32))
+    nothing = jax.tree.map(lambda own: jnp.full((tasks.num_tasks, *own.shape), jnp.nan), shapes)
+    return jax.lax.fori_loop(*span, put, nothing)
+
+
 class Scores(NamedTuple):
     """Each task's score, and how often its rows were taken for its own. NaN marks one not due."""
 
@@ -158,7 +169,7 @@ class Scores(NamedTuple):
     task_inference: jax.Array | None = None
 
 
-def _due(setup: Setup, state: State, evaluate: str) -> Span:
+def due(setup: Setup, state: State, evaluate: str) -> Span:
     if evaluate == "all":
         return 0, setup.tasks.num_tasks
     latest, has_trained = setup.protocol.latest_task(setup, state), state.epoch > 0
@@ -169,7 +180,7 @@ def _due(setup: Setup, state: State, evaluate: str) -> Span:
 
 def scores(setup: Setup, state: State, split: Split, evaluate: str = "all") -> Scores:
     """Scores the tasks that `evaluate`, one of `EVALUATIONS`, asks for at this point."""
-    tasks, (first, end) = setup.tasks, _due(setup, state, evaluate)
+    tasks, (first, end) = setup.tasks, due(setup, state, evaluate)
     is_inferred = setup.infers_task or tasks.clusters
     if isinstance(end, int) and not is_inferred:
         told = functools.partial(score, setup, state, split)

@@ -38,6 +38,7 @@ class Snapshot:
     setup: Setup
     state: State
     reference: Any = None
+    evaluate: str = "all"  # A sweep's recorded probes get its `record.evaluate`.
 
     @property
     def variables(self) -> Variables:
@@ -57,12 +58,18 @@ class Snapshot:
         return evaluation.per_task(self.tasks, measure)
 
     def mean_activations(self, measure: Callable[[jax.Array], Tree] = lambda x: x) -> list[Tree]:
-        """Averages `measure(activations)` over the test rows, as `[task, unit]` for each layer."""
+        """Averages `measure(activations)` over the test rows, as `[task, unit]` for each layer.
+
+        Under `record.evaluate=ends`, a recorded probe gets NaN for the tasks that are not tested.
+        """
 
         def of_task(task: jax.Array) -> list[Tree]:
             return evaluation.mean_activity(self.setup, self.state, self.tasks.test, task, measure)
 
-        return self.per_task(of_task)
+        if self.evaluate != "ends":
+            return self.per_task(of_task)
+        due = evaluation.due(self.setup, self.state, self.evaluate)
+        return evaluation.per_task_in(due, self.tasks, of_task)
 
 
 def dendrite_weights(variables: Variables) -> list[jax.Array]:

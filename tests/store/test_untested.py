@@ -2,6 +2,7 @@
 
 import json
 
+import jax
 import numpy as np
 import pytest
 
@@ -32,6 +33,26 @@ def test_readings_take_the_bytes_of_their_tested_cells(tmp_path, name):
         write_arrays(tmp_path / "run.npz", {name: list(stored)})
         assert (tmp_path / "run.npz").stat().st_size < 400 * (8 * 4 + 16) + 1000
         np.testing.assert_array_equal(read_arrays(tmp_path / "run.npz")[name], stored, strict=True)
+
+
+@pytest.mark.slow
+def test_a_probe_passes_over_each_task_twice_and_reads_what_it_would_of_all():
+    passes = []
+
+    def counted(activations):
+        jax.debug.callback(lambda: passes.append(1))
+        return activations
+
+    def recorded(evaluate):
+        passes.clear()
+        probe = adn.Probe(lambda snapshot: {"mean": snapshot.mean_activations(counted)[0]})
+        changes = {"task.num_tasks": 4, "task.vector_ones": 4, "train.max_epochs": 1}
+        results = train(tiny(changes | {"record.evaluate": evaluate, "record.probes": (probe,)}))
+        return results.arrays(results.runs[0])["task/mean"][1:], len(passes)
+
+    (whole, for_all), (ends, for_ends) = recorded("all"), recorded("ends")
+    assert (for_all, for_ends) == (5 * 4, 3 + 4)
+    np.testing.assert_allclose(ends, whole + 0 * at_the_ends(4, 1), atol=1e-6)
 
 
 @pytest.mark.slow
