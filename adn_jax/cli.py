@@ -93,7 +93,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--share", type=float, default=SUBNET_SHARE, help="of a layer in a task's active subnet")
     add = command(_predict, "write a trained net's labels for the rows of a file").add_argument
     _add_choice_of_net(add)
-    add("file", metavar="FILE", help="a table, .npz or IDX file; it need not have labels")
+    add("file", metavar="FILE", help="a table, NumPy or IDX file; it need not have labels")
     add("--out", metavar="FILE.csv", required=True, help="where to write a line for each row")
     add("--task-column", metavar="NAME", help="default: that of training, if the file has it")
     add("--keep", metavar="A,B", help="further columns of the file, to copy to the output")
@@ -243,11 +243,11 @@ def _say_which(run: Entry) -> str:
 
 
 @naming_config_keys()
+@use_compilation_cache()
 def _predict(args: argparse.Namespace) -> int:
     from adn_jax.report.predictions import wanted_columns, write_predictions
 
     log_to_stderr(args.quiet)
-    use_compilation_cache()
     path, out = Path(args.file), runner.local_folder(args.out)
     if not path.exists():
         raise InputError(f"{path} does not exist; give the file of rows to predict on")
@@ -270,8 +270,10 @@ def _export(args: argparse.Namespace) -> int:
     predictor.export(out, args.task)
     takes_task = predictor.needs_task and args.task is None
     print(_say_which(run))
-    print(f"call(rows{', task' if takes_task else ''}) on {predictor.tasks.x.shape[1]} features")
-    described = {"features": predictor.features, "outputs": predictor.classes}
+    print(f"call(rows{', task' if takes_task else ''}) on {predictor.wanted.width} columns")
+    columns = predictor.exported_columns
+    is_plain = columns == list(map(str, range(len(columns))))
+    described = {"columns": not is_plain and columns, "outputs": predictor.classes}
     for title, names in (described | {"tasks": takes_task and predictor.task_names}).items():
         if names:
             print(f"{title}: {json.dumps(names, ensure_ascii=False)}")

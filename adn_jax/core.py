@@ -272,7 +272,7 @@ def learner(
     *,
     batch_size: int | None = 32,
     max_epochs: int = 100,
-    target_accuracy: chex.Numeric | None = 0.99,
+    target_accuracy: chex.Numeric | None = None,
     loss: LossLike = None,
     protocol: str = "continual",
     engine: str = "auto",
@@ -288,7 +288,7 @@ def learner(
     inference_on: str = "inputs",
     evaluate: str = "all",
     test_every: int | None = None,
-    keep_epoch: str = "fit",
+    keep_epoch: str | None = None,
 ) -> Learner:
     """Makes the pure functions that train `model`. Rates, strengths and the target may be traced.
 
@@ -298,8 +298,8 @@ def learner(
         strategy: against forgetting, such as `strategies.si(1.0)`.
         batch_size: rows per step; None for all of them.
         max_epochs: the cap per task.
-        target_accuracy: the validation score that ends a task. With None, every task gets
-            `max_epochs`, and `train` on the dense engine can be differentiated.
+        target_accuracy: the validation score that ends a task, if a constant answer scores less.
+            Without one, every task gets `max_epochs`, and `train` can be differentiated.
         loss: a name, a `Loss`, or a function from outputs and labels to a number per row.
             By default, the one that the tasks came with.
         protocol: `"continual"`, `"multi_task"` for all tasks at once, or `"stream"` for one pass
@@ -327,7 +327,8 @@ def learner(
         test_every: the steps between two tests of a stream. By default it has about 20 tests.
         keep_epoch: under `"multi_task"`, the epoch that a run ends with. `"fit"` takes the best
             score on the training and validation rows together, and among equals the lowest loss.
-            `"validation"` takes the first best validation score, as early stopping does.
+            `"validation"` takes the first best validation score, as early stopping does. The
+            default is `"fit"` for Boolean tasks, whose labels have no noise to fit.
 
     >>> import adn_jax as adn
     >>> tasks = adn.tasks.parity(0, num_tasks=2, num_bits=8, num_samples=200)
@@ -345,7 +346,7 @@ def learner(
     _check_choice("engine", engine, ENGINES)
     _check_choice("precision", precision, PRECISIONS)
     _check_choice("inference_on", inference_on, INFERENCE_SOURCES)
-    _check_choice("keep_epoch", keep_epoch, EPOCH_RULES)
+    _check_choice("keep_epoch", keep_epoch or "fit", EPOCH_RULES)
     _check_choice("evaluate", evaluate, evaluation.EVALUATIONS)
     if not isinstance(inference, Inference | None):
         raise InputError(f"a rule is an Inference, as adn.tasks.subspaces(), not {inference!r:.40}")
@@ -388,7 +389,8 @@ def learner(
             first_task=first_task,
             seen_classes=evaluation.classes_seen(tasks) if hide_unseen_classes else None,
             restarts=restarts,
-            keep_epoch=keep_epoch,
+            keep_epoch=keep_epoch
+            or ("fit" if tasks.is_boolean or tasks.is_whole else "validation"),
             stop_at_zero_loss=stop_at_zero_loss,
             evaluate=evaluate,
             test_every=test_every or 0,

@@ -5,13 +5,16 @@ import gzip
 import numpy as np
 
 import adn_jax as adn
+from adn_jax.config.file_tasks import DataCache
 from adn_jax.config.study import check_config
 from adn_jax.config.sweeps import Run
+from adn_jax.readers.labelled_files import datasets_of, sources_in
+from adn_jax.tasks.datasets import Columns
 
 
 def study_of(*files, source="files", **changes):
     """The study of an MLP without cues on some files. `changes` are keys of `task`."""
-    values = {f"task.{key}": value for key, value in changes.items()}
+    values = {f"task.{key}": value for key, value in ({"standardise": False} | changes).items()}
     values |= {"task.source": source, "task.files": files, "task.task_vector": "none"}
     return check_config(adn.preset("own_data", values | {"variants": "mlp"}))
 
@@ -54,3 +57,10 @@ def write_images(folder, counts=(400, 100)):
         write_idx(folder / f"{split}-images-idx3-ubyte.gz", pixels)
         write_idx(folder / f"{split}-labels-idx1-ubyte", labels)
     return folder
+
+
+def dataset_of(path, *labels, **columns):
+    """One file as training reads it, with its warnings logged."""
+    sources = list(sources_in([path], Columns(labels, **columns)))
+    (dataset,) = datasets_of(sources, None, DataCache().warn)
+    return dataset

@@ -16,6 +16,7 @@ from adn_jax.config.sweeps import Condition
 from adn_jax.models.interface import Output, Params
 from adn_jax.strategies import Strategy
 from adn_jax.tasks import Tasks
+from adn_jax.tasks.datasets import is_frame
 from adn_jax.training import checks
 from adn_jax.training.recording import Probe, Snapshot
 from adn_jax.training.setup import Setup
@@ -42,7 +43,8 @@ def _data_digest(cache: DataCache, source: Same, seed: int) -> str:
     if isinstance(data, Tasks):
         arrays = [*jax.tree.leaves(data), data.outputs, data.loss, data.head_per_task]
     else:
-        arrays = [array for task in data for array in task]
+        arrays = [array for task in data for array in ([task] if is_frame(task) else task)]
+        arrays += [list(array.columns) for array in arrays if is_frame(array)]  # pyright: ignore[reportAttributeAccessIssue]
     parts = []
     for array in map(np.asarray, arrays):
         parts.append(f"{array.shape}".encode())

@@ -1,37 +1,47 @@
-"""Builds tasks, still without cues, from a user's files or arrays."""
+"""Builds tasks, still without cues, from a user's files, data frames or arrays."""
 
 import hashlib
 import logging
 from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar, TypeVarTuple, cast
+from typing import Any, Literal, NamedTuple, TypeVar, TypeVarTuple, cast
 
 from adn_jax import losses
+from adn_jax.array_types import Array
 from adn_jax.config.settings import Data, Settings
 from adn_jax.errors import InputError, explained, listed
-from adn_jax.readers.boolean_files import has_columns, read_function
-from adn_jax.readers.idx import files_in, is_idx, read_images
-from adn_jax.readers.labelled_files import lined_up, read_labelled
-from adn_jax.readers.labelled_tables import Columns
+from adn_jax.readers import boolean_files, labelled_files
+from adn_jax.readers.idx import files_in
+from adn_jax.readers.labelled_files import Known
+from adn_jax.tasks import encoding
 from adn_jax.tasks.boolean import BooleanFunction, named_function
-from adn_jax.tasks.datasets import Dataset, by_task
-from adn_jax.tasks.images import Groups, equal_groups, permuted_images, split_images
+from adn_jax.tasks.datasets import Columns, Dataset, by_task, is_frame
+from adn_jax.tasks.going_on import encoded_like
+from adn_jax.tasks.images import (
+    Groups,
+    equal_groups,
+    repeated_images,
+    split_images,
+    with_permutations,
+)
 from adn_jax.tasks.labelled import (
     CombinedData,
     LabelKind,
     NotClasses,
-    as_datasets,
     combine,
     doubt_about_classes,
+    kind_of_labels,
     tasks_in_turn,
 )
-from adn_jax.tasks.scaling import standardised, standardised_data
-from adn_jax.tasks.sequence import Tasks
+from adn_jax.tasks.sequence import Scaling, Tasks
 
 Paths = tuple[Path, ...]
+Files = tuple[Paths, Paths, Columns, Known | None]  # Training files, test files, and their columns.
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 SPLIT_KEYS = ("task.train_fraction", "task.split_seed")
+FILE_KEYS = ("task.files", "task.test_files")
+_KINDS: dict[str, LabelKind] = {"bits": "bits", "values": "values"}
 
 
 class DataCache:
@@ -58,101 +68,131 @@ class DataCache:
             return latest[2]
         with explained("task.source", "it is called with the seed, and returns a list of (x, y)"):
             data: Any = source(seed) if callable(source) else source
-            data = data if isinstance(data, Tasks) else list(data)
+            data = data if isinstance(data, Tasks) else [data] if is_frame(data) else list(data)
         self._latest_own = source, seed, data
         return data
 
 
-def labelled_files(settings: Settings, seed: int, cache: DataCache, scales: bool) -> Tasks:
+class Reading(NamedTuple):
+    """What a source needs beside its keys.
+
+    Attributes:
+        earlier: the tasks of the net that the run goes on from, whose encoding it takes over.
+    """
+
+    seed: int
+    cache: DataCache
+    earlier: Tasks | None = None
+
+    @property
+    def known(self) -> Known | None:
+        return self.earlier and (self.earlier.names, encoding.count_columns(self.earlier))
+
+
+def files_in_turn(settings: Settings, reading: Reading) -> Tasks:
     """Makes one task of each file, each value of the task column, or each group of classes."""
-    combined = _files_in_turn(settings, cache)
+    return _in_turn(settings, reading, _files_in_turn(settings, reading))
+
+
+def own_arrays(settings: Settings, reading: Reading) -> Tasks:
+    """Does the same with a user's data frames, `(x, y)` or `(x, y, x_test, y_test)`."""
+    return _in_turn(settings, reading, _own_in_turn(settings, reading))
+
+
+def _in_turn(settings: Settings, reading: Reading, combined: CombinedData) -> Tasks:
     groups = None if combined.classes is None else _class_groups(settings)
-    cache.warn(doubt_about_classes(combined))
-
-    def build(combined: CombinedData) -> Tasks:
-        combined = _in_random_order(settings, seed, combined)
-        if not groups:
-            return tasks_in_turn(combined, *split_of(settings, seed))
-        cache.warn(_left_out(combined, groups))
-        return split_images(combined, groups, *split_of(settings, seed), distinct_classes=True)
-
-    if not (scales and settings["task.standardise"]):
-        return build(combined)
-    per_feature = combined.input_shape is None
-    if combined.needs_split or groups:
-        return standardised(build(combined), per_feature)
-    return build(cache.once(standardised_data, combined, per_feature))
+    ready, split = _ready_to_split(settings, reading, combined), split_of(settings, reading.seed)
+    if groups:
+        reading.cache.warn(_left_out(combined, groups))
+        tasks = split_images(ready, groups, *split, distinct_classes=True)
+    else:
+        tasks = tasks_in_turn(ready, *split)
+    if reading.earlier:
+        return encoded_like(reading.earlier, tasks, is_encoded=False)
+    scale = "none" if not settings["task.standardise"] else "all" if tasks.input_shape else "each"
+    # A user's own loss may need the targets as they are.
+    scales_targets = scale != "none" and isinstance(settings["train.loss"], str | None)
+    rows = encoding.training_rows(tasks)
+    return encoding.encoded(tasks, encoding.fitted(tasks, rows, scale, scales_targets))
 
 
-def permute_features(
-    settings: Settings, seed: int, cache: DataCache, combined: CombinedData
-) -> Tasks:
+def permuted(settings: Settings, reading: Reading) -> Tasks:
     """Gives each task the same rows, with their features in another order."""
-    count = settings["task.num_tasks"] or 10
-    distinct = settings["task.scenario"] == "class"
-    return permuted_images(combined, seed, count, *split_of(settings, seed), distinct)
+    combined, split = _one_set(settings, reading), split_of(settings, reading.seed)
+    count, distinct = settings["task.num_tasks"] or 10, settings["task.scenario"] == "class"
+    ready = _ready_to_split(settings, reading, combined)
+    tasks = repeated_images(ready, count, *split, distinct)
+    # A row of unknown task is already permuted, so every feature must have the same scale.
+    return with_permutations(_scaled(reading, combined, tasks, "all"), reading.seed)
 
 
-def split_classes(settings: Settings, seed: int, cache: DataCache, combined: CombinedData) -> Tasks:
+def split_by_class(settings: Settings, reading: Reading) -> Tasks:
     """Gives each task a few of the classes."""
+    combined, split = _one_set(settings, reading), split_of(settings, reading.seed)
     groups = _class_groups(settings)
     groups = groups or equal_groups(combined.classes or (), settings["task.num_tasks"] or 5)
-    cache.warn(_left_out(combined, groups))
-    distinct = settings["task.scenario"] == "class"
-    return split_images(combined, groups, *split_of(settings, seed), distinct)
+    reading.cache.warn(_left_out(combined, groups))
+    ready = _ready_to_split(settings, reading, combined)
+    tasks = split_images(ready, groups, *split, settings["task.scenario"] == "class")
+    is_each = settings["task.standardise"] and combined.input_shape is None
+    return _scaled(reading, combined, tasks, "each" if is_each else "all")
 
 
-def from_one_set(
-    divide: Callable[[Settings, int, DataCache, CombinedData], Tasks],
-    settings: Settings,
-    seed: int,
-    cache: DataCache,
-    scales: bool,
-) -> Tasks:
-    """Makes tasks of one set of rows with `divide`. Such rows are standardised unasked."""
-    combined = _one_set(settings, cache)
-    cache.warn(doubt_about_classes(combined))
-    if not scales:
-        return divide(settings, seed, cache, _in_random_order(settings, seed, combined))
-    per_feature = combined.input_shape is None and settings["task.standardise"]
-    if combined.tasks[0].test is None or (per_feature and combined.needs_split):
-        return standardised(divide(settings, seed, cache, combined), per_feature)
-    # The test rows are apart, so one scaled copy serves all seeds.
-    scaled = cache.once(standardised_data, combined, per_feature)
-    return divide(settings, seed, cache, _in_random_order(settings, seed, scaled))
+def _scaled(reading: Reading, combined: CombinedData, tasks: Tasks, scale: encoding.Scale) -> Tasks:
+    """Standardises the tasks of one set of rows."""
+    if reading.earlier:
+        return encoded_like(reading.earlier, tasks, is_encoded=False)
+    if combined.tasks[0].test and scale == "all":
+        x, scaling = reading.cache.once(_scaled_for_all_seeds, combined)
+        return tasks.replace(x=x, scaling=scaling)
+    rows = encoding.training_rows(tasks)
+    return encoding.encoded(tasks, encoding.fitted(tasks, rows, scale, scales_targets=False))
 
 
-def own_arrays(settings: Settings, seed: int, cache: DataCache, scales: bool) -> Tasks:
-    """Makes one task of each of a user's `(x, y)` or `(x, y, x_test, y_test)`."""
-    data = cache.own_data(settings["task.source"], seed)
-    datasets = as_datasets(first_tasks(tuple(data), settings, "task.source"))
-    combined = _as_the_loss_needs(settings, lambda kind: combine(datasets, kind))
-    tasks = tasks_in_turn(combined, *split_of(settings, seed))
-    cache.warn(doubt_about_classes(combined))
-    if scales and settings["task.standardise"]:
-        return standardised(tasks, per_feature=combined.input_shape is None)
-    return tasks
+def _scaled_for_all_seeds(combined: CombinedData) -> tuple[Array, Scaling | None]:
+    """Scales by all rows but the test rows, which are apart, so that one copy serves every seed."""
+    (parts,) = combined.tasks
+    whole = combined.assemble([(parts.train, parts.train, parts.train)])
+    scaling = encoding.fitted(whole, parts.train.rows, "all", scales_targets=False)
+    return encoding.encoded(whole, scaling).x, scaling
+
+
+def _ready_to_split(settings: Settings, reading: Reading, combined: CombinedData) -> CombinedData:
+    reading.cache.warn(doubt_about_classes(combined))
+    train_fraction, split_seed = split_of(settings, reading.seed)
+    return combined.split_by_group(train_fraction, split_seed).shuffled(split_seed)
 
 
 def boolean_functions(settings: Settings, cache: DataCache) -> list[BooleanFunction]:
     """Returns the functions of `task.files`, or else of `task.graphs`, as they are listed."""
     if names := settings["task.files"]:
         paths = list(map(Path, first_tasks(names, settings, "task.files")))
-        outputs = settings["task.label_column"] if any(map(has_columns, paths)) else None
-        return [cache.once(read_function, path, tuple(outputs or ())) for path in paths]
+        outputs = (
+            settings["task.label_column"] if any(map(boolean_files.has_columns, paths)) else None
+        )
+        return [
+            cache.once(boolean_files.read_function, path, tuple(outputs or ())) for path in paths
+        ]
     names = first_tasks(settings["task.graphs"], settings, "task.graphs")
     return [cache.once(named_function, name) for name in names]
 
 
-def data_of(source: str, settings: Settings, cache: DataCache) -> Data:
-    """Says what a source has found in its files."""
+def data_of(source: str, settings: Settings, reading: Reading) -> Data:
+    """Says what a source has found in the user's data."""
+    if source == "own_arrays":
+        data = reading.cache.own_data(settings["task.source"], reading.seed)
+        return Data(has_columns=any(is_frame(own) or is_frame(own[0]) for own in data))
     if not settings["task.files"]:
         return Data()
-    paths = paths_of(settings)
+    paths = _paths(settings)
     if source == "boolean":
-        return Data(has_columns=any(map(has_columns, paths[: settings["task.num_tasks"]])))
-    combined = (_files_in_turn if source == "files" else _one_set)(settings, cache)
-    return Data(cache.once(_has_columns, paths), combined.needs_split)
+        return Data(any(map(boolean_files.has_columns, paths[: settings["task.num_tasks"]])))
+    combined = (_files_in_turn if source == "files" else _one_set)(settings, reading)
+    return Data(labelled_files.has_columns(paths, _columns(settings)), combined.needs_split)
+
+
+def data_files(settings: Settings) -> list[str]:
+    return [name for key in FILE_KEYS for name in settings[key]]
 
 
 def file_digests(names: Sequence[str]) -> list[str]:
@@ -168,7 +208,7 @@ def file_digests(names: Sequence[str]) -> list[str]:
     return digests
 
 
-def paths_of(settings: Settings) -> Paths:
+def _paths(settings: Settings) -> Paths:
     if not settings["task.files"]:
         raise InputError(
             "no data given; set task.files to tables, .npz files, or a folder of IDX files"
@@ -189,94 +229,105 @@ def first_tasks(items: tuple[T, ...], settings: Settings, key: str) -> tuple[T, 
     return items[:count]
 
 
-def _in_random_order(settings: Settings, seed: int, combined: CombinedData) -> CombinedData:
-    _, split_seed = split_of(settings, seed)
-    return combined.shuffled(split_seed)
-
-
 def _check_count(count: int | None, items: Sequence[object], key: str) -> None:
     if count and count > len(items):
         raise InputError(f"task.num_tasks={count}, but {key} has {len(items)}; add more to it")
 
 
-def _as_the_loss_needs(
-    settings: Settings, read: Callable[[LabelKind], CombinedData]
-) -> CombinedData:
-    """Reads the kind of labels that the loss takes. A user's own gets classes if they can be."""
-    loss = settings["train.loss"]
-    if loss is None or isinstance(loss, str):
-        kind = losses.LABELS.get(loss or "")
-        return read(kind if kind == "bits" or kind == "values" else "classes")
-    if getattr(loss, "explains_variance", False):
-        return read("values")
+def _columns(settings: Settings) -> Columns:
+    return Columns(
+        settings["task.label_column"] or (),
+        settings.get("task.task_column"),
+        settings["task.group_column"],
+        settings["task.ignore_columns"] or (),
+    )
+
+
+def _datasets(cache: DataCache, files: Files) -> list[Dataset]:
+    paths, test_paths, columns, known = files
+    sources = list(labelled_files.sources_in(paths, columns))
+    of_tests = columns._replace(group=None, ignored=())  # These rows are not split again.
+    tests = list(labelled_files.sources_in(test_paths, of_tests)) if test_paths else []
+    sources = labelled_files.with_test_rows(sources, tests)
+    return labelled_files.datasets_of(sources, known, cache.warn)
+
+
+class Wishes(NamedTuple):
+    """How a config wants its data made into tasks.
+
+    Attributes:
+        num_tasks: so many tasks are taken, or all.
+        kind: the kind of labels that the loss takes. `own` takes classes if they can be, and else
+            values. With None, the labels decide.
+    """
+
+    num_tasks: int | None
+    has_groups: bool
+    kind: LabelKind | Literal["own"] | None
+
+
+def _wishes(settings: Settings, reading: Reading) -> Wishes:
+    loss = settings["train.loss"] or (reading.earlier and reading.earlier.loss)
+    if isinstance(loss, str):
+        kind = _KINDS.get(losses.LABELS[loss], "classes")
+    else:
+        kind = loss and ("values" if getattr(loss, "explains_variance", False) else "own")
+    return Wishes(settings["task.num_tasks"], bool(settings["task.class_groups"]), kind or None)
+
+
+def _as_tasks(datasets: Sequence[Dataset], wishes: Wishes, key: str) -> CombinedData:
+    tasks = [task for dataset in datasets for task in by_task(dataset)]
+    if wishes.has_groups and len(tasks) > 1:
+        raise InputError(
+            "task.class_groups makes the tasks from one file; give one, and no task.task_column"
+        )
+    if not wishes.has_groups:
+        _check_count(wishes.num_tasks, tasks, "task.task_column" if tasks[0].task else key)
+        tasks = tasks[: wishes.num_tasks]
+    if wishes.kind != "own":
+        return combine(tasks, wishes.kind or kind_of_labels(tasks))
     try:
-        return read("classes")
+        return combine(tasks, "classes")
     except NotClasses:
-        return read("values")
+        return combine(tasks, "values")
 
 
-def _files_in_turn(settings: Settings, cache: DataCache) -> CombinedData:
-    paths = paths_of(settings)
-    columns = _columns(settings, cache, settings["task.task_column"])
-
-    def read(kind: LabelKind) -> CombinedData:
-        groups = _class_groups(settings) if kind == "classes" else None
-        if groups and (columns.task or len(_datasets(cache, paths, columns)) > 1):
-            raise InputError(
-                "task.class_groups makes the tasks from one file; give one, and no task.task_column"
-            )
-        count = None if groups else settings["task.num_tasks"]
-        return cache.once(_combined_in_turn, cache, paths, columns, count, kind)
-
-    return _as_the_loss_needs(settings, read)
+def _files_in_turn(settings: Settings, reading: Reading) -> CombinedData:
+    paths, tests = _paths(settings), tuple(map(Path, settings["task.test_files"]))
+    labelled_files.refuse_test_files(paths)
+    files = paths, tests, _columns(settings), reading.known
+    return reading.cache.once(_combined_files, reading.cache, files, _wishes(settings, reading))
 
 
-def _combined_in_turn(
-    cache: DataCache, paths: Paths, columns: Columns, count: int | None, kind: LabelKind
-) -> CombinedData:
-    datasets = lined_up(_datasets(cache, paths, columns))
-    tasks = tuple(task for dataset in datasets for task in by_task(dataset))
-    _check_count(count, tasks, "task.task_column" if columns.task else "task.files")
-    return combine(tasks[:count], kind)
+def _combined_files(cache: DataCache, files: Files, wishes: Wishes) -> CombinedData:
+    return _as_tasks(cache.once(_datasets, cache, files), wishes, "task.files")
 
 
-def _one_set(settings: Settings, cache: DataCache) -> CombinedData:
-    paths = paths_of(settings)
-    columns = _columns(settings, cache, None)
-    return cache.once(_combined_as_one, cache, paths, columns)
+def _own_in_turn(settings: Settings, reading: Reading) -> CombinedData:
+    data = reading.cache.own_data(settings["task.source"], reading.seed)
+    sources = list(labelled_files.own_sources(data, _columns(settings)))
+    datasets = labelled_files.datasets_of(sources, reading.known, reading.cache.warn)
+    return _as_tasks(datasets, _wishes(settings, reading), "task.source")
 
 
-def _combined_as_one(cache: DataCache, paths: Paths, columns: Columns) -> CombinedData:
-    """Reads one dataset, or a training file and a test file."""
-    first, *others = lined_up(_datasets(cache, paths, columns))
-    if not others:
-        return combine([first])
-    if len(others) > 1 or len(first.parts) > 1 or len(others[0].parts) > 1:
+def _one_set(settings: Settings, reading: Reading) -> CombinedData:
+    paths, tests = _paths(settings), tuple(map(Path, settings["task.test_files"]))
+    columns = _columns(settings)._replace(task=None)
+    # A second file of the list holds the test rows.
+    if len(paths) == 2 and labelled_files.has_columns(paths, columns) and not tests:
+        paths, tests = paths[:1], paths[1:]
+    return reading.cache.once(
+        _combined_as_one, reading.cache, (paths, tests, columns, reading.known)
+    )
+
+
+def _combined_as_one(cache: DataCache, files: Files) -> CombinedData:
+    if len(datasets := cache.once(_datasets, cache, files)) > 1:
         raise InputError(
             "these tasks come from one set of rows; set task.files to one file or folder, "
-            "or to a file of training rows and a file of test rows"
+            "and task.test_files to any test rows"
         )
-    return combine([first._replace(parts=first.parts | {"test": others[0].parts["train"]})])
-
-
-def _are_idx_files(paths: Paths) -> bool:
-    return not paths[0].is_dir() and is_idx(paths[0])
-
-
-def _has_columns(paths: Paths) -> bool:
-    return not _are_idx_files(paths) and not all(path.is_dir() for path in paths)
-
-
-def _columns(settings: Settings, cache: DataCache, task: str | None) -> Columns:
-    if not cache.once(_has_columns, paths_of(settings)):
-        return Columns()
-    return Columns(settings["task.label_column"] or (), task)
-
-
-def _datasets(cache: DataCache, paths: Paths, columns: Columns) -> list[Dataset]:
-    if _are_idx_files(paths):
-        return [cache.once(read_images, paths)]
-    return [cache.once(read_labelled, path, columns) for path in paths]
+    return combine(datasets)
 
 
 def _class_groups(settings: Settings) -> Groups | None:

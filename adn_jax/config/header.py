@@ -11,7 +11,7 @@ from typing import Any
 
 import jax
 
-from adn_jax.config.file_tasks import file_digests
+from adn_jax.config.file_tasks import FILE_KEYS, data_files, file_digests
 from adn_jax.config.objects import Json, describe, holds_object
 from adn_jax.config.schema import SETTINGS
 from adn_jax.config.study import Study
@@ -52,7 +52,7 @@ def header_of(study: Study, digests: Digests, seed: int, processes: int = 1) -> 
     """Describes a study. `seed` is the one whose data the `digests` cover."""
     return {
         "config": study.to_json(),
-        "file_digests": file_digests(study.values["task.files"]),
+        "file_digests": file_digests(data_files(study.values)),
         "environment": environment(processes),
         "objects": {
             "seed": seed,
@@ -136,8 +136,9 @@ def _labels(config: Json) -> dict[str, Json]:
     for key, setting in SETTINGS.items():
         group, name = key.split(".")
         labels[key] = config[group].get(name, describe(setting.default))
-    del labels["task.files"]  # Their contents count, wherever they lie.
-    return labels
+    # Of files, the contents count, wherever they lie.
+    labels["the number of task.test_files"] = len(labels["task.test_files"])
+    return {key: label for key, label in labels.items() if key not in FILE_KEYS}
 
 
 def _plain_part(label: Json) -> Json:

@@ -62,7 +62,6 @@ def build_learner(settings: Settings, model: object, traced: Settings) -> Learne
     optimizer = build_optimizer(of_optimizer, has_decay=bool(settings["train.weight_decay"]))
     arguments = as_arguments(owned(values, "learner"))
     arguments["first_task"] = arguments["first_task"] or 0
-    arguments["keep_epoch"] = arguments["keep_epoch"] or "fit"
     if "inference" in learner_parts(settings):
         arguments |= _inference_arguments(owned(values, "inference"))
     strategy = combine(*build_strategies(values))

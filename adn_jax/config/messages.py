@@ -12,6 +12,9 @@ from adn_jax.errors import InputError
 _KEYS = {key.partition(".")[2]: key for key in SETTINGS} | {
     "columns.labels": "task.label_column",
     "columns.task": "task.task_column",
+    "columns.group": "task.group_column",
+    "columns.ignored": "task.ignore_columns",
+    "test_paths": "task.test_files",
     "data": "task.source",
     "keep": "--keep",
     "task_of_rows": "--task-column",

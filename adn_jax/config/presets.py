@@ -10,13 +10,15 @@ from typing import Any
 from adn_jax.config.config_dicts import Config, changed_config, is_mapping, suggestion
 from adn_jax.errors import InputError
 
+# As in the dendrite paper, a task trains until it has generalised.
+_UNTIL_LEARNED = {"train.target_accuracy": 0.99}
 # What experiments/dendrites/choose_reading.py chose, where the dendrite paper is silent.
-_PAPER_READING = {
+_PAPER_READING = _UNTIL_LEARNED | {
     "model.masks": "initial",
     "model.context_density": 1.0,
     "task.baseline_vectors": "c",
 }
-_MODULAR_ADDITION = {
+_MODULAR_ADDITION = _UNTIL_LEARNED | {
     "task.source": "modular_addition",
     "model.kappa": 0.05,
     "train.learning_rate": 5e-3,
@@ -36,7 +38,6 @@ _BOOLEAN = {
     "train.betas": (0.9, 0.999),
     "train.batch_size": 16,
     "train.max_epochs": 1000,
-    "train.target_accuracy": None,
     # These and the presets' own rates are the best of 18 settings by validation accuracy.
     "train.learning_rate": 0.01,
     "train.weight_decay": {"dense": 1e-3, "default": 1e-4},
@@ -56,7 +57,6 @@ _IMAGES = {
     "train.batch_size": 256,
     "train.si_strength": 0.1,
     "train.max_epochs": {"mlp": 5, "default": 3},
-    "train.target_accuracy": None,
 }
 # Each task gets a few neurons, which a one-hot context picks, so dense weights and one segment do.
 _PROTECTED_IMAGES = _IMAGES | {
@@ -75,7 +75,8 @@ _PROTECTED_IMAGES = _IMAGES | {
 PRESETS: dict[str, tuple[str, dict[str, Any]]] = {
     "demo": (
         "a small Parity1: the MLP forgets, the ADN remembers",
-        {
+        _UNTIL_LEARNED
+        | {
             "variants": ("mlp", "u_u"),
             "seeds": 4,
             "task.num_bits": 16,
@@ -93,10 +94,13 @@ PRESETS: dict[str, tuple[str, dict[str, Any]]] = {
         _PAPER_READING | {"task.supports": "sliding"},
     ),
     "paper_addition": ("its addition modulo four primes", _PAPER_READING | _MODULAR_ADDITION),
-    "parity1": ("Parity1 with weights that stay sparse; for the paper, use paper_parity1", {}),
+    "parity1": (
+        "Parity1 with weights that stay sparse; for the paper, use paper_parity1",
+        _UNTIL_LEARNED,
+    ),
     "parity2": (
         "Parity2 with weights that stay sparse; for the paper, use paper_parity2",
-        {"task.supports": "sliding"},
+        _UNTIL_LEARNED | {"task.supports": "sliding"},
     ),
     "modular_addition_tuned": (
         "Modular Addition on small, quick nets, at other settings than the paper's",
@@ -124,7 +128,6 @@ PRESETS: dict[str, tuple[str, dict[str, Any]]] = {
             "train.learning_rate": 0.1,
             "train.weight_decay": 0.01,
             "train.max_epochs": 300,
-            "train.target_accuracy": None,
         },
     ),
     "boolean_12": (
@@ -163,10 +166,11 @@ PRESETS: dict[str, tuple[str, dict[str, Any]]] = {
         },
     ),
     "own_data": (
-        "your CSV or .npz files in turn (task.files), under one head, with task vectors",
+        "your tables or arrays in turn (task.files), under one head, with task vectors",
         {
             "variants": ("mlp", "u_u"),
             "task.source": "files",
+            "task.standardise": True,
             "model.hidden": (512, 512),
             "model.kappa": 0.05,
             "train.learning_rate": 1e-3,

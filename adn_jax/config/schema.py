@@ -38,6 +38,7 @@ from adn_jax.models import Modular
 from adn_jax.strategies import Strategy
 from adn_jax.tasks import Inference, Tasks
 from adn_jax.tasks.cues import SCENARIOS
+from adn_jax.tasks.datasets import is_frame
 from adn_jax.training.best_epochs import EPOCH_RULES
 from adn_jax.training.evaluation import EVALUATIONS
 from adn_jax.training.inferring import INFERENCE_SOURCES
@@ -69,6 +70,8 @@ class Setting(NamedTuple):
 GROUPS = ("task", "model", "train", "record")
 
 _FILES = ("files", "permuted_images", "split_images")
+_TABLES = (*_FILES, "own_arrays")
+_IN_TURN = ("files", "own_arrays")
 _SOURCES = (*SOURCES, "own_arrays")
 _MODULAR = ("modular", "shared")
 _DRAWN = ("u", "c")
@@ -91,8 +94,8 @@ def _has_columns(run: Facts) -> bool:
 
 
 def _can_scale_features(run: Facts) -> bool:
-    """The images of a permuted or split source get one scale in any case."""
-    return run.setup.tasks.input_shape is None or not {*run.parts} & {*_FILES[1:]}
+    """Images that are split by class get one scale in any case."""
+    return run.setup.tasks.input_shape is None or "split_images" not in run.parts
 
 
 def _infers_task(run: Facts) -> bool:
@@ -138,7 +141,7 @@ _score = number(-math.inf)  # A user's score may have any size.
 _widths = several(integer(1, 2**24), most=64)
 _source = choice(
     *SOURCES,
-    own=lambda value: callable(value) or isinstance(value, list | tuple | Tasks),
+    own=lambda value: callable(value) or isinstance(value, list | tuple | Tasks) or is_frame(value),
 )
 _optimizer = choice(
     *OPTIMIZERS,
@@ -156,17 +159,23 @@ _probe = choice(*PROBES, own=lambda value: isinstance(value, Probe))
 SETTINGS = {
     "task.source": Setting("parity", _source, "the kind of tasks, or your own arrays or function",
         ("tasks", "own_arrays", "own_tasks")),
-    "task.files": Setting((), file_list, "tables, .npz files or IDX folders",
+    "task.files": Setting((), file_list, "tables, NumPy's arrays or IDX folders",
         ("tasks", "boolean", *_FILES)),
+    "task.test_files": Setting((), file_list, "the test rows of each of those files", _FILES),
     "task.label_column": Setting(None, optional(columns),
         "its name, or position from 0; several for one-hot rows, bits or regression",
-        ("boolean", *_FILES), _has_columns),
+        ("boolean", *_TABLES), _has_columns),
     "task.task_column": Setting(None, optional(column), "makes one task of each of its values",
-        "files", _has_columns),
+        _IN_TURN, _has_columns),
+    "task.group_column": Setting(None, optional(column),
+        "rows with one value in it, such as a subject's, stay in one split", _TABLES, _has_columns),
+    "task.ignore_columns": Setting(None, optional(columns), "columns that are no features",
+        _TABLES, _has_columns),
     "task.class_groups": Setting(None, optional(class_groups), "each task's classes: 0+1,2+3",
-        ("files", "split_images"), lambda run: run.setup.tasks.classes),
-    "task.standardise": Setting(False, boolean, "scale your features by their training rows",
-        (*_FILES, "own_arrays"), _can_scale_features),
+        (*_IN_TURN, "split_images"), lambda run: run.setup.tasks.classes),
+    "task.standardise": Setting(False, boolean,
+        "scale your features and regression targets by their training rows",
+        (*_IN_TURN, "split_images"), _can_scale_features),
     "task.num_tasks": Setting(None, optional(integer(1, 1000)),
         "none: 4 parities, 10 permutations, 5 class splits, or all primes, graphs or files",
         _SOURCES),
@@ -276,8 +285,8 @@ SETTINGS = {
     "train.engine": Setting("auto", choice(*ENGINES), "how steps are computed", "learner"),
     "train.precision": Setting("float32", choice(*PRECISIONS), "of matrix products", "learner"),
     "train.loss": Setting(None, optional(_loss),
-        "none: the tasks' own; squared_error and absolute_error do regression; or your own",
-        ("learner", "files", "own_arrays")),
+        "none: as the labels suggest; squared_error and absolute_error do regression; or your own",
+        ("learner", *_IN_TURN)),
     "train.optimizer": Setting("adamw", _optimizer,
         "adam and sgd couple the decay; or an Optax optimiser, or a function of the rate",
         "optimizer"),
@@ -308,9 +317,9 @@ SETTINGS = {
     "train.restarts": Setting(1, integer(1, 100_000),
         "multi-task: starts side by side, of which the best is kept", "learner"),
     "train.keep_epoch": Setting(None, optional(choice(*EPOCH_RULES)),
-        "multi-task: validation stops early; none: fit, by training and validation rows together",
+        "multi-task: best by validation, or by fit to all rows; none: fit for Boolean tasks",
         "learner", _multi_task),
-    "train.target_accuracy": Setting(0.99, optional(_score),
+    "train.target_accuracy": Setting(None, optional(_score),
         "validation score that ends a task; none: always max_epochs",
         "learner", _has_epochs, traced=True),
     "train.stop_at_zero_loss": Setting(False, boolean,

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from adn_jax.config.config_dicts import MODEL_FIELD, Config, flatten, is_mapping, make_config
-from adn_jax.config.file_tasks import DataCache, data_of
+from adn_jax.config.file_tasks import DataCache, Reading, data_of
 from adn_jax.config.learners import build_learner, learner_parts
 from adn_jax.config.messages import naming_config_keys
 from adn_jax.config.models import VARIANTS, Variant, own_variant
@@ -60,7 +60,7 @@ def condition_key(config: Json, variant: str, overrides: Mapping[str, Json]) -> 
     return json.dumps([variant, differing], sort_keys=True)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Study:
     """A checked config. Make one with `check_config`."""
 
@@ -108,7 +108,20 @@ class Study:
     def tasks(self, run: Run, earlier: Tasks | None = None) -> Tasks:
         """Builds a run's tasks. `earlier` are those of the net that it goes on from."""
         settings, variant = run.condition.settings, self.variant(run.condition)
+        may_scale = settings["task.standardise"] and earlier is None
+        if (
+            may_scale
+            and run.condition.variant in self.models
+            and self.cache.once(self._takes_tokens, run.condition)
+        ):
+            settings = {**settings, "task.standardise": False}
         return build_tasks(settings, variant, run.seed, self.cache, earlier)
+
+    def _takes_tokens(self, condition: Condition) -> bool:
+        """Tells whether a user's model takes whole numbers, which scaling would destroy."""
+        plain = condition.with_settings({"task.standardise": False, "train.engine": "dense"})
+        tasks = self.tasks(Run(plain, self.seeds[0]))
+        return self.learner(plain, tasks).setup(tasks).takes_integers
 
     def model(self, condition: Condition, tasks: Tasks, traced: Settings | None = None) -> object:
         """Builds the model. The values of `traced` replace those of their keys."""
@@ -139,12 +152,14 @@ class Study:
             traced.remove("train.learning_rate")
         return dict.fromkeys(traced, _PLACEHOLDER)
 
-    def used_keys(self, condition: Condition, setup: Setup, params: Params) -> set[str]:
+    def used_keys(
+        self, condition: Condition, setup: Setup, params: Params, earlier: Tasks | None
+    ) -> set[str]:
         """Returns the keys that have an effect on a condition, given what it has built."""
         settings, variant, seed = condition.settings, self.variant(condition), self.seeds[0]
         source = source_of(settings, seed, self.cache)
         parts = ("sweep", "tasks", "cues", source, *variant.parts, *learner_parts(settings))
-        data = data_of(source, settings, self.cache)
+        data = data_of(source, settings, Reading(seed, self.cache, earlier))
         cues = chosen_cues(settings, variant, seed, self.cache)
         fields = filter(MODEL_FIELD.fullmatch, condition.swept)
         return {*used_keys(Facts(settings, parts, data, cues, setup, params)), *fields}

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from adn_jax.config.config_dicts import MODEL_FIELD, is_mapping, parse_value
+from adn_jax.config.file_tasks import FILE_KEYS
 from adn_jax.config.objects import (
     OWN_OBJECT,
     Json,
@@ -77,7 +78,7 @@ class _Labeller:
 
     def values(self, key: str, given: Any) -> list[_Labelled]:
         """Parses and labels the values that a key is swept over. A dict gives them names."""
-        if key in SELECTORS or key.startswith("record.") or key == "task.files":
+        if key in SELECTORS or key.startswith("record.") or key in FILE_KEYS:
             raise InputError(f"{key} cannot be swept; set it once, or use one folder per value")
         if is_mapping(given):
             named = [(str(name), value) for name, value in dict(given).items()]

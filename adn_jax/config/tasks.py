@@ -1,7 +1,7 @@
 """Builds a run's tasks from its source, with the cues that its variant gets."""
 
 from adn_jax.config import file_tasks
-from adn_jax.config.file_tasks import DataCache
+from adn_jax.config.file_tasks import DataCache, Reading
 from adn_jax.config.models import Functions, Variant
 from adn_jax.config.objects import same
 from adn_jax.config.schema import keys_of, owned
@@ -11,7 +11,7 @@ from adn_jax.errors import InputError
 from adn_jax.tasks import Tasks, with_cues
 from adn_jax.tasks.assembly import in_order_of_data, reorder
 from adn_jax.tasks.cues import classes_by_task
-from adn_jax.tasks.going_on import encoded_like, with_cues_of
+from adn_jax.tasks.going_on import check_tasks_come_first, with_cues_of
 
 _CUE_FIELDS = {"context": "contexts", "task_vector": "task_vectors"}
 
@@ -79,18 +79,22 @@ def build_tasks(
     They take their encoding, and the cues of the first ones, from any `earlier` tasks.
     """
     source = source_of(settings, seed, cache)
-    if settings["task.files"] and "task.files" not in keys_of(source):
-        raise InputError("these tasks read no task.files; use own_data or a boolean preset")
-    tasks = (SOURCES | OWN_SOURCES)[source](owned(settings, source), seed, cache, earlier is None)
+    for key in file_tasks.FILE_KEYS:
+        if settings[key] and key not in keys_of(source):
+            raise InputError(
+                f"these tasks read no {key}; use own_data, or for truth tables a boolean preset"
+            )
+    tasks = (SOURCES | OWN_SOURCES)[source](owned(settings, source), Reading(seed, cache, earlier))
     settings = owned(settings, "tasks", "cues")
     if settings["task.order"]:
         tasks = reorder(tasks, settings["task.order"])
     # A stream keeps the order of a user's rows.
     if settings["train.protocol"] == "stream" and source in ("files", "own_arrays"):
         tasks = in_order_of_data(tasks)
+    cued = _with_cues(settings, tasks, variant, seed, cache)
     if earlier is None:
-        return _with_cues(settings, tasks, variant, seed, cache)
-    cued = _with_cues(settings, encoded_like(earlier, tasks), variant, seed, cache)
+        return cued
+    check_tasks_come_first(earlier, cued)
     return with_cues_of(earlier, cued)
 
 

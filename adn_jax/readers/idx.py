@@ -8,7 +8,7 @@ import numpy as np
 
 from adn_jax.errors import InputError
 from adn_jax.readers.files import check_size, opened
-from adn_jax.tasks.datasets import Dataset, checked_rows
+from adn_jax.tasks.datasets import Labelled, checked_rows
 
 MAX_BYTES = 512 * 2**20
 _TYPES = {0x08: ">u1", 0x09: ">i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -56,7 +56,7 @@ def files_in(folder: Path) -> list[Path]:
     return files
 
 
-def read_images(files: Sequence[Path]) -> Dataset:
+def read_images(files: Sequence[Path]) -> dict[str, Labelled]:
     """Reads training images and labels, and then test images and labels if there are four files."""
     if len(files) not in (2, 4):
         raise InputError(
@@ -68,4 +68,4 @@ def read_images(files: Sequence[Path]) -> Dataset:
         x = read_idx(images)
         x = x[..., None] if x.ndim == 3 else x  # Grey images have one channel.
         parts[part] = checked_rows(x, read_idx(labels), f"{images} with {labels}")
-    return Dataset(str(files[0]), parts)
+    return parts

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from adn_jax.errors import InputError, listed
-from adn_jax.readers.files import read_text, warn
+from adn_jax.readers.files import opened, read_text, warn
 from adn_jax.readers.truth_tables import MAX_BYTES, check_widths
 from adn_jax.tasks.boolean import BooleanFunction
 from adn_jax.tasks.graphs import MAX_INPUTS, all_inputs
@@ -57,7 +57,8 @@ def read_truth(path: Path) -> BooleanFunction:
 
 def is_pla(path: Path) -> bool:
     """Says whether the file has a PLA's line `.i`, whatever its name is."""
-    return bool(re.search(r"(?im)^ *\.i[ \t]+\d", read_text(path, MAX_BYTES)))
+    with opened(path) as file:  # A large table must not be read whole to find this out.
+        return bool(re.search(rb"(?im)^\W{0,3} *\.i[ \t]+\d", file.read(2**16).replace(b"\0", b"")))
 
 
 def read_pla(path: Path) -> BooleanFunction:

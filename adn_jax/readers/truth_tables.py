@@ -3,15 +3,20 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from adn_jax.errors import InputError, listed
 from adn_jax.readers.cells import number
 from adn_jax.readers.files import warn
-from adn_jax.readers.tables import Table, read_table
+from adn_jax.readers.table_files import opened_table
+from adn_jax.readers.tables import Table
 from adn_jax.tasks.boolean import BooleanFunction
 from adn_jax.tasks.graphs import MAX_GATES
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 MAX_BYTES = 4 * 2**20
 MAX_COLUMNS = MAX_GATES  # of inputs, and of outputs
@@ -26,25 +31,23 @@ def check_widths(path: Path, inputs: int, outputs: int) -> None:
 
 def read_csv(path: Path, output_columns: Sequence[str]) -> BooleanFunction:
     """Reads a truth table. Its distinct rows are sorted, so the file's order does not matter."""
-    table = read_table(path, MAX_BYTES, {"x0", *map(str.lower, output_columns)})
-    if len(table.names) > 2 * MAX_COLUMNS:
-        raise InputError(
-            f"{path}: {len(table.names):,} columns are over the limit of {MAX_COLUMNS} inputs and "
-            f"{MAX_COLUMNS} outputs; keep fewer"
-        )
-    chunks = list(table.chunks(range(len(table.names)), size=MAX_BYTES))
-    if not chunks or not len(chunks[0].lines):
-        raise InputError(f"{path}: the table has no rows; add one for each combination of inputs")
-    ((lines, text, _),) = chunks
+    with opened_table(path, {"x0", *map(str.lower, output_columns)}, MAX_BYTES) as table:
+        if len(table.names) > 2 * MAX_COLUMNS:
+            raise InputError(
+                f"{path}: {len(table.names):,} columns are over the limit of {MAX_COLUMNS} inputs "
+                f"and {MAX_COLUMNS} outputs; keep fewer"
+            )
+        cells = table.whole(range(len(table.names)))
+    text = cells.astype(object).to_numpy(object, na_value="").astype(str).astype(object)
     filled = [column for column in range(len(table.names)) if text[:, column].any()]
     values = _values(text)
-    inputs, outputs = _choose_columns(table, values, lines, output_columns)
+    inputs, outputs = _choose_columns(table, values, cells, output_columns)
     if not inputs:
         raise InputError(f"{path}: no column of bits is left for the inputs; add one")
     check_widths(path, len(inputs), len(outputs))
-    x = _bits(table, values, lines, inputs)
-    y = _bits(table, values, lines, outputs)
-    x, y = _distinct_rows(table, x, y, lines)
+    x = _bits(table, values, cells, inputs)
+    y = _bits(table, values, cells, outputs)
+    x, y = _distinct_rows(table, x, y, cells.index.to_numpy())
     present = [c for c, name in enumerate(table.names) if name or c in filled]
     if unused := [table.names[c] or c for c in present if c not in inputs + outputs]:
         table.notes.append(f"column {listed(unused)} is not used as an input or an output")
@@ -57,7 +60,7 @@ def read_csv(path: Path, output_columns: Sequence[str]) -> BooleanFunction:
 
 
 def _choose_columns(
-    table: Table, values: np.ndarray, lines: np.ndarray, output_columns: Sequence[str]
+    table: Table, values: np.ndarray, cells: "pd.DataFrame", output_columns: Sequence[str]
 ) -> tuple[list[int], list[int]]:
     """Returns the positions of the input columns and of the output columns."""
     # A column without a single bit holds remarks.
@@ -70,7 +73,7 @@ def _choose_columns(
     inputs, outputs = _numbered(table, "x"), _numbered(table, "y")
     if inputs and outputs:
         return inputs, outputs
-    inputs = named[_enumerating_columns(table, _bits(table, values, lines, named))] if named else []
+    inputs = named[_enumerating_columns(table, _bits(table, values, cells, named))] if named else []
     outputs = [column for column in named if column not in inputs]
     table.notes.append(
         f"{listed([table.names[c] for c in inputs])} are taken for the inputs, and "
@@ -97,7 +100,7 @@ def _enumerating_columns(table: Table, bits: np.ndarray) -> slice:
             if len(np.unique(bits[:, columns], axis=0)) == rows:
                 return columns
     raise InputError(
-        f"{table.path}: cannot tell the outputs among {listed(table.names)}, since no columns at "
+        f"{table.name}: cannot tell the outputs among {listed(table.names)}, since no columns at "
         "either end list every combination once; name the outputs in `output_columns`, or "
         "give it the header x0,x1,...,y0,y1,... without gaps"
     )
@@ -113,7 +116,7 @@ def _distinct_rows(
     if differs.any():
         row = differs.argmax()
         raise InputError(
-            f"{table.path}: line {lines[row]} contradicts line {lines[first_alike[row]]}: "
+            f"{table.name}: line {lines[row]} contradicts line {lines[first_alike[row]]}: "
             "the same inputs have other outputs; remove one"
         )
     if len(x) < len(y):
@@ -132,15 +135,17 @@ def _are_bits(values: np.ndarray) -> np.ndarray:
     return np.isin(values, (-1, 0, 1))
 
 
-def _bits(table: Table, values: np.ndarray, lines: np.ndarray, columns: list[int]) -> np.ndarray:
+def _bits(
+    table: Table, values: np.ndarray, cells: "pd.DataFrame", columns: list[int]
+) -> np.ndarray:
     """Returns `columns` as Booleans `[row, column]`, and refuses a cell that is not a bit."""
     for column in columns:
         own = values[:, column]
         valid = _are_bits(own)
         if not valid.all():
             problem = "is not 0/1, -1/+1 or true/false; fix it"
-            raise table.error(lines[valid.argmin()], column, problem)
+            raise table.error(cells, int(valid.argmin()), column, problem)
         if 0 in own and -1 in own:
             row = int(max((own == 0).argmax(), (own == -1).argmax()))
-            raise table.error(lines[row], column, "makes both 0 and -1 stand for false; use one")
+            raise table.error(cells, row, column, "makes both 0 and -1 stand for false; use one")
     return values.take(columns, axis=1) == 1

@@ -14,12 +14,12 @@ from tqdm import tqdm
 
 from adn_jax.config.settings import Settings
 from adn_jax.errors import InputError
-from adn_jax.readers.labelled_tables import Columns
 from adn_jax.readers.new_rows import NewRows, Wanted
 from adn_jax.report.tables import inert
 from adn_jax.results.predictor import Predictor
 from adn_jax.store.files import replacing
 from adn_jax.sweep.progress import LOG_SECONDS
+from adn_jax.tasks.datasets import Columns
 
 log = logging.getLogger("adn_jax")
 
@@ -42,10 +42,12 @@ def wanted_columns(
             "task.scenario=domain or class, under which it is inferred"
         )
     labels = settings["task.label_column"] or predictor.tasks.names.targets
-    columns = Columns(labels, task_column)
-    width = predictor.tasks.x.shape[1]
-    names = _class_names(predictor), predictor.task_names
-    return Wanted(width, predictor.features, columns, needs_task_column, tuple(keep), *names)
+    return predictor.wanted._replace(
+        columns=Columns(labels, task_column),
+        needs_task_column=needs_task_column,
+        keep=tuple(keep),
+        classes=_class_names(predictor),
+    )
 
 
 def _class_names(predictor: Predictor) -> tuple[str, ...]:
@@ -67,7 +69,8 @@ def write_predictions(
     with replacing(out) as file, tqdm(unit=" rows", disable=is_quiet, leave=False) as bar:
         for block in (block for block in blocks if len(block.x)):
             given = block.tasks if task is None else task
-            outputs, tasks = predictor.outputs_and_tasks(block.x, given)
+            numbers = None if given is None else predictor.task_numbers(given, len(block.x))
+            outputs, tasks = predictor.on_values(block.x, numbers)
             labels = predictor.labels(outputs, None if given is None else tasks)
             columns = _columns(predictor, block, outputs, tasks, labels)
             frame = pd.DataFrame(dict(enumerate(values for _, values in columns)))
@@ -134,6 +137,7 @@ def _as_text(cells: np.ndarray) -> np.ndarray:
     """Keeps a spreadsheet from running a user's text as a formula. Numbers stay as they are."""
     if cells.dtype.kind not in "OU":
         return cells
-    places, distinct = pd.factorize(cells)
-    is_number = pd.notna(pd.to_numeric(distinct, errors="coerce"))
-    return np.where(is_number, distinct, np.array([inert(str(cell)) for cell in distinct]))[places]
+    places, distinct = pd.factorize(cells.astype(object))
+    is_number = np.asarray(pd.notna(pd.to_numeric(distinct, errors="coerce")))
+    texts = [own if stays else inert(own) for own, stays in zip(distinct, is_number, strict=True)]
+    return np.array([*texts, ""], object)[places]  # An empty cell has the place -1.

@@ -18,7 +18,7 @@ from adn_jax.results.results import Results
 from adn_jax.store.content import MISSING
 
 SCORES_UP_TO_ONE = ("accuracy", "R²")
-_NO_METRICS = ("seed", "split", "classes", "unread", "test_rows", "max_clusters")
+_NO_METRICS = ("seed", "split", "classes", "unread", "test_rows", "max_clusters", "unequal_classes")
 _AFTER_EACH_TEST = ("average_accuracy", "steps", "online_curve")
 _MOST_TASKS_SHOWN = 10
 _MOST_TASK_COLUMNS = 20
@@ -90,12 +90,15 @@ def _over_seeds(values: Sequence[float | None], lower_is_better: bool = False) -
     return _Score(mean, deviation if len(values) > 1 else None, "s.d.", lower_is_better)
 
 
-def _over_rows(runs: Sequence[Entry]) -> _Row:
-    """Returns the score over all test rows, if the tasks differ in size."""
-    if all(len(set(run.get("test_rows", ()))) < 2 for run in runs):
-        return {}
-    scores = [run.get("accuracy_over_rows") for run in runs]
-    return {f"{score_name(runs)} over all rows": _over_seeds(scores)}
+def _other_means(runs: Sequence[Entry]) -> _Row:
+    """Returns the scores that weigh rows otherwise, where classes or tasks differ in size."""
+    row: _Row = {}
+    if any(run.get("unequal_classes") for run in runs):
+        row["balanced accuracy"] = _over_seeds([run.get("balanced_accuracy") for run in runs])
+    if any(len(set(run.get("test_rows", ()))) > 1 for run in runs):
+        scores = [run.get("accuracy_over_rows") for run in runs]
+        row[f"{score_name(runs)} over all rows"] = _over_seeds(scores)
+    return row
 
 
 def _continual_row(runs: Sequence[Entry], per_task: bool) -> _Row:
@@ -103,7 +106,7 @@ def _continual_row(runs: Sequence[Entry], per_task: bool) -> _Row:
     average = "final AA" if score == "accuracy" else f"final average {score}"
     row: _Row = {
         average: _over_seeds([run["average_accuracy"][-1] for run in runs]),
-        **_over_rows(runs),
+        **_other_means(runs),
         "forgetting": _over_seeds([run["forgetting"] for run in runs], lower_is_better=True),
     }
     if "online_accuracy" in runs[0]:
@@ -116,6 +119,8 @@ def _continual_row(runs: Sequence[Entry], per_task: bool) -> _Row:
         row |= {f"task {task}": _Score(mean) for task, mean in enumerate(final)}
     else:
         shown = [f"{mean:.{_decimals(score, final) - 1}f}" for mean in final[:_MOST_TASKS_SHOWN]]
+        if names := runs[0].get("task_names"):
+            shown = [f"{name:.20}:{mean}" for name, mean in zip(names, shown, strict=False)]
         row[f"final {score} by task"] = " ".join(shown + ["..."] * (len(final) > len(shown)))
     if len(final) > _MOST_TASKS_SHOWN:
         row["worst task"] = _Score(final.min())
@@ -131,7 +136,7 @@ def _multi_task_row(runs: Sequence[Entry]) -> _Row:
     mean, error = statistics.mean_and_combined_error(runs, f"{rows}_accuracy")
     row: _Row = {
         f"{rows} {score_name(runs)}": _Score(mean, error if len(runs) > 1 else None, "s.e."),
-        **_over_rows(runs),
+        **_other_means(runs),
         "operations": f"{statistics.mean_of(runs, 'operations'):.2e}",
         "learned": f"{sum(run['learned'] for run in runs)}/{len(runs)}",
     }
@@ -143,6 +148,15 @@ def _multi_task_row(runs: Sequence[Entry]) -> _Row:
 def _decimals(score: str, values: ArrayLike) -> int:
     """Returns the decimals to show. A user's own score may be of any size."""
     return 3 if score in SCORES_UP_TO_ONE else decimals_for(values)
+
+
+def _name_of_task(column: str, runs: Sequence[Entry]) -> list[str]:
+    """Returns the name that all runs have for the task of a column such as `task 0`, if any."""
+    task = column.removeprefix("task ")
+    named = {tuple(run.get("task_names", ())) for run in runs}
+    return (
+        list(named.pop()[int(task) : int(task) + 1]) if task.isdecimal() and len(named) == 1 else []
+    )
 
 
 def _column(name: str, rows: Sequence[_Row], runs: Sequence[Entry], percent: bool) -> list[str]:
@@ -166,7 +180,7 @@ def _column(name: str, rows: Sequence[_Row], runs: Sequence[Entry], percent: boo
             written += f" ± {number(score.spread)}"
         return Best(written) if is_best else written
 
-    units = ["%"] if percent and scores else []
+    units = [*_name_of_task(name, runs), *(["%"] if percent and scores else [])]
     units += {f"± {score.spread_name}" for score in scores if score.spread is not None}
     heading = f"{name} ({', '.join(units)})" if units else name
     return [heading, *(text(cell) if isinstance(cell, _Score) else cell for cell in cells)]
@@ -250,11 +264,13 @@ def _measurements(run: Entry) -> Iterator[tuple[str, int | str, int | str, float
 
 
 def inert(cell: object) -> object:
-    """Keeps a spreadsheet from reading users' text as a formula, or as several rows."""
-    if not isinstance(cell, str):
-        return cell
-    text = on_one_line(cell)
-    return f"'{text}" if text.startswith(tuple("=+-@")) else text
+    """Keeps a spreadsheet from reading users' text as a formula."""
+    is_formula = isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@"))
+    return f"'{cell}" if is_formula else cell
+
+
+def _as_cell(value: object) -> object:
+    return inert(on_one_line(value)) if isinstance(value, str) else value
 
 
 def tidy_csv(folders: dict[str, Results]) -> str:
@@ -265,11 +281,11 @@ def tidy_csv(folders: dict[str, Results]) -> str:
     writer = csv.writer(text, lineterminator="\n")
     header = ["folder", "variant", "seed", "split", *keys, "status"]
     header += ["metric", "after_task", "task", "value", "condition", "score", "outdated"]
-    writer.writerow(map(inert, header))
+    writer.writerow(map(_as_cell, header))
     for name, results in folders.items():
         for run in results.runs:
             swept = [show(results.setting(run, key)) for key in keys]
             first = [name, run["variant"], run["seed"], run["split"], *swept, run["status"]]
             last = [run.get("condition", ""), score_name([run]), ", ".join(results.outdated(run))]
-            writer.writerows(map(inert, [*first, *cells, *last]) for cells in _measurements(run))
+            writer.writerows(map(_as_cell, [*first, *cells, *last]) for cells in _measurements(run))
     return text.getvalue()

@@ -30,6 +30,9 @@ class Entry(TypedDict, total=False):
     condition: str
     name: str
     classes: list[str]
+    task_names: list[str]
+    balanced_accuracy: float | None
+    unequal_classes: bool
     unread: list[str]
     outdated: list[str]  # Only a report's copy has this.
     init_from: dict[str, str]

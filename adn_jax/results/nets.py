@@ -84,7 +84,9 @@ def read_tasks(folder: Path, entry: Entry) -> Tasks | None:
     fields |= {name: outline[name] for name in _STATIC if name in outline}
     fields["names"] = Names(*outline["names"])
     if "scaling/mean" in fields:
-        fields["scaling"] = Scaling(fields.pop("scaling/mean"), fields.pop("scaling/deviation"))
+        fields["scaling"] = Scaling._make(
+            fields.pop(f"scaling/{name}", None) for name in Scaling._fields
+        )
     for name in _SPLITS:
         (shape, dtype), counts, padded = outline[name]
         rows, labels = _zeros(shape[:2], "int32"), _zeros(shape, dtype)

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +18,14 @@ from adn_jax.core import Learner
 from adn_jax.errors import InputError, explained, listed
 from adn_jax.losses import HIDDEN_LOGIT
 from adn_jax.randomness import seed_key_data
+from adn_jax.readers.new_rows import Wanted, values_of_rows
 from adn_jax.results.nets import TrainedNet
 from adn_jax.store.arrays import Arrays, filled, filled_variables
 from adn_jax.store.files import replacing
 from adn_jax.strategies.base import Memory
 from adn_jax.strategies.xdg import Masks
-from adn_jax.tasks.datasets import checked_rows
+from adn_jax.tasks import encoding
+from adn_jax.tasks.datasets import name_of
 from adn_jax.training import checks, evaluation, loop
 from adn_jax.training.setup import Setup
 from adn_jax.training.state import State
@@ -93,7 +95,7 @@ class Predictor:
     """A trained net with its scaling, cues and classes. `Results.predictor` returns one.
 
     Call it on rows as they stand in your file, without their labels, to get the net's outputs.
-    A data frame's columns are matched by name.
+    A data frame's columns are matched by name. Categories go by their names, and holes are NaN.
 
     Attributes:
         features: the names of a row's columns in their order, if the data had any.
@@ -120,39 +122,58 @@ class Predictor:
         self.needs_task = evaluation.needs_task(setup)
         self.infers_task = setup.infers_task
         self._jitted = jax.jit(self._apply)
+        # A row becomes features, and then outputs.
+        cells = max(net.tasks.x.shape[1], net.tasks.model_outputs)
+        self.wanted = Wanted(
+            encoding.count_columns(net.tasks), net.tasks.names, cells_per_row=cells
+        )
 
     def __call__(self, rows: ArrayLike, task: Task = None) -> np.ndarray:
-        """Returns the outputs `[row, output]`, which are logits unless the net does regression.
+        """Returns the outputs `[row, output]`, which are logits, or values in your unit.
 
         Args:
             rows: an array or a data frame.
             task: the task of all rows, or of each: its number from 0, or as text its value in the
                 task column. Without it, each row's task is inferred.
         """
-        outputs, _ = self.outputs_and_tasks(rows, task)
-        return outputs
+        return np.concatenate([outputs for outputs, _ in self._in_blocks(rows, task)])
 
     def classify(self, rows: ArrayLike, task: Task = None) -> np.ndarray:
         """Returns each row's label as your data has it. The arguments are those of a call."""
-        outputs, tasks = self.outputs_and_tasks(rows, task)
-        return self.labels(outputs, None if task is None else tasks)
+        blocks = self._in_blocks(rows, task)
+        return np.concatenate([self.labels(y, None if task is None else own) for y, own in blocks])
 
-    @naming_config_keys()
-    def outputs_and_tasks(
-        self, rows: ArrayLike, task: Task = None
+    def _in_blocks(self, rows: ArrayLike, task: Task) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        with naming_config_keys():
+            values = values_of_rows(rows, self.wanted)
+            numbers = None if task is None else self.task_numbers(task, len(values))
+            for start in range(0, len(values), _CALL_ROWS):
+                block = slice(start, start + _CALL_ROWS)
+                yield self.on_values(values[block], None if numbers is None else numbers[block])
+
+    def on_values(
+        self, values: np.ndarray, tasks: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the outputs, and the number of the task that each row was taken for."""
-        x = self._checked(rows)
-        numbers = None if task is None else self._task_numbers(task, len(x))
+        """Returns the outputs for rows of values, and the task that each was taken for."""
+        if tasks is None:
+            self._check_can_infer()
+        x = encoding.checked_features(values, self.tasks.names, self.tasks.scaling)
         # Only a few sizes are compiled, so a short last part is filled up with its last row.
         size = min(_CALL_ROWS, max(_BLOCK_ROWS, 1 << (len(x) - 1).bit_length()))
         parts = []
         for start in range(0, len(x), size):
             part = np.minimum(np.arange(start, start + size), len(x) - 1)
-            given = None if numbers is None else numbers[part]
+            given = None if tasks is None else tasks[part]
             parts.append(jax.device_get(self._jitted(self._state, x[part], given)))
         outputs, tasks = (np.concatenate(arrays)[: len(x)] for arrays in zip(*parts, strict=True))
-        return outputs, tasks
+        return encoding.in_users_unit(outputs, self.tasks.scaling), tasks
+
+    def _check_can_infer(self) -> None:
+        scaling = self.tasks.scaling
+        if self.tasks.columns is not None and scaling is not None and np.ptp(scaling.mean) > 0:
+            raise InputError(
+                "this net scales each feature by itself, so a permuted row needs its task; give one"
+            )
 
     def labels(self, outputs: np.ndarray, tasks: np.ndarray | None = None) -> np.ndarray:
         """Turns outputs into labels. Where tasks share their outputs, `tasks` says whose to use."""
@@ -177,20 +198,26 @@ class Predictor:
     def export(self, path: str | os.PathLike[str], task: int | str | None = None) -> None:
         """Writes the net as one file, which `jax.export.deserialize` loads without adn-jax.
 
-        The loaded net is called as `call(rows)` on float32 rows `[row, feature]`, or as
-        `call(rows, task)` if it `needs_task`.
+        The loaded net is called as `call(rows)` on float32 rows `[row, column]`, or as
+        `call(rows, task)` if it `needs_task`. `exported_columns` says what each column holds.
 
         Args:
             path: the file to write.
             task: builds one task into the file, so that calls give none.
         """
-        fixed = None if task is None else self._task_numbers(task, 1)[0]
+        fixed = None if task is None else self.task_numbers(task, 1)[0]
+        if task is None and not self.needs_task:
+            self._check_can_infer()
+        names, scaling = self.tasks.names, self.tasks.scaling
+        if scaling is not None:
+            scaling = scaling._replace(mean=scaling.mean - encoding.offsets(scaling))
 
         def net(rows: jax.Array, task: Any = fixed) -> jax.Array:
             tasks = None if task is None else jnp.broadcast_to(task, rows.shape[:1])
-            return self._apply(self._state, rows, tasks)[0]
+            x = encoding.features_of(rows, names, scaling, jnp)
+            return encoding.in_users_unit(self._apply(self._state, x, tasks)[0], scaling)
 
-        shape = (*jax.export.symbolic_shape("rows"), self.tasks.x.shape[1])
+        shape = (*jax.export.symbolic_shape("rows"), self.wanted.width)
         arguments = [jax.ShapeDtypeStruct(shape, np.float32)]
         if self.needs_task and task is None:
             arguments.append(jax.ShapeDtypeStruct((), np.int32))
@@ -199,30 +226,29 @@ class Predictor:
         with replacing(Path(path)) as file:
             file.write(exported.serialize())
 
+    @property
+    def exported_columns(self) -> list[str]:
+        """Says for each column of an export's rows which number stands for a cell."""
+        names, width = self.tasks.names, self.wanted.width
+        described = list(names.features or map(str, range(width)))
+        offsets = np.broadcast_to(encoding.offsets(self.tasks.scaling), self.tasks.x.shape[1:])
+        for column, offset in zip(encoding.number_columns(names, width), offsets, strict=False):
+            described[column] += f" minus {offset:.0f}" if offset else ""
+        for column, categories in enumerate(names.categories):
+            codes = ", ".join(f"{code} for {name}" for code, name in enumerate(categories))
+            described[column] += f": {codes}" if codes else ""
+        return described
+
     def _apply(
         self, state: State, rows: jax.Array, task: jax.Array | None
     ) -> tuple[jax.Array, jax.Array]:
-        outputs, task = self._learner.call(_on_users_rows, self.tasks, state, rows, task)
+        outputs, task = self._learner.call(_on_features, self.tasks, state, rows, task)
         if self._known_classes is not None:
             outputs = jnp.where(self._known_classes, outputs, HIDDEN_LOGIT)
         return outputs, task
 
-    def _checked(self, rows: Any) -> np.ndarray:
-        if hasattr(rows, "columns") and self.features:
-            columns = {str(name).strip().lower(): name for name in rows.columns}
-            if missing := [name for name in self.features if name not in columns]:
-                raise InputError(f"the rows lack the column {listed(missing)}; add it")
-            rows = rows[[columns[name] for name in self.features]]
-        x = checked_rows(rows, np.zeros(np.shape(rows)[:1]), "rows").x
-        width = self.tasks.x.shape[1]
-        if x[0].size != width:
-            raise InputError(
-                f"the net takes rows of {width} features, without labels, but these have shape "
-                f"{x.shape}"
-            )
-        return x.reshape(len(x), width)
-
-    def _task_numbers(self, task: Task, rows: int) -> np.ndarray:
+    def task_numbers(self, task: Task, rows: int) -> np.ndarray:
+        """Returns the number of each row's task, which is given as for a call."""
         given = np.asarray(task)
         if given.shape not in ((), (rows,)):
             raise InputError(f"give one task, or one for each of {rows} rows, not {given.shape}")
@@ -232,16 +258,22 @@ class Predictor:
             if unknown := [name for name in distinct if name not in names]:
                 raise InputError(f"there is no task '{unknown[0]:.40}'; use {listed(names)}")
             given = np.array([names.index(name) for name in distinct])[places]
+        else:
+            for number in map(name_of, np.unique(given).tolist()):
+                if number in self.task_names and str(self.task_names.index(number)) != number:
+                    raise InputError(
+                        f"the task {number} could be a name or count from 0; give its name as "
+                        f"text, such as '{number}' or column.astype(str)"
+                    )
         checks.check_task_numbers(self.tasks, given)
         return np.broadcast_to(given.astype(np.int32), rows)
 
 
-def _on_users_rows(
-    setup: Setup, state: State, rows: jax.Array, task: jax.Array | None
+def _on_features(
+    setup: Setup, state: State, x: jax.Array, task: jax.Array | None
 ) -> tuple[jax.Array, jax.Array]:
-    """Scales the rows, finds their tasks, and returns the outputs and those tasks."""
-    tasks, count = setup.tasks, rows.shape[0]
-    x = rows if tasks.scaling is None else tasks.scaling.apply(rows)
+    """Finds the rows' tasks, and returns the outputs and those tasks."""
+    tasks, count = setup.tasks, x.shape[0]
     if task is None:
         task = evaluation.inferred_tasks(setup, state, x)
     elif tasks.columns is not None:

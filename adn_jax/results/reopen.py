@@ -12,7 +12,7 @@ import numpy as np
 from adn_jax.config import header
 from adn_jax.config.config_dicts import Config, flatten, parse_value
 from adn_jax.config.digests import data_digests, net_digests
-from adn_jax.config.file_tasks import file_digests
+from adn_jax.config.file_tasks import FILE_KEYS, data_files, file_digests
 from adn_jax.config.learners import build_learner, build_strategies, hides_classes
 from adn_jax.config.messages import naming_config_keys
 from adn_jax.config.objects import Json, describe, holds_object
@@ -67,6 +67,13 @@ def _stored_study(config: Json) -> Study:
     return dataclasses.replace(check_config({}), models=models, conditions=[]).with_values(values)
 
 
+def _left_to_the_folder(study: Study, config: Json) -> dict[str, object]:
+    """Returns the stored values of the keys that the user has not set. Defaults may change."""
+    labels, stored = flatten(config), _stored_study(config).values
+    unset = SETTINGS.keys() - study.given
+    return {key: stored[key] for key in unset if not holds_object(labels.get(key))}
+
+
 class Reopener:
     """The study of a run folder. It checks the config and the data against those that it ran with.
 
@@ -83,8 +90,14 @@ class Reopener:
             study = _stored_study(stored["config"])
         else:
             study = check_config(load_config(config) if isinstance(config, str) else config)
+            study = study.with_values(_left_to_the_folder(study, stored["config"]))
             self._refuse(header.value_differences(stored, stored | {"config": study.to_json()}))
-        moved = {} if files is None else {"task.files": parse_value("task.files", files)}
+        moved: dict[str, object] = {}
+        if files is not None:  # Any test files follow the others.
+            names, count = parse_value("task.files", files), len(study.values["task.files"])
+            moved = {"task.files": names}
+            if study.values["task.test_files"] and names[count:]:
+                moved = dict(zip(FILE_KEYS, (names[:count], names[count:]), strict=True))
         self.study = with_labels_of(stored, study).with_values(moved)
         self._conditions = {self._key(c.variant, c.overrides): c for c in self.study.conditions}
         self._checked_models: set[str] = set()
@@ -211,7 +224,7 @@ class Reopener:
         return model
 
     def _check_files(self) -> None:
-        names = self.study.values["task.files"]
+        names = data_files(self.study.values)
         for name in names:
             if not Path(name).exists():
                 raise InputError(

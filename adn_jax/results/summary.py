@@ -22,6 +22,8 @@ from adn_jax.tasks import Tasks
 from adn_jax.training.protocols.stream import place_in_stream
 from adn_jax.training.setup import Setup
 
+_UNEQUAL = 1.5  # Classes count as unequal where one has so many times the rows of another.
+
 
 class Outcome(NamedTuple):
     """What a finished run leaves on the host."""
@@ -48,6 +50,12 @@ def summarise(run: Run, setup: Setup, model: object, tasks: Tasks, outcome: Outc
     if tasks.classes:
         entry["classes"] = tasks.classes
     entry |= _BY_PROTOCOL[setup.protocol.name](settings, setup, model, tasks, outcome)
+    if tasks.names.tasks:
+        entry["task_names"] = tasks.names.tasks
+    balanced = outcome.arrays.get(f"{setup.protocol.scored_after}/balanced_accuracy")
+    if balanced is not None:
+        entry["balanced_accuracy"] = None if outcome.diverged else np.mean(balanced[-1])
+        entry["unequal_classes"] = _has_unequal_classes(tasks)
     if tasks.clusters:
         entry["max_clusters"] = tasks.clusters
     if not tasks.is_whole:
@@ -61,6 +69,17 @@ def summarise(run: Run, setup: Setup, model: object, tasks: Tasks, outcome: Outc
         "kernels": kernels.has_kernels(engine),
     }
     return plain(run.identity | entry)
+
+
+def _has_unequal_classes(tasks: Tasks) -> bool:
+    for labels, count in zip(
+        np.asarray(tasks.train.labels), np.asarray(tasks.train.counts), strict=True
+    ):
+        for column in labels[:count].reshape(count, -1).T:
+            _, sizes = np.unique(column, return_counts=True)
+            if sizes.max() >= _UNEQUAL * sizes.min():
+                return True
+    return False
 
 
 def _after_each_task(outcome: Outcome, name: str) -> np.ndarray:

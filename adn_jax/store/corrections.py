@@ -17,6 +17,7 @@ from adn_jax.store.checkpoints import Checkpoints
 from adn_jax.store.content import Content
 from adn_jax.store.migrations import BEGUN_IN, FORMAT
 
+_FILES = ("files", "permuted_images", "split_images")
 _NO_TABLE = re.compile(r"(\.npz|\.truth|\.json|\.toml|\.idx\d?|ubyte)(\.gz)?$", re.IGNORECASE)
 
 
@@ -111,6 +112,23 @@ CORRECTIONS = (
         lambda run: run.has_own_model
         and (run.value("record.probes") or run.may_use("xdg") or run.may_use("protect")),
         changes_data=True),
+    Correction(4, "table columns",
+        "a table's ids are left out, its tasks keep the file's order, and a test file never trains",
+        lambda run: run.value("task.source") in _FILES
+        and (run.reads_tables or run.value("task.task_column")), changes_data=True),
+    Correction(4, "scaling",
+        "features are scaled in float64, targets too, and permuted rows all alike",
+        lambda run: run.value("task.standardise"), changes_data=True),
+    Correction(4, "target",
+        "no task ends on a score that a constant answer reaches",
+        lambda run: run.value("train.target_accuracy") is not None
+        and (run.value("task.files") or run.has_own("task.source")
+             or run.value("train.target_accuracy") < 0.95)),
+    Correction(4, "noisy fit",
+        "a multi-task run keeps its best epoch by validation, unless its tasks are Boolean",
+        lambda run: run.value("train.protocol") == "multi_task"
+        and run.value("train.keep_epoch") is None
+        and run.value("task.source") not in ("parity", "boolean")),
     Correction(4, "xdg's layers",
         "xdg silences only the dense and convolutional layers that tracing finds",
         lambda run: "xdg" in run.value("train.strategy")
@@ -121,6 +139,7 @@ CORRECTIONS = (
 _KEYS = (
     *("task.source", "task.class_groups", "task.scenario", "train.strategy", "train.init_from"),
     *("train.protocol", "train.restarts", "train.keep_epoch"),
+    *("task.task_column", "task.standardise", "train.target_accuracy"),
 )
 
 

@@ -110,8 +110,8 @@ def group_runs(study: Study) -> tuple[list[Group], dict[Condition, set[str]]]:
             tried[trial] = groups.setdefault(new.signature, new)
         group = tried[trial]
         group.runs.extend(runs)
-        state, _ = group.held
-        used_keys[condition] = study.used_keys(condition, group.setup, state.params)
+        (state, _), earlier = group.held, start and start.earlier
+        used_keys[condition] = study.used_keys(condition, group.setup, state.params, earlier)
         if start and (pair := (group, start.source, name_of(start.entry))) not in checked_starts:
             checked_starts.add(pair)
             start.check(tasks, state)

@@ -84,7 +84,7 @@ def assemble(
         length = capacity or int(counts.max())
         rows = np.zeros((len(parts), length), np.int32)
         example = parts[0].labels
-        label_type = np.float32 if example.dtype.kind == "f" else np.int32
+        label_type = example.dtype if example.dtype.kind == "f" else np.int32
         labels = np.zeros((len(parts), length, *example.shape[1:]), label_type)
         for task, part in enumerate(parts):
             rows[task, : counts[task]] = part.rows

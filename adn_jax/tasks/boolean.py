@@ -77,6 +77,7 @@ def boolean_tasks(
         splits,
         capacities=None if is_whole else (rows, rows // 2, rows // 2),
         is_whole=is_whole,
+        is_boolean=True,
         outputs=first.y.shape[1],
         loss="masked_binary_cross_entropy" if has_dont_cares else "binary_cross_entropy",
         names=Names(

@@ -5,21 +5,27 @@ from collections.abc import Callable
 import numpy as np
 
 from adn_jax.errors import InputError, listed
+from adn_jax.tasks.encoding import count_columns, encoded
 from adn_jax.tasks.sequence import Split, Tasks
 
 
-def encoded_like(earlier: Tasks, tasks: Tasks) -> Tasks:
-    """Gives unscaled `tasks` the order of columns, the scaling and the classes of `earlier`."""
-    if tasks.x.shape[1] != earlier.x.shape[1]:
+def encoded_like(earlier: Tasks, tasks: Tasks, is_encoded: bool) -> Tasks:
+    """Encodes `tasks` as `earlier` are, with the same features, scaling and classes.
+
+    Their rows are still values, unless `is_encoded`, as those of a user's own `Tasks` are.
+    """
+    found, wanted = tasks.x.shape[1], earlier.x.shape[1] if is_encoded else count_columns(earlier)
+    if found != wanted:
         raise InputError(
-            f"the net of `init_from` takes {earlier.x.shape[1]} features, but these tasks have "
-            f"{tasks.x.shape[1]}; give it rows of the same kind"
+            f"the net of `init_from` takes {wanted} features, but these tasks have {found}; "
+            "give it rows of the same kind"
         )
-    _check_tasks_come_first(earlier, tasks)
-    tasks = _with_columns_of(earlier, tasks)
-    # A user's own `Tasks` may be scaled already.
-    if earlier.scaling is not None and tasks.scaling is None:
-        tasks = tasks.replace(x=earlier.scaling.apply(tasks.x), scaling=earlier.scaling)
+    tasks = _with_targets_of(earlier, tasks)
+    if is_encoded:
+        tasks = _with_features_of(earlier, tasks)
+    else:
+        own = {name: getattr(tasks.names, name) for name in ("targets", "tasks", "class_groups")}
+        tasks = encoded(tasks.replace(names=earlier.names._replace(**own)), earlier.scaling)
     if earlier.classes and tasks.classes and not tasks.names.class_groups:
         return _with_classes_first(earlier.classes, tasks)
     return tasks
@@ -38,7 +44,7 @@ def with_cues_of(earlier: Tasks, tasks: Tasks) -> Tasks:
     return tasks.replace(**changes)
 
 
-def _check_tasks_come_first(earlier: Tasks, tasks: Tasks) -> None:
+def check_tasks_come_first(earlier: Tasks, tasks: Tasks) -> None:
     """Refuses tasks whose names show that a new one has taken an old one's place."""
     for field, fix in (("tasks", "`order`"), ("class_groups", "`class_groups`")):
         old, new = getattr(earlier.names, field), getattr(tasks.names, field)
@@ -50,17 +56,22 @@ def _check_tasks_come_first(earlier: Tasks, tasks: Tasks) -> None:
             )
 
 
-def _with_columns_of(earlier: Tasks, tasks: Tasks) -> Tasks:
+def _with_features_of(earlier: Tasks, tasks: Tasks) -> Tasks:
+    """Puts named features, such as a truth table's inputs, in the order that `earlier` has."""
     wanted, found = earlier.names.features, tasks.names.features
-    if wanted and found and wanted != found:
-        if set(wanted) != set(found):
-            raise InputError(
-                f"the data has the columns [{listed(sorted({*found} - {*wanted}))}] where that of "
-                f"`init_from` had [{listed(sorted({*wanted} - {*found}))}]; give the same features "
-                "the same names"
-            )
-        tasks = tasks.replace(x=np.asarray(tasks.x)[:, [found.index(name) for name in wanted]])
-    tasks = tasks.replace(names=tasks.names._replace(features=wanted or found))
+    if not (wanted and found) or wanted == found:
+        return tasks
+    if set(wanted) != set(found):
+        raise InputError(
+            f"the data has the columns [{listed(sorted({*found} - {*wanted}))}] where that of "
+            f"`init_from` had [{listed(sorted({*wanted} - {*found}))}]; give the same features "
+            "the same names"
+        )
+    x = np.asarray(tasks.x)[:, [found.index(name) for name in wanted]]
+    return tasks.replace(x=x, names=tasks.names._replace(features=wanted))
+
+
+def _with_targets_of(earlier: Tasks, tasks: Tasks) -> Tasks:
     wanted, found = earlier.names.targets, tasks.names.targets
     if tasks.train.labels.ndim < 3 or wanted == found or sorted(wanted) != sorted(found):
         return tasks

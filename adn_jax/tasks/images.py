@@ -37,38 +37,37 @@ def _splits_by_class(
     return train, parts.validation or validation, parts.test or test
 
 
-def permuted_images(
+def repeated_images(
     combined: CombinedData,
-    seed: int,
     num_tasks: int,
     train_fraction: float,
     split_seed: int,
     distinct_classes: bool = False,
 ) -> Tasks:
-    """Makes tasks that differ in the order of the features. Task 0 keeps the given order.
-
-    The rows are stored once, and permuted as they are drawn. With `distinct_classes`, each task
-    has outputs of its own.
-    """
+    """Makes tasks of the same rows. With `distinct_classes`, each has outputs of its own."""
     (parts,) = combined.tasks
     splits = parts.split(train_fraction, host_rng(split_seed, Purpose.SPLIT))
-    pixels = combined.x.shape[1]
     step = combined.outputs if distinct_classes else 0
-    columns = [host_rng(seed, Purpose.DATA, task).permutation(pixels) for task in range(num_tasks)]
-    columns[0] = np.arange(pixels)
 
     def shifted(task: int) -> Splits:
         train, validation, test = (Rows(rows, labels + task * step) for rows, labels in splits)
         return train, validation, test
 
     tasks = combined.assemble([shifted(task) for task in range(num_tasks)])
-    tasks = tasks.replace(columns=np.array(columns, np.int32))
     if not distinct_classes:
         return tasks
     classes = [
         f"{name} in task {task}" for task in range(num_tasks) for name in combined.classes or ()
     ]
     return tasks.replace(outputs=num_tasks * step, classes=tuple(classes))
+
+
+def with_permutations(tasks: Tasks, seed: int) -> Tasks:
+    """Gives each task but the first another order of the features, applied as rows are drawn."""
+    pixels = tasks.x.shape[1]
+    columns = [host_rng(seed, Purpose.DATA, t).permutation(pixels) for t in range(tasks.num_tasks)]
+    columns[0] = np.arange(pixels)
+    return tasks.replace(columns=np.array(columns, np.int32))
 
 
 def equal_groups(classes: Sequence[str], num_tasks: int) -> Groups:

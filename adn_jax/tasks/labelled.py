@@ -21,11 +21,13 @@ from adn_jax.tasks.datasets import (
     name_of,
     numbered,
 )
-from adn_jax.tasks.sequence import Names, Scaling, Tasks
+from adn_jax.tasks.encoding import encoded
+from adn_jax.tasks.sequence import Names, Tasks
 
 log = logging.getLogger("adn_jax")
 
 MAX_CLASSES = 1000
+_SPLITS = ("train", "validation", "test")
 _REGRESSION = "for regression, set `regression=True`"
 
 Arrays = Sequence[Sequence[ArrayLike]]  # Per task, (x, y) or (x, y, x_test, y_test).
@@ -71,14 +73,14 @@ class Parts(NamedTuple):
 class CombinedData:
     """The rows of all tasks in one array. It does not depend on the seed, so it is built once."""
 
-    x: np.ndarray  # [row, feature]
+    x: np.ndarray  # [row, column] values, which are not yet encoded
     tasks: list[Parts]
     outputs: int
     classes: tuple[str, ...] | None  # It is None for bits and values.
     input_shape: tuple[int, ...] | None
     kind: LabelKind
     names: Names
-    scaling: Scaling | None = None
+    groups: np.ndarray | None = None  # [row] numbers, where rows belong together
 
     @property
     def needs_split(self) -> bool:
@@ -93,17 +95,49 @@ class CombinedData:
                 tasks[task] = parts._replace(train=parts.train.take(order))
         return dataclasses.replace(self, tasks=tasks)
 
+    def split_by_group(self, train_fraction: float, split_seed: int) -> "CombinedData":
+        """Holds out whole groups of rows. A group is in the same split in all its tasks."""
+        if self.groups is None:
+            return self
+        split_of_group, tasks = np.full(self.groups.max() + 1, -1), []
+        for task, parts in enumerate(self.tasks):
+            if not parts.needs_split:
+                tasks.append(parts)
+                continue
+            of_rows = self.groups[parts.train.rows]
+            own = host_rng(split_seed, Purpose.SPLIT, task, 1).permutation(np.unique(of_rows))
+            lacking = [key for key in ("validation", "test") if getattr(parts, key) is None]
+            held_out = max(len(own) - max(int(train_fraction * len(own) + 1e-9), 1), len(lacking))
+            for key, share in zip(
+                lacking, np.array_split(range(held_out), len(lacking)), strict=True
+            ):
+                wanted = len(share) - np.sum(split_of_group[own] == _SPLITS.index(key))
+                split_of_group[own[split_of_group[own] < 0][: max(wanted, 0)]] = _SPLITS.index(key)
+            split_of_group[own] = np.maximum(split_of_group[own], 0)
+            rows = {
+                key: parts.train.take(np.flatnonzero(split_of_group[of_rows] == _SPLITS.index(key)))
+                for key in ("train", *lacking)
+            }
+            if empty := [key for key, part in rows.items() if not len(part.rows)]:
+                raise InputError(
+                    f"{parts.name}: its {len(own)} group(s) of `columns.group` leave no {empty[0]} "
+                    "rows; use more groups"
+                )
+            tasks.append(parts._replace(**rows))
+        return dataclasses.replace(self, tasks=tasks)
+
     def assemble(self, splits: Sequence[Splits]) -> Tasks:
-        return assemble(
-            self.x,
+        """Returns tasks whose rows and targets are still values, for `encoding.encoded`."""
+        tasks = assemble(
+            self.x[:0],
             splits,
             outputs=self.outputs,
             loss=_LOSSES[self.kind],
             classes=self.classes,
             input_shape=self.input_shape,
-            scaling=self.scaling,
             names=self.names,
         )
+        return tasks.replace(x=self.x)
 
 
 def labelled_tasks(
@@ -135,10 +169,10 @@ def labelled_tasks(
     if regression and multi_label:
         raise InputError("`regression` and `multi_label` exclude each other; set one of them")
     kind = "values" if regression else "bits" if multi_label else "classes"
-    combined = combine(as_datasets(data, names), kind)
+    combined = combine(_as_datasets(data, names), kind)
     if doubt := doubt_about_classes(combined):
         log.warning("warning: %s", doubt)
-    return tasks_in_turn(combined, train_fraction, split_seed)
+    return encoded(tasks_in_turn(combined, train_fraction, split_seed), None)
 
 
 def tasks_in_turn(combined: CombinedData, train_fraction: float, split_seed: int) -> Tasks:
@@ -150,7 +184,7 @@ def tasks_in_turn(combined: CombinedData, train_fraction: float, split_seed: int
     return combined.assemble(splits)
 
 
-def as_datasets(data: Arrays, names: Sequence[str] | None = None) -> list[Dataset]:
+def _as_datasets(data: Arrays, names: Sequence[str] | None = None) -> list[Dataset]:
     """Checks a user's arrays, and returns one dataset per task."""
     if not len(data):
         raise InputError("`data` has no tasks; give it at least one (x, y)")
@@ -164,6 +198,21 @@ def as_datasets(data: Arrays, names: Sequence[str] | None = None) -> list[Datase
             parts["test"] = checked_rows(arrays[2], arrays[3], f"{name} (test rows)")
         datasets.append(Dataset(name, parts))
     return datasets
+
+
+def kind_of_labels(datasets: Sequence[Dataset]) -> LabelKind:
+    """Takes labels for classes, unless they are several bits a row, or numbers that measure."""
+    labels = [part.y for dataset in datasets for part in dataset.parts.values()]
+    if any(y.dtype.kind != "f" or y.shape[1] != labels[0].shape[1] for y in labels):
+        return "classes"
+    y = np.concatenate(labels)
+    if y.shape[1] > 1:
+        are_bits = np.isin(y, (0, 1)).all()
+        return "values" if not are_bits else "classes" if (y.sum(axis=1) == 1).all() else "bits"
+    distinct = len(np.unique(y))
+    # No class could be learned from two or three rows.
+    are_too_many = distinct > MAX_CLASSES or (distinct > 20 and len(y) < 3 * distinct)
+    return "values" if are_too_many or (y % 1).any() else "classes"
 
 
 def combine(datasets: Sequence[Dataset], kind: LabelKind = "classes") -> CombinedData:
@@ -191,23 +240,37 @@ def combine(datasets: Sequence[Dataset], kind: LabelKind = "classes") -> Combine
     rows = (Rows(np.arange(end - len(y), end), y) for end, y in zip(ends, labels, strict=True))
     shapes = {part.x.shape[1:] for _, _, part in parts}
     shape = shapes.pop() if len(shapes) == 1 else ()
+    x = np.concatenate(inputs) if len(inputs) > 1 else inputs[0]
     return CombinedData(
-        x=np.concatenate(inputs) if len(inputs) > 1 else inputs[0],
+        x=x,
         tasks=[Parts(d.name, **{key: next(rows) for key in d.parts}) for d in datasets],
         outputs=outputs,
         classes=None if classes is None else tuple(classes),
         input_shape=shape if len(shape) > 1 else None,
         kind=kind,
         names=_names(datasets),
+        groups=_groups([part for _, _, part in parts]),
     )
 
 
+def _groups(parts: Sequence[Labelled]) -> np.ndarray | None:
+    """Numbers the groups of all rows. One name means one group, whatever file it is in."""
+    if parts[0].groups is None:
+        return None
+    columns = [np.zeros(len(part.x)) if part.groups is None else part.groups for part in parts]
+    names = in_order(columns)
+    return np.concatenate([numbered(column, names) for column in columns])
+
+
 def _names(datasets: Sequence[Dataset]) -> Names:
-    named = next((dataset for dataset in datasets if dataset.features), datasets[0])
+    named = next((dataset for dataset in datasets if dataset.names.targets), datasets[0])
     tasks = tuple(dataset.task for dataset in datasets)
     # Several files may each have a task of one name, which then names none of them.
     are_named = all(tasks) and len(set(tasks)) == len(tasks)
-    return Names(named.features, named.targets, tasks if are_named else ())
+    inputs = [own.parts["train"].x for own in datasets if own.parts["train"].x.dtype.kind == "f"]
+    holes = [np.flatnonzero(np.isnan(x.reshape(len(x), -1)).any(axis=0)) for x in inputs]
+    flagged = tuple(sorted({int(column) for columns in holes for column in columns}))
+    return named.names._replace(tasks=tasks if are_named else (), flagged=flagged)
 
 
 def doubt_about_classes(combined: CombinedData) -> str | None:
@@ -241,17 +304,13 @@ def _check_widths(arrays: list[np.ndarray], names: list[str], kind: str) -> None
 
 
 def _values(part: Labelled, name: str) -> np.ndarray:
-    """Returns the targets of a regression as float32."""
+    """Returns the targets of a regression."""
     if part.y.dtype.kind == "U":
         raise InputError(
             f"{name}: regression needs numbers, but the labels are names such as "
             f"'{part.y[0, 0]:.40}'; choose other labels, or change `regression`"
         )
-    too_large = np.abs(part.y).max(axis=1) > np.finfo(np.float32).max
-    if too_large.any():
-        place = part.place(int(too_large.argmax()))
-        raise InputError(f"{name}, {place}: the target is too large for float32; scale it down")
-    return part.y.astype(np.float32)
+    return part.y
 
 
 def _bits(part: Labelled, name: str) -> np.ndarray:
@@ -278,7 +337,7 @@ def _labels(dataset: Dataset, part: Labelled) -> np.ndarray:
                 f"are not one-hot; for several labels a row, set `multi_label=True`; "
                 f"{_REGRESSION}"
             )
-        return np.array(dataset.targets or range(y.shape[1]))[y.argmax(axis=1)]
+        return np.array(dataset.names.targets or range(y.shape[1]))[y.argmax(axis=1)]
     if y.dtype.kind == "f" and (y % 1).any():
         row = int(np.flatnonzero(y % 1)[0])
         raise NotClasses(

@@ -87,4 +87,4 @@ def parity(
         )
         for support in bits
     ]
-    return assemble(x, splits, outputs=1, loss="hinge")
+    return assemble(x, splits, outputs=1, loss="hinge", is_boolean=True)

@@ -39,9 +39,6 @@ class Batch(NamedTuple):
 class Split(flax.struct.PyTreeNode):
     """The training, validation or test rows of every task, padded to one length.
 
-    A task's training rows must lie in random order, since `replay`, `agem` and `ewc` take the first
-    few as a sample. Our own functions build them so.
-
     Attributes:
         rows: Indices into `Tasks.x`, as `[task, position]`.
         labels: The classes `[task, position]`, or the bits or values `[task, position, output]`.
@@ -76,15 +73,18 @@ class Split(flax.struct.PyTreeNode):
 
 
 class Scaling(NamedTuple):
-    """What standardised the rows: one value for each feature, or one for all."""
+    """What standardised the rows, with one value for each feature or one for all, and the targets.
+
+    A feature whose deviation is infinite was never on in training, and stays zero. Beyond `low`
+    and `high`, a scaled feature grows only as the logarithm of the excess.
+    """
 
     mean: Array
     deviation: Array
-
-    def apply(self, x: Any) -> Any:
-        scaled = x - self.mean
-        scaled /= self.deviation
-        return scaled
+    target_mean: Array | None = None
+    target_deviation: Array | None = None
+    low: Array | None = None
+    high: Array | None = None
 
 
 class Names(NamedTuple):
@@ -95,12 +95,18 @@ class Names(NamedTuple):
         targets: the columns of the labels.
         tasks: each task's value in the task column.
         class_groups: each task's classes, where the tasks share their outputs.
+        categories: those of each column, or none for a column of numbers.
+        flagged: the columns whose holes a further feature flags.
+        skipped: the columns that are not read, each as its place among the others and its name.
     """
 
     features: tuple[str, ...] = ()
     targets: tuple[str, ...] = ()
     tasks: tuple[str, ...] = ()
     class_groups: tuple[tuple[str, ...], ...] = ()
+    categories: tuple[tuple[str, ...], ...] = ()
+    flagged: tuple[int, ...] = ()
+    skipped: tuple[tuple[int, str], ...] = ()
 
 
 NO_NAMES = Names()
@@ -135,6 +141,7 @@ class Tasks:
             `[task, output]`. The others get a logit of -1e9.
         clusters: If contexts are found by clustering the batches, the most clusters. `contexts`
             are then the tasks' mean inputs, which only probes read.
+        is_boolean: Whether the labels are a Boolean function of the inputs, and so free of noise.
 
     >>> from adn_jax.tasks import parity, with_cues
     >>> tasks = with_cues(parity(0, num_samples=10), contexts="one_hot")
@@ -163,6 +170,7 @@ class Tasks:
     names: Names = dataclasses.field(default=NO_NAMES, metadata={"static": True})
     head_classes: Array | None = None
     clusters: int | None = dataclasses.field(default=None, metadata={"static": True})
+    is_boolean: bool = dataclasses.field(default=False, metadata={"static": True})
 
     def replace(self, **changes: Any) -> "Tasks":
         """Returns a changed copy. Replacing an array drops the bound on its non-zero entries."""

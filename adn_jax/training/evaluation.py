@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from adn_jax.arithmetic import divide_up
 from adn_jax.errors import InputError
-from adn_jax.losses import valid_sum
+from adn_jax.losses import DONT_CARE, valid_sum
 from adn_jax.tasks import Batch, Split, Tasks
 from adn_jax.training import inferring
 from adn_jax.training.setup import Predictor, Setup, Totals
@@ -83,6 +83,52 @@ def score(setup: Setup, state: State, split: Split, task: jax.Array) -> jax.Arra
     """Computes the score on one task, with the model told which task it is."""
     mean = _row_mean(setup, state, split, task, setup.during(state.task).row_scores)
     return reported_score(setup, mean, split, task)
+
+
+def constant_score(setup: Setup, task: jax.Array) -> jax.Array:
+    """Computes a task's validation score for the one answer that suits its labels best."""
+    split, outputs = setup.tasks.validation, setup.tasks.outputs
+    labels, valid = jnp.asarray(split.labels)[task], jnp.arange(split.capacity) < split.count(task)
+    if labels.ndim == 1:
+        answer = jnp.log(jnp.bincount(labels, 1 * valid, length=outputs) + 0.5)
+    elif labels.dtype.kind == "f":
+        answer = labels.mean(axis=0, where=valid[:, None])
+    else:
+        answer = jnp.sum(
+            jnp.where(labels == DONT_CARE, 0, 2.0 * labels - 1), 0, where=valid[:, None]
+        )
+    scores = setup.row_scores(jnp.broadcast_to(answer, (len(labels), outputs)), labels)
+    return reported_score(setup, valid_sum(scores, valid) / split.count(task), split, task)
+
+
+def _balancing(setup: Setup, split: Split) -> jax.Array | None:
+    """Returns weights `[task, class]` or `[task, output, bit]` under which classes count alike.
+
+    It is None where balanced accuracy is not reported.
+    """
+    tasks, labels = setup.tasks, jnp.asarray(split.labels)
+    if setup.loss.score_name != "accuracy" or tasks.is_boolean or labels.dtype.kind == "f":
+        return None
+    valid = jnp.arange(split.capacity) < jnp.asarray(split.counts)[:, None]
+    if labels.ndim == 2:
+        counts = jax.vmap(functools.partial(jnp.bincount, length=tasks.outputs))(labels, 1 * valid)
+    else:
+        counts = jnp.stack([jnp.sum(valid[..., None] & (labels == bit), 1) for bit in (0, 1)], -1)
+    present = jnp.sum(counts > 0, axis=-1, keepdims=True)
+    return counts.sum(axis=-1, keepdims=True) / jnp.maximum(present * counts, 1)
+
+
+def _row_scores(
+    setup: Setup, weights: jax.Array | None, logits: jax.Array, batch: Batch
+) -> list[jax.Array]:
+    """Returns each row's score, and then with `weights` its part in the balanced accuracy."""
+    plain = setup.row_scores(logits, batch.labels)
+    if weights is None:
+        return [plain]
+    if batch.labels.ndim == 1:
+        return [plain, plain * weights[batch.task, batch.labels]]
+    own = weights[batch.task[..., None], jnp.arange(logits.shape[1]), batch.labels]
+    return [plain, jnp.mean(own * ((logits > 0) == batch.labels), axis=1)]
 
 
 def losses(setup: Setup, state: State, split: Split) -> jax.Array:
@@ -166,6 +212,7 @@ class Scores(NamedTuple):
     """Each task's score, and how often its rows were taken for its own. NaN marks one not due."""
 
     accuracy: jax.Array
+    balanced_accuracy: jax.Array | None = None
     task_inference: jax.Array | None = None
 
 
@@ -181,19 +228,25 @@ def due(setup: Setup, state: State, evaluate: str) -> Span:
 def scores(setup: Setup, state: State, split: Split, evaluate: str = "all") -> Scores:
     """Scores the tasks that `evaluate`, one of `EVALUATIONS`, asks for at this point."""
     tasks, (first, end) = setup.tasks, due(setup, state, evaluate)
-    is_inferred = setup.infers_task or tasks.clusters
-    if isinstance(end, int) and not is_inferred:
-        told = functools.partial(score, setup, state, split)
-        return Scores(per_task(tasks, told))
+    setup, weights = setup.during(state.task), _balancing(setup, split)
+    if setup.infers_task or tasks.clusters:
+        return _inferred_scores(setup, state, split, (first, end), weights)
+
+    def told(state: State, task: jax.Array) -> list[jax.Array]:
+        predict = setup.engine.predictor(setup, state, task)
+
+        def total(batch: Batch) -> list[jax.Array]:
+            by_row = _row_scores(setup, weights, predict(batch.x)[0], batch)
+            return [valid_sum(values, batch.valid) for values in by_row]
+
+        plain, *balanced = split_mean(tasks, split, task, total)
+        return [reported_score(setup, plain, split, task), *balanced]
+
+    if isinstance(end, int):
+        return Scores(*per_task(tasks, functools.partial(told, state)))
     # A gradient cannot pass through a loop of no fixed length.
-    state = jax.lax.stop_gradient(state)
-    if is_inferred:
-        return _inferred_scores(setup.during(state.task), state, split, (first, end))
-
-    def put(task: jax.Array, found: jax.Array) -> jax.Array:
-        return found.at[task].set(score(setup, state, split, task))
-
-    return Scores(jax.lax.fori_loop(first, end, put, jnp.full(tasks.num_tasks, jnp.nan)))
+    of_task = functools.partial(told, jax.lax.stop_gradient(state))
+    return Scores(*per_task_in((first, end), tasks, of_task))
 
 
 def tested(setup: Setup, state: State) -> tuple[jax.Array, jax.Array]:
@@ -240,9 +293,12 @@ def _sorted_by_guess(setup: Setup, state: State, split: Split, span: Span) -> _S
     return jax.lax.fori_loop(*span, add, _Sorted(*nothing))
 
 
-def _inferred_scores(setup: Setup, state: State, split: Split, span: Span) -> Scores:
+def _inferred_scores(
+    setup: Setup, state: State, split: Split, span: Span, weights: jax.Array | None
+) -> Scores:
     """Pools the rows of all tasks by their guess, so that each set of cues is applied once."""
     tasks, numbers = setup.tasks, jnp.arange(setup.tasks.num_tasks)
+    state = jax.lax.stop_gradient(state)  # It cannot pass through a loop of no fixed length.
     by_guess = _sorted_by_guess(setup, state, split, span)
     totals = by_guess.counts.sum(axis=0)
     (guesses,) = jnp.nonzero(totals, size=len(totals))
@@ -257,9 +313,9 @@ def _inferred_scores(setup: Setup, state: State, split: Split, span: Span) -> Sc
         task, positions = by_guess.rows_of(guess, jnp.minimum(rows, totals[guess] - 1))
         batch = tasks.batch(split, task, positions)
         logits, _ = predict(batch.x)
-        row_scores = jax.lax.stop_gradient(setup.row_scores(logits, batch.labels))
+        row_scores = jax.lax.stop_gradient(jnp.stack(_row_scores(setup, weights, logits, batch)))
         is_own = (task[:, None] == numbers) & (rows < totals[guess])[:, None]
-        return sums + jnp.where(is_own, row_scores[:, None], 0).sum(axis=0)
+        return sums + jnp.where(is_own, row_scores[..., None], 0).sum(axis=1)
 
     def add_guess(index: jax.Array, sums: jax.Array) -> jax.Array:
         guess, done = guesses[index], 0
@@ -271,12 +327,16 @@ def _inferred_scores(setup: Setup, state: State, split: Split, span: Span) -> Sc
             sums, done = jax.lax.fori_loop(0, count, add, sums), done + count * size
         return sums
 
-    sums = jax.lax.fori_loop(0, jnp.count_nonzero(totals), add_guess, jnp.zeros(len(numbers)))
+    nothing = jnp.zeros((1 if weights is None else 2, len(numbers)))
+    sums = jax.lax.fori_loop(0, jnp.count_nonzero(totals), add_guess, nothing)
     rows = by_guess.counts.sum(axis=1)  # A task that is not due has none, and so gets NaN.
     accuracy = per_task(
-        tasks, lambda task: reported_score(setup, sums[task] / rows[task], split, task)
+        tasks, lambda task: reported_score(setup, sums[0, task] / rows[task], split, task)
     )
-    return Scores(accuracy, None if tasks.clusters else jnp.diagonal(by_guess.counts) / rows)
+    balanced = None if weights is None else sums[1] / rows
+    return Scores(
+        accuracy, balanced, None if tasks.clusters else jnp.diagonal(by_guess.counts) / rows
+    )
 
 
 def needs_task(setup: Setup) -> bool:

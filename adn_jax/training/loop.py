@@ -156,7 +156,7 @@ def epoch(setup: Setup, state: State, differentiable: bool = True) -> tuple[Stat
         return setup.engine.train_steps(setup, state, protocol.steps(setup, state, differentiable))
 
     state, totals, validation = protocol.epoch(setup, state, train)
-    learned = protocol.has_learned(setup, epochs, totals, validation)
+    learned = protocol.has_learned(setup, state, totals, validation)
     if end_epoch := setup.strategy.end_epoch:
         lesson = lesson_of(setup, state)
         spent = epochs / setup.max_epochs

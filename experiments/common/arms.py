@@ -142,7 +142,7 @@ def settings_of(config: ConfigDict) -> dict[str, Any]:
 
 @functools.cache
 def _default_settings() -> dict[str, Any]:
-    return settings_of(adn.preset("parity1"))  # This preset changes no default.
+    return settings_of(adn.preset("parity1"))  # It sets only train.target_accuracy.
 
 
 def _rounded(value: Any) -> Any:

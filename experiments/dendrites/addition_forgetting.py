@@ -115,9 +115,11 @@ def second_task_without_decay(results: adn.Results, run: Run) -> dict[str, Any]:
     model, variables = results.model(run)
     b1, b2 = results.setting(run, "train.betas")
     optimizer = optax.adam(results.setting(run, "train.learning_rate"), b1, b2)
-    learner = adn.learner(
-        model, optimizer, batch_size=None, max_epochs=run["epochs"][1], first_task=1
-    )
+    ending = {
+        "max_epochs": run["epochs"][1],
+        "target_accuracy": results.setting(run, "train.target_accuracy"),
+    }
+    learner = adn.learner(model, optimizer, batch_size=None, first_task=1, **ending)
     wins = [arrays[f"task/win_rate_{layer}"][1, 0] for layer in LAYERS]
 
     def outcome(accuracy: np.ndarray, win_rates: list[np.ndarray]) -> dict[str, float]:

@@ -274,7 +274,7 @@ def test_a_report_marks_outdated_runs_and_never_sets_them_in_bold(copy_folder, t
     assert "R&#x27;s row names" in page.read_text(encoding="utf-8")
     with page.with_name("results.csv").open(encoding="utf-8") as file:
         marks = {row["folder"]: row["outdated"] for row in csv.DictReader(file)}
-    assert list(marks.values()) == ["tables", "", ""]
+    assert list(marks.values()) == ["tables, table columns, scaling", "", ""]
     chosen = adn.report.summary_table(adn.load_run(folders[0]), columns=["final AA"])
     assert chosen[1] == ["u_u (outdated)", "0.990"]
 

@@ -25,7 +25,11 @@ GONE = {
 }
 # These came after a parameter that has gone, and are now given by name.
 BY_NAME = {"strategies.protect": ["candidates"]}
-NEW_DEFAULTS = {"models.Modular": {"is_boolean": False}}
+NEW_DEFAULTS = {
+    "models.Modular": {"is_boolean": False},
+    "learner": {"target_accuracy": None, "keep_epoch": None},
+    "own_data": {"task.standardise": True, "train.target_accuracy": None},
+}
 
 
 def each(part):
@@ -79,6 +83,7 @@ def test_a_class_that_users_read_keeps_its_fields(release, name):
 @pytest.mark.parametrize(("release", "name"), each("presets"))
 def test_a_preset_keeps_every_value(release, name):
     wanted = RELEASED[release]["defaults"] | RELEASED[release]["presets"][name]
+    wanted |= NEW_DEFAULTS.get(name, {})
     values = surface.config_values(adn.preset(name))
     assert {key: surface.as_json(values[key]) for key in wanted} == wanted
 

@@ -73,9 +73,10 @@ def test_several_labels_a_row(tmp_path, loss):
     path = write_table(tmp_path / "a.csv", "row,odd,third", np.hstack([ROWS, bits]))
     study = study_of(path, label_column="odd,third")
     with pytest.raises(NotClasses, match=r"set train\.loss=binary_cross_entropy"):
-        first_tasks(study)
+        first_tasks(study.with_values({"train.loss": "cross_entropy"}))
     from_file = first_tasks(study.with_values({"train.loss": loss}))
-    for tasks in (from_file, labelled_tasks([(ROWS, bits)], 0.6, 0, multi_label=True)):
+    from_arrays = labelled_tasks([(ROWS, bits)], 0.6, 0, multi_label=True)
+    for tasks in (first_tasks(study), from_file, from_arrays):
         x, labels = rows_of(tasks, 0)
         assert (tasks.outputs, tasks.loss) == (2, "binary_cross_entropy")
         assert (labels == bits[x[:, 0].astype(int)]).all()
@@ -107,10 +108,11 @@ def test_a_class_split_holds_out_rows_by_task_and_class(tmp_path, fraction):
 
 def test_many_distinct_labels_get_one_warning_that_names_regression(tmp_path, caplog):
     path = write_table(tmp_path / "a.csv", "a,label", [(row, row % 214) for row in range(442)])
-    study = study_of(path)
+    assert first_tasks(study_of(path)).loss == "squared_error"
+    study = study_of(path).with_values({"train.loss": "cross_entropy"})
     first = first_tasks(study)
     path.unlink()
-    assert first_tasks(study, seed=1).x is first.x
+    np.testing.assert_array_equal(first_tasks(study, seed=1).x, first.x)
     (message,) = caplog.messages
     assert "442 rows have 214" in message and "train.loss=squared_error" in message
 
@@ -122,11 +124,12 @@ def test_two_spellings_of_a_class_are_named(caplog):
     assert "'Setosa' and 'setosa'" in message
 
 
-def test_values_need_regression(tmp_path):
-    rows = [(row / 2, row, -row) for row in range(60)]
+def test_values_are_taken_for_regression(tmp_path):
+    rows = [(row / 2, row, -row) for row in range(60)] * 2
     study = study_of(write_table(tmp_path / "a.csv", "u,row,v", rows), label_column="u")
+    assert first_tasks(study).loss == "squared_error"
     with pytest.raises(NotClasses, match=r"line 3: label 0\.5.*train\.loss=squared_error"):
-        first_tasks(study)
+        first_tasks(study.with_values({"train.loss": "cross_entropy"}))
     changes = {"task.label_column": ("-1", "u"), "train.loss": "squared_error"}
     tasks = first_tasks(study.with_values(changes))
     assert (tasks.outputs, tasks.loss, tasks.classes) == (2, "squared_error", None)

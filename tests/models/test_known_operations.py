@@ -126,7 +126,7 @@ def with_heads(join):
 def test_xdg_masks_no_head_of_several(join):
     learner = adn.learner(with_heads(join), ADAM, adn.strategies.xdg())
     state = jax.eval_shape(learner.init, KEY, FLAT.replace(head_per_task=True))
-    assert set(state.strategy_state) == {"hidden/kernel", "hidden/bias"}
+    assert set(state.strategy_state) == {"hidden/kernel"}
 
 
 def test_xdg_refuses_a_layer_that_may_be_a_head():

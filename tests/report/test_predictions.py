@@ -1,13 +1,18 @@
 """`adn predict` and `adn export`, on files that the net has never seen."""
 
+import gzip
+import os
+import threading
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import adn_jax as adn
-from adn_jax.readers import files
-from adn_jax.readers.labelled_tables import Columns
+from adn_jax.readers import new_rows
 from adn_jax.readers.new_rows import Wanted, read_new_rows
+from adn_jax.tasks.datasets import Columns
+from adn_jax.tasks.sequence import Names
 from tests.data_files import blocks, write, write_idx
 from tests.helpers import train
 
@@ -66,7 +71,7 @@ def test_rows_without_labels_take_their_task_from_a_flag(folder, tmp_path, adn_c
     found = pd.read_csv(tmp_path / "out.csv")["prediction"].str.lstrip("'")
     assert found.tolist() == new["kind"].tolist()
     code, said, _ = adn_command("export", folder, "--out", tmp_path / "net.jax")
-    assert code == 0 and "call(rows, task) on 2 features" in said and '["7", "8"]' in said
+    assert code == 0 and "call(rows, task) on 2 columns" in said and '["7", "8"]' in said
     assert (tmp_path / "net.jax").stat().st_size
 
 
@@ -75,16 +80,15 @@ def test_rows_without_labels_take_their_task_from_a_flag(folder, tmp_path, adn_c
     ("text", "flags", "named"),
     [
         ("width,site\n1,7\n2,7\n", "", "lacks the column height"),
-        ("width,height,site,age\n1,2,7,3\n", "", "has the column age, which the net did not"),
+        ("width,height,site,age\n1,2,7,3\n", "", "has the column age, which the other rows lack"),
         (
             "width,height,site\n" + "1,2,7\n" * 30 + "1,tall,7\n",
             "",
             "line 32, column height: 'tall'",
         ),
-        ("width,height,site\n1,2,7\n1,,7\n", "", "line 3, column height: is empty"),
         ("width,height,site\n1,2,9\n", "", "there is no task '9'; use 7, 8"),
         ("width,height\n1,2\n", "", "no column 'site'"),
-        ("1,2,3\n4,5,6\n7,8,9\n", "--task=7", "3 columns of features, but the net takes 2"),
+        ("1,2,3\n4,5,6\n7,8,9\n", "--task=7", "3 columns of features, but the other rows have 2"),
         ("width,height,site\n", "", "no rows"),
         ("width,height,site\n1,2,7\n", "--seed=5", "no run of"),
     ],
@@ -92,19 +96,19 @@ def test_rows_without_labels_take_their_task_from_a_flag(folder, tmp_path, adn_c
 def test_a_bad_file_gets_one_line_and_leaves_the_old_output(
     folder, tmp_path, refused, monkeypatch, text, flags, named
 ):
-    monkeypatch.setattr(files, "BLOCK_BYTES", 64)
+    monkeypatch.setattr(new_rows, "BLOCK_CELLS", 32)
     path, out = write(tmp_path / "new.csv", text), write(tmp_path / "out.csv", "old")
     assert named in refused("predict", folder, path, "--out", out, *flags.split())
     assert out.read_text() == "old" and len(list(tmp_path.iterdir())) == 2
 
 
 def read(path, width, features=(), labels=(), task=None):
-    parts = list(read_new_rows(path, Wanted(width, features, Columns(labels, task))))
+    parts = list(read_new_rows(path, Wanted(width, Names(features), Columns(labels, task))))
     return np.concatenate([part.x for part in parts]), parts
 
 
 def test_a_table_is_read_in_blocks_with_its_comments_and_repeated_headers(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "BLOCK_BYTES", 100)
+    monkeypatch.setattr(new_rows, "BLOCK_CELLS", 30)
     lines = [f"{row},{-row},{2 * row}" for row in range(200)]
     lines[50:50], lines[120:120] = ["# a comment"], ["c,a,b"]
     path = write(tmp_path / "new.csv", "\r\n".join(["c,a,b", *lines]))
@@ -128,10 +132,12 @@ def test_columns_without_names_go_by_position(tmp_path, text, options, rows):
 
 def test_images_arrays_and_truth_tables_are_read(tmp_path):
     pixels, labels = blocks(6)
-    np.testing.assert_array_equal(read(write_idx(tmp_path / "images.gz", pixels), 32)[0], pixels)
+    np.testing.assert_array_equal(
+        read(write_idx(tmp_path / "images.gz", pixels), 32)[0], pixels.reshape(6, -1)
+    )
     np.savez_compressed(tmp_path / "a.npz", x_train=pixels[:2], x_test=pixels, y_test=labels)
     x, (part,) = read(tmp_path / "a.npz", 32)
-    assert (x == pixels).all() and part.labels.tolist() == list("012301")
+    assert (x == pixels.reshape(6, -1)).all() and part.labels.tolist() == list("012301")
     pla = write(tmp_path / "and.pla", ".i 2\n.o 1\n.ilb b a\n.type fr\n10 1\n00 0\n")
     assert sorted(read(pla, 2, features=("a", "b"))[0].tolist()) == [[0, 0], [0, 1]]
 
@@ -140,7 +146,44 @@ def test_images_arrays_and_truth_tables_are_read(tmp_path):
 def test_a_name_that_looks_like_a_number_keeps_its_spelling(tmp_path, name):
     path = tmp_path / "new.csv"
     path.write_text(f"a,b,site,label\n1,2,{name},{name}\n3,4,north,cat\n5,6,7.0,7.0\n")
-    known = {"classes": (name, "cat", "7"), "tasks": (name, "north", "7")}
-    (rows,) = read_new_rows(path, Wanted(2, ("a", "b"), Columns(("label",), "site"), **known))
+    names, columns = Names(("a", "b"), tasks=(name, "north", "7")), Columns(("label",), "site")
+    (rows,) = read_new_rows(path, Wanted(2, names, columns, classes=(name, "cat", "7")))
     assert rows.labels.tolist() == [name, "cat", "7"]
     assert rows.tasks.tolist() == [name, "north", "7"]
+
+
+LATE = "1;2\n" * 150
+ODD_FILES = {
+    "thousands": ("a;b\n" + LATE + "1,234;2\n").encode(),
+    "decimal commas": ("a;b\n" + LATE + "1,2340;2\n").encode("utf-16"),
+    "CR": ("a,b\r" + "1,2\r" * 150 + "1.234,2\r").encode(),
+    "gzip": gzip.compress(("a,b\n" + "1,2\n" * 150 + "1.234,2\n").encode()),
+    "quoted breaks": ("a,b,n\n" + '1,2,"x\ny"\n' * 150 + "1.234,2,#1\n").encode(),
+}
+
+
+@pytest.mark.parametrize("cells", [7, 100, 10**6])
+@pytest.mark.parametrize("name", ODD_FILES)
+def test_blocks_of_any_size_are_read_as_training_reads_them(tmp_path, monkeypatch, name, cells):
+    monkeypatch.setattr(new_rows, "BLOCK_CELLS", cells)
+    names = Names(("a", "b"), skipped=((2, "n"),) * (name == "quoted breaks"))
+    parts = read_new_rows(write(tmp_path / "new.csv", ODD_FILES[name]), Wanted(2, names))
+    assert np.concatenate([part.x for part in parts]).tolist() == [[1, 2]] * 150 + [[1.234, 2]]
+
+
+@pytest.mark.slow
+def test_blocks_of_any_size_and_a_pipe_predict_alike_and_keep_cells_as_they_are(
+    folder, tmp_path, adn_command, monkeypatch
+):
+    ids = ["1234567890123456789", "NaN", "#1", "007", *map(str, range(196))]
+    text = table(200, 3).assign(id=ids).to_csv(index=False)
+    os.mkfifo(pipe := tmp_path / "pipe")
+    threading.Thread(target=write, args=(pipe, text), daemon=True).start()
+    file, outputs = write(tmp_path / "new.csv", text), []
+    for path, cells in [(pipe, 10**6), (file, 9), (file, 333)]:
+        monkeypatch.setattr(new_rows, "BLOCK_CELLS", cells)
+        assert adn_command("predict", folder, path, "--keep=id", "--out=out.csv")[0] == 0
+        outputs.append(pd.read_csv("out.csv", dtype={"id": str}, keep_default_na=False))
+    assert outputs[0]["id"].tolist() == ids
+    for other in outputs[1:]:
+        pd.testing.assert_frame_equal(other, outputs[0], atol=2e-6)

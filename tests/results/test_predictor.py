@@ -164,7 +164,7 @@ def test_an_older_run_predicts_with_its_data_and_says_so_without(
     results = adn.load_run(folder)
     run = results.runs[0]
     predictor, tasks = results.predictor(run, config), results.tasks(run, config)
-    mean, deviation = tasks.scaling or (0, 1)
+    mean, deviation = tasks.scaling[:2] if tasks.scaling else (0, 1)
     raw = tasks.x * deviation + mean
     for task, count in enumerate(tasks.test.counts):
         outputs = predictor(raw[tasks.test.rows[task, :count]], task)

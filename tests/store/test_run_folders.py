@@ -101,9 +101,9 @@ def test_a_batch_job_s_log_does_not_make_a_folder_another_s(tmp_path):
 
 @pytest.mark.slow
 def test_a_high_cap_on_epochs_costs_nothing(tmp_path):
-    config = tiny({"train.max_epochs": 10**7, "train.target_accuracy": 0.01})
-    results = train(config, tmp_path)
-    assert results.arrays(results.runs[0])["curves/loss"].shape == (2, 1)
+    results = train(tiny({"train.max_epochs": 10**7, "train.target_accuracy": 0.6}), tmp_path)
+    (run,) = results.runs
+    assert results.arrays(run)["curves/loss"].shape == (2, max(run["epochs"]))
     assert (tmp_path / "runs" / "u_u-seed0.npz").stat().st_size < 100_000
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import adn_jax as adn
-from adn_jax import tasks
+from adn_jax import readers, tasks
 from adn_jax.config.messages import naming_config_keys, with_config_keys
 from tests.data_files import write
 
@@ -56,7 +56,7 @@ def texts_in(path):
 
 
 def test_no_message_names_a_key_and_every_argument_has_one():
-    sources = Path(tasks.__file__).parent.rglob("*.py")
+    sources = [path for own in (tasks, readers) for path in Path(own.__file__).parent.glob("*.py")]
     text = "\n".join(text for path in sources for text in texts_in(path))
     assert not re.findall(r"\b(?:task|train|model)\.\w+|--\w+", text)
     names = set(re.findall(r"`([\w.]+)[=`]", text)) - {"distinct_classes"}

@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 
 from adn_jax import InputError, tasks
+from adn_jax.tasks.datasets import Dataset, checked_rows
 from adn_jax.tasks.graphs import STUDY_GRAPHS, random_graph
-from adn_jax.tasks.images import equal_groups, permuted_images, split_images
-from adn_jax.tasks.labelled import as_datasets, combine
+from adn_jax.tasks.images import equal_groups, repeated_images, split_images, with_permutations
+from adn_jax.tasks.labelled import combine
 from adn_jax.tasks.parity import parity_supports
 from tests.helpers import assert_identical, parts, tiny
 
@@ -97,12 +98,15 @@ def test_the_order_is_a_setting():
     assert_identical(usual.train.labels[::-1], swapped.train.labels)
 
 
-IMAGES = combine(as_datasets([(np.arange(200 * 9).reshape(200, 9), np.arange(200) % 10)]))
+PIXELS = np.arange(200 * 9).reshape(200, 9)
+IMAGES = combine(
+    [Dataset("images", {"train": checked_rows(PIXELS, np.arange(200) % 10, "images")})]
+)
 
 
 @pytest.mark.accelerator
 def test_permuted_images_keep_their_labels_and_one_permutation_per_task():
-    data, seen = permuted_images(IMAGES, 0, 3, 0.6, 0), []
+    data, seen = with_permutations(repeated_images(IMAGES, 3, 0.6, 0), 0), []
     for task in range(3):
         batches = [batch_of(data, split, task) for split in (data.train, data.test)]
         (order,) = {tuple(row) for batch in batches for row in batch.x % 9}

@@ -101,11 +101,15 @@ def test_subspaces_cope_with_fewer_rows_than_centres():
 def test_subspaces_tell_tasks_of_one_mean_apart_and_are_stored_with_the_net(tmp_path):
     changes = {"task.source": on_lines(200, 0), "variants": "mlp", "seeds": 1, "model.hidden": 16}
     changes |= {"task.scenario": "domain", "task.task_vector": "one_hot", "train.max_epochs": 2}
-    changes |= {"task.inference": "subspaces", "task.subspace_centres": 1}
+    changes |= {
+        "task.inference": "subspaces",
+        "task.subspace_centres": 1,
+        "task.standardise": False,
+    }
     (run,) = train(adn.preset("own_data", changes), tmp_path / "first").runs
     assert run["task_inference"][-1] == [1, 1]
     new = np.concatenate([x for x, _ in on_lines(20, 1)])
-    _, tasks = adn.load_run(tmp_path / "first").predictor().outputs_and_tasks(new)
+    _, tasks = adn.load_run(tmp_path / "first").predictor().on_values(new, None)
     assert tasks.tolist() == [0] * 20 + [1] * 20
 
     # The old tasks now come with other rows, but keep the summaries that they had.

@@ -101,7 +101,7 @@ def test_a_stream_keeps_the_order_of_a_user_s_rows():
     config = adn.preset("own_data", CONFIG | {"task.source": [(rising, rising[:, 0] > 19)]})
     tasks = parts(config).tasks
     x, labels, _, _ = tasks.batch(tasks.train, 0)
-    assert (np.diff(x[:, 0]) > 0).all() and (labels == (x[:, 0] > 19)).all()
+    assert (np.diff(x[:, 0]) > 0).all() and (labels == (tasks.train.rows[0] > 19)).all()
 
 
 def test_batches_are_clustered_by_their_means_and_none_is_split_by_chance():

@@ -14,6 +14,8 @@ from adn_jax.training import batches, evaluation, loop
 from adn_jax.training.setup import Setup, Steps, Totals, Train
 from adn_jax.training.state import History, State
 
+_ROUNDING = 1e-6  # Equal scores can differ by so much, if they were added up in another order.
+
 
 class Protocol:
     """The order in which training meets the tasks' rows, and all that follows from it.
@@ -100,12 +102,19 @@ class Protocol:
         return state, totals, evaluation.score(setup, state, setup.tasks.validation, task)
 
     def has_learned(
-        self, setup: Setup, epochs: jax.Array, totals: Totals, validation: jax.Array
+        self, setup: Setup, state: State, totals: Totals, validation: jax.Array
     ) -> jax.Array:
-        """Tells whether the turn may end after so many epochs."""
-        target = jnp.inf if setup.target_accuracy is None else setup.target_accuracy
-        learned = validation >= target
+        """Tells whether the turn may end with the epoch that has just trained."""
+        learned = jnp.zeros((), bool)
+        if setup.target_accuracy is not None:
+            constant = self.constant_score(setup, state)
+            learned = (validation >= setup.target_accuracy) & (validation > constant + _ROUNDING)
         return learned | (totals.loss == 0) if setup.stop_at_zero_loss else learned
+
+    def constant_score(self, setup: Setup, state: State) -> jax.Array:
+        """Returns the validation score of the best constant answer, on the tasks of this turn."""
+        turn = state.task + jnp.arange(self.tasks_per_turn(setup.tasks))
+        return jax.lax.map(functools.partial(evaluation.constant_score, setup), turn).mean()
 
     def other_scores(self, setup: Setup, state: State) -> dict[str, jax.Array]:
         """Returns what a run records beside each test."""

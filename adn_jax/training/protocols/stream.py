@@ -114,9 +114,9 @@ class Stream(Protocol):
         return task
 
     def has_learned(
-        self, setup: Setup, epochs: jax.Array, totals: Totals, validation: jax.Array
+        self, setup: Setup, state: State, totals: Totals, validation: jax.Array
     ) -> jax.Array:
-        return _streamed(setup, epochs) == jnp.sum(setup.tasks.train.counts)
+        return _streamed(setup, state.epoch + 1) == jnp.sum(setup.tasks.train.counts)
 
     def train(self, setup: Setup, state: State) -> tuple[State, History]:
         untrained, _ = evaluation.tested(setup, state)

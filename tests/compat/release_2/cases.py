@@ -240,7 +240,9 @@ SMALLER = {
         "model.hidden": (100,),
         "train.engine": "dense",
     },
-    "extending_sweep": _ONE_EPOCH | {"seeds": 1},
+    # The last two were the defaults of that release, which its folder has.
+    "extending_sweep": _ONE_EPOCH
+    | {"seeds": 1, "task.standardise": False, "train.target_accuracy": 0.99},
     "comparing": _ONE_EPOCH
     | {"seeds": 2, "task.num_tasks": 2, "train.engine": "dense", "record.weights": False},
 }

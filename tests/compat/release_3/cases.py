@@ -72,7 +72,7 @@ CASES = {
         stop_step=2,
     ),
     "buffer": Case("demo", SUMS | {"train.strategy": ("derpp",), "train.replay_capacity": 8}),
-    "table": Case("own_data", _TABLE),
+    "table": Case("own_data", _TABLE, correction="ids are left out"),
     "warm_start": Case(
         "demo",
         _UNDER_SI | {"task.num_tasks": 3, "train.init_from": "../source/folder"},
@@ -80,7 +80,8 @@ CASES = {
     ),
     "own_objects": Case(
         "own_data",
-        release_2.CASES["own_objects"].changes | {"train.optimizer": optax.sgd(0.1, momentum=0.9)},
+        release_2.CASES["own_objects"].changes
+        | {"train.optimizer": optax.sgd(0.1, momentum=0.9), "task.standardise": False},
     ),
     # This release took up a folder of format 2, and finished its seed 1 under the old rules.
     "migrated": release_2.CASES["class_split"]._replace(

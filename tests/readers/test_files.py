@@ -10,11 +10,9 @@ import pytest
 
 import adn_jax as adn
 from adn_jax.config import file_tasks, parsers
-from adn_jax.readers import labelled_files, npz
+from adn_jax.readers import labelled_files, npz, tables
 from adn_jax.readers.boolean_files import read_function
-from adn_jax.readers.labelled_files import read_labelled
-from adn_jax.readers.labelled_tables import Columns
-from tests.data_files import tasks_of, write, write_images, write_table
+from tests.data_files import dataset_of, tasks_of, write, write_images, write_table
 from tests.helpers import assert_identical, train
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
@@ -34,7 +32,7 @@ SAVED_AS = {
 
 def read(path, *labels):
     """A table's features and labels, as lists."""
-    rows = read_labelled(path, Columns(labels)).parts["train"]
+    rows = dataset_of(path, *labels).parts["train"]
     return rows.x.tolist(), rows.y.ravel().tolist()
 
 
@@ -89,11 +87,16 @@ def test_a_bad_function_is_refused_with_its_place(tmp_path, refused, name, text,
 @pytest.mark.parametrize(
     ("text", "place"),
     [
-        (DATA + "nan,1,0\n", "line 4, column a"),
-        (DATA + "1,,0\n", "line 4, column b"),
-        (DATA + "1,0\n", "line 4: 2 values"),
-        (DATA + "1,0,1,7\n", "line 4: 4 values"),
-        ("a,label\n1,0,,7\n2,1\n", "line 2: 4 values"),
+        (DATA + "inf,1,0\n", "line 4, column a"),
+        (DATA + "1,tall,0\n", "line 4, column b: 'tall'"),
+        (DATA + "1,0\n", "line 4: 2 values for the table's 3"),
+        (DATA + "1,0,\n", "line 4, column label: is empty"),
+        ("label,a,b\ncat,1,\ndog,2,3\ncat,4\n", "line 4: 2 values for the table's 3"),
+        (DATA + "1,0,1,7\n", "line 4: more values than the table's 3"),
+        ("a,label\n1,0,,7\n2,1\n", "line 2: more values"),
+        ('a,label\n1,"x\ny"\n2,z\n3,z\nfour,z\n', "line 6, column a: 'four'"),
+        ("1 1:0.5 7:2\n0 2:1\n", "libsvm.*load_svmlight_file"),
+        ("text,label\n" + "".join(f"Post {n},0\n" for n in range(30)), "free text.*encoder"),
         (DATA + "\n# more\n1,1,nan\n", "line 6, column label"),
         ("a,label\n1,cat\n2,NA\n3,dog\n", "line 3, column label: 'NA' marks a missing label"),
         ("label,a\ncat,1\n#N/A,2\n", "line 3, column label: '#N/A' marks a missing label"),
@@ -102,7 +105,6 @@ def test_a_bad_function_is_refused_with_its_place(tmp_path, refused, name, text,
         (DATA + '1,1,"0\n', "quote is never closed"),
         ("a,b,label\n", "no rows"),
         ("a,A,label\n1,2,0\n", "two columns are named 'a'"),
-        ("a,task,label\n1,spring,0\n", "`columns.task=task`"),
         (b"PK\3\4\0\0\x81\0\0\0\xff", "not text"),
         ('a,label\n"1,234",0\n', "decimal or thousands"),
         ("a,target\n1,2\n", "`columns.labels` to one of a, target"),
@@ -112,6 +114,12 @@ def test_a_bad_function_is_refused_with_its_place(tmp_path, refused, name, text,
 def test_a_bad_table_is_refused_with_its_place(tmp_path, text, place):
     with pytest.raises(adn.InputError, match=rf"data\.csv.*{place}"):
         read(write(tmp_path / "data.csv", text))
+
+
+def test_a_closing_row_of_totals_is_skipped_and_named(tmp_path, caplog):
+    path = write(tmp_path / "data.csv", "label,a\ncat,1.5\ndog,2\nTotal,3.5\n\n")
+    assert dataset_of(path).parts["train"].y.ravel().tolist() == ["cat", "dog"]
+    assert "on line 4" in caplog.text
 
 
 def test_a_data_frames_default_header_loses_no_rows(tmp_path):
@@ -165,7 +173,7 @@ def test_a_class_may_have_the_name_of_its_column(tmp_path):
 def test_tables_with_other_columns_are_refused(tmp_path):
     first = write_table(tmp_path / "a.csv", "height,weight,label", [(1, 2, 0)])
     second = write_table(tmp_path / "b.csv", "weight_kg,height,label", [(2, 1, 0)])
-    with pytest.raises(adn.InputError, match=r"b\.csv.*\[weight_kg\].*a\.csv.*\[weight\]"):
+    with pytest.raises(adn.InputError, match=r"b\.csv lacks the column weight"):
         tasks_of(first, second)
 
 
@@ -213,15 +221,16 @@ def test_unused_parts_of_a_function_are_named(tmp_path, caplog):
 def test_arrays_are_used_or_named(tmp_path, caplog):
     x, y = np.ones((6, 2)), np.arange(6)
     np.savez(tmp_path / "a.npz", X=x, y=y, test_x=x[:2], test_y=y[:2], weights=y, x_val=x)
-    assert read_labelled(tmp_path / "a.npz", Columns()).parts["test"].y.tolist() == [[0], [1]]
+    assert dataset_of(tmp_path / "a.npz").parts["test"].y.tolist() == [[0], [1]]
     assert "array weights, x_val is not used" in caplog.text
 
 
-def test_a_large_table_keeps_its_rows_names_and_line_numbers(tmp_path):
-    # Long cells make the table span two chunks, and only the second has a label that is no number.
-    rows = [(row, "0." + "1" * 1000, "007" if row < 4_500 else "E80") for row in range(4_510)]
+def test_a_large_table_keeps_its_rows_names_and_line_numbers(tmp_path, monkeypatch):
+    # The table spans two blocks, and only the second has a label that is no number.
+    monkeypatch.setattr(tables, "BLOCK_CELLS", 3 * 4_500)
+    rows = [(row / 2, 0.1, "007" if row < 4_500 else "E80") for row in range(4_510)]
     x, y = read(write_table(tmp_path / "a.csv", "a,b,label", rows))
-    assert [row[0] for row in x] == list(range(4_510)) and set(y) == {"007", "E80"}
+    assert [2 * row[0] for row in x] == list(range(4_510)) and set(y) == {"007", "E80"}
     with pytest.raises(adn.InputError, match="line 4512, column b: 'two'"):
         read(write_table(tmp_path / "a.csv", "a,b,label", [*rows, (1, "two", 3)]))
 
@@ -286,17 +295,17 @@ def images(tmp_path):
 
 @pytest.mark.parametrize("name", ["train-images-idx3-ubyte.gz", "t10k-labels-idx1-ubyte"])
 def test_a_truncated_image_file_is_named(images, name):
-    assert read_labelled(images, Columns()).parts["train"].x.shape == (400, 4, 8, 1)
+    assert dataset_of(images).parts["train"].x.shape == (400, 4, 8, 1)
     write(images / name, (images / name).read_bytes()[:-20])
     with pytest.raises(adn.InputError, match=f"{name}.*truncated"):
-        read_labelled(images, Columns())
+        dataset_of(images)
 
 
 def test_the_hidden_files_of_macos_change_nothing(images):
     digests = file_tasks.file_digests([images])
     for path in list(images.iterdir()):
         write(images / f"._{path.name}", b"\0\5\x16\7")
-    assert len(read_labelled(images, Columns()).parts["test"].x) == 100
+    assert len(dataset_of(images).parts["test"].x) == 100
     assert file_tasks.file_digests([images]) == digests
 
 

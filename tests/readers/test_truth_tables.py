@@ -129,7 +129,7 @@ def test_a_table_of_one_input_gets_a_net_that_fits(tmp_path, name, text):
     ("name", "text", "message"),
     [
         ("t.csv", "\n".join(["A,b,c,p,Q", *ROWS[:5]]), "name the outputs in `output_columns`"),
-        ("t.csv", CSV.replace("\n0", "\nN/A", 1), "line 2: N/A, 0, 0, 0, 0 is neither a header"),
+        ("t.csv", CSV.replace("\n0", "\nN/A", 1), "line 2, column A: 'N/A' is not 0/1"),
         ("t.csv", "x0,y0\n0,1\n-1,0\n", "line 3, column x0: '-1' makes both 0 and -1"),
         ("t.csv", "x0,y0\n0,maybe\n1,never\n", "line 2, column y0: 'maybe' is not 0/1"),
         ("t.pla", PLA.replace(".i 3\n", ""), "number of inputs is missing"),

@@ -8,8 +8,7 @@ import random
 import numpy as np
 import pytest
 
-from adn_jax.readers.labelled_files import read_labelled
-from adn_jax.readers.labelled_tables import Columns
+from tests.data_files import dataset_of
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
 LABELS = [[0, 1, 2], [-1, 1], ["cat", "Na", "None"], ["café", "thé vert", "a,b"], ["é", "ß", "k€"]]
@@ -57,7 +56,7 @@ def random_table(rng):
     end = rng.choice(["\n", "\r\n", "\r"])
     data = (end.join(lines) + end * rng.randrange(3)).encode(rng.choice(ENCODINGS))
     data = gzip.compress(data) if rng.random() < 0.1 else data
-    x = np.array(cells, float).astype(np.float32)
+    x = np.array(cells, float)
     return data, label or str(len(margin) + position), x, labels, named
 
 
@@ -69,8 +68,8 @@ def test_every_row_is_read_or_named(tmp_path, caplog, seed):
         data, label, x, y, named = random_table(rng)
         path.write_bytes(data)
         caplog.clear()
-        rows = read_labelled(path, Columns((label,))).parts["train"]
-        np.testing.assert_array_equal(rows.x, x, strict=True)
+        rows = dataset_of(path, label).parts["train"]
+        np.testing.assert_allclose(rows.x, x, rtol=1e-14, strict=True)
         assert rows.y.ravel().tolist() == y
         said = [message.partition("on line ")[2] for message in caplog.messages]
         assert said == [", ".join(map(str, named))] * bool(named)

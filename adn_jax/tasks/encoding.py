@@ -1,0 +1,165 @@
+"""The one way from a row's values to a net's features, and from its outputs to a user's unit.
+
+Numbers come first, then a feature for each category, and then a flag for each column with holes.
+The statistics come from training rows alone, and are applied before anything is cast to float32.
+"""
+
+from types import ModuleType
+from typing import Any, Literal
+
+import numpy as np
+
+from adn_jax.errors import InputError
+from adn_jax.tasks.sequence import Names, Scaling, Split, Tasks
+
+MAX_CELLS = 2**30
+_BLOCK_CELLS = 2**20
+_MARGIN = 2  # deviations
+Scale = Literal["none", "each", "all"]  # A mean and a deviation for each feature, or one for all.
+
+
+def count_columns(tasks: Tasks) -> int:
+    """Returns the number of values in a row, before they become features."""
+    return len(tasks.names.categories) or tasks.x.shape[1] - len(tasks.names.flagged)
+
+
+def number_columns(names: Names, columns: int) -> np.ndarray:
+    """Returns the columns of numbers, in the order of their features."""
+    return np.flatnonzero([not own for own in names.categories] or np.ones(columns))
+
+
+def _indicators(values: Any, names: Names, xp: ModuleType) -> Any:
+    columns = np.array([at for at, own in enumerate(names.categories) for _ in own], int)
+    codes = np.array([code for own in names.categories for code in range(len(own))], int)
+    flags = xp.isnan(values[:, np.array(names.flagged, int)])
+    return xp.concatenate([values[:, columns] == codes, flags], axis=1)
+
+
+def features_of(values: Any, names: Names, scaling: Scaling | None, xp: ModuleType = np) -> Any:
+    """Encodes rows `[row, column]`, in NumPy's precision or, for an export, in JAX's."""
+    x = values
+    if any(names.categories) or names.flagged:
+        numbers = values[:, number_columns(names, values.shape[1])]
+        x = xp.concatenate([numbers, _indicators(values, names, xp)], axis=1)
+    if scaling is not None:
+        x = (x - scaling.mean) / scaling.deviation
+        x = xp.where(xp.isnan(x), 0, x)  # A hole gets the mean.
+    if scaling is not None and scaling.low is not None:
+        within = xp.clip(x, scaling.low, scaling.high)
+        x = within + xp.sign(x - within) * xp.log1p(xp.abs(x - within))
+    with np.errstate(over="ignore"):
+        return x.astype(xp.float32)
+
+
+def in_users_unit(outputs: Any, scaling: Scaling | None) -> Any:
+    if scaling is None or scaling.target_mean is None:
+        return outputs
+    return outputs * scaling.target_deviation + scaling.target_mean
+
+
+def training_rows(tasks: Tasks) -> np.ndarray:
+    return np.unique(_of_real_rows(tasks.train, tasks.train.rows))
+
+
+def _of_real_rows(split: Split, array: Any) -> np.ndarray:
+    return np.asarray(array)[np.arange(split.capacity) < np.asarray(split.counts)[:, None]]
+
+
+def _mean_and_deviation(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Describes each column in float64, without its holes. A constant one keeps its scale."""
+    is_known = ~np.isnan(sample) if np.isnan(sample).any() else np.True_
+    count = np.maximum(np.broadcast_to(is_known, sample.shape).sum(axis=0), 1)
+    mean = sample.sum(axis=0, dtype=float, where=is_known) / count
+    deviation = np.sqrt(np.square(sample - mean).sum(axis=0, where=is_known) / count)
+    varies = np.fmax.reduce(sample, axis=0) > np.fmin.reduce(sample, axis=0)
+    return mean, np.where(varies, deviation, 1)
+
+
+def fitted(tasks: Tasks, rows: np.ndarray, scale: Scale, scales_targets: bool) -> Scaling | None:
+    """Fits the scaling of tasks whose `x` are still values, on some of their `rows`."""
+    names, sample = tasks.names, np.asarray(tasks.x)[rows]
+    if scale == "none" and not (any(names.categories) or names.flagged):
+        return None
+    if scale == "all" and not (any(names.categories) or names.flagged):
+        sample = sample.astype(np.result_type(sample, np.float32), copy=False)
+        mean, deviation = np.asarray(sample.mean()), sample.std()
+        scaling = Scaling(mean, np.where(deviation > 0, deviation, 1))
+    else:
+        numbers = number_columns(names, sample.shape[1])
+        mean, deviation = _mean_and_deviation(
+            sample[:, numbers] if any(names.categories) else sample
+        )
+        if scale == "none":  # Only a column with holes is centred, so that they become its mean.
+            mean, deviation = mean * np.isin(numbers, names.flagged), np.ones_like(deviation)
+        is_ever_on = _indicators(sample, names, np).any(axis=0)
+        scaling = Scaling(
+            np.append(mean, np.zeros(len(is_ever_on))),
+            np.append(deviation, np.where(is_ever_on, 1, np.inf)),
+        )
+        if scale == "each":
+            scaling = _with_bounds(scaling, sample, numbers)
+    if scales_targets and tasks.train.labels.dtype.kind == "f":
+        mean, deviation = _mean_and_deviation(_of_real_rows(tasks.train, tasks.train.labels))
+        return scaling._replace(target_mean=mean, target_deviation=deviation)
+    return scaling
+
+
+def _with_bounds(scaling: Scaling, sample: np.ndarray, numbers: np.ndarray) -> Scaling:
+    """Bounds each feature near its training range, since a net extrapolates a typo without end."""
+    low, high = np.zeros((2, *np.shape(scaling.mean)))
+    mean, deviation = (np.asarray(own)[: len(numbers)] for own in scaling[:2])
+    for bound, extreme in ((low, np.fmin), (high, np.fmax)):
+        bound[: len(numbers)] = np.nan_to_num((extreme.reduce(sample)[numbers] - mean) / deviation)
+    return scaling._replace(low=low - _MARGIN, high=high + _MARGIN)
+
+
+def encoded(tasks: Tasks, scaling: Scaling | None) -> Tasks:
+    """Turns the values of tasks into float32 features, and scales any targets."""
+    values, names = np.asarray(tasks.x), tasks.names
+    width = features_of(values[:1], names, scaling).shape[1]
+    if len(values) * width > MAX_CELLS:
+        raise InputError(
+            f"{len(values):,} rows of {width:,} features are over the limit of {MAX_CELLS:,} "
+            "values; use fewer rows, or name a column with many categories in `columns.ignored`"
+        )
+    x, rows = np.empty((len(values), width), np.float32), max(_BLOCK_CELLS // width, 1)
+    for start in range(0, len(values), rows):
+        x[start : start + rows] = checked_features(values[start : start + rows], names, scaling)
+
+    def with_targets(split: Split) -> Split:
+        labels = split.labels
+        if labels.dtype.kind != "f":
+            return split
+        if scaling is not None and scaling.target_deviation is not None:
+            labels = (labels - np.asarray(scaling.target_mean)) / scaling.target_deviation
+        if np.abs(labels).max() > np.finfo(np.float32).max:
+            raise InputError("a target is too large for float32; scale it down")
+        return split.replace(labels=labels.astype(np.float32))
+
+    splits = {name: with_targets(getattr(tasks, name)) for name in ("train", "validation", "test")}
+    return tasks.replace(x=x, scaling=scaling, **splits)
+
+
+def checked_features(values: np.ndarray, names: Names, scaling: Scaling | None) -> np.ndarray:
+    x = features_of(values, names, scaling)
+    if not np.isfinite(x).all():
+        column = np.argwhere(~np.isfinite(x))[0, 1]
+        name = (
+            names.features[number_columns(names, values.shape[1])[column]]
+            if names.features
+            else column
+        )
+        raise InputError(
+            f"the feature {name} has a hole, or a number that is too large for float32, and its "
+            "rows were not scaled; fix it, or train with `standardise=true`"
+        )
+    return x
+
+
+def offsets(scaling: Scaling | None) -> np.ndarray:
+    """Returns what to take from each feature's values before float32 can tell them apart."""
+    if scaling is None:
+        return np.zeros(())
+    mean, deviation = np.asarray(scaling.mean), np.asarray(scaling.deviation)
+    is_too_fine = (np.abs(mean) * np.finfo(np.float32).eps > deviation / 100) & (deviation != 1)
+    return np.where(is_too_fine, np.round(mean), 0)
