@@ -8,7 +8,7 @@ from experiments.manual import modules_of
 
 def main() -> None:
     # A study lists each experiment after those whose results it reads.
-    for study in ("dendrites", "modular", "strategies", "streams"):
+    for study in ("dendrites", "modular", "strategies", "streams", "tables"):
         for module in modules_of(study):
             module.main()
 
