@@ -12,6 +12,7 @@ from typing import NoReturn
 
 from adn_jax.cache import use_compilation_cache
 from adn_jax.config.config_dicts import Config
+from adn_jax.config.header import versions
 from adn_jax.config.messages import naming_config_keys
 from adn_jax.config.presets import PRESETS, load_config
 from adn_jax.config.schema import SELECTORS, SETTINGS
@@ -25,6 +26,7 @@ from adn_jax.results.entry import Entry, final_validation, is_whole
 from adn_jax.results.predictor import Predictor
 from adn_jax.results.results import Results, load_run
 from adn_jax.store.content import MISSING, name_of
+from adn_jax.store.outputs import refuse_inputs
 from adn_jax.sweep import hosts, runner
 from adn_jax.sweep.machine import use_own_gpus
 from adn_jax.sweep.progress import log_to_stderr
@@ -251,9 +253,8 @@ def _predict(args: argparse.Namespace) -> int:
     path, out = Path(args.file), runner.local_folder(args.out)
     if not path.exists():
         raise InputError(f"{path} does not exist; give the file of rows to predict on")
-    if out.is_dir() or (out.exists() and out.samefile(path)):
-        raise InputError(f"--out {out} is a folder or the input itself; give a new file")
     results, run, predictor = _chosen_net(args)
+    refuse_inputs(out, results.header, filter(None, [path, args.config]))
     settings = results.reopener().condition(run).settings
     keep = [name.strip() for name in args.keep.split(",")] if args.keep else []
     wanted = wanted_columns(predictor, settings, args.task, args.task_column, keep)
@@ -267,9 +268,11 @@ def _export(args: argparse.Namespace) -> int:
     log_to_stderr(quiet=True)
     results, run, predictor = _chosen_net(args)
     out = runner.local_folder(args.out or results.path / f"{name_of(run)}.jax")
+    refuse_inputs(out, results.header, filter(None, [args.config]))
     predictor.export(out, args.task)
     takes_task = predictor.needs_task and args.task is None
     print(_say_which(run))
+    print(f"it needs: pip install 'jax>={versions()['jax']}' flatbuffers")
     print(f"call(rows{', task' if takes_task else ''}) on {predictor.wanted.width} columns")
     columns = predictor.exported_columns
     is_plain = columns == list(map(str, range(len(columns))))

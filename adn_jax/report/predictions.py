@@ -17,7 +17,7 @@ from adn_jax.errors import InputError
 from adn_jax.readers.new_rows import NewRows, Wanted
 from adn_jax.report.tables import inert
 from adn_jax.results.predictor import Predictor
-from adn_jax.store.files import replacing
+from adn_jax.store.outputs import output_file
 from adn_jax.sweep.progress import LOG_SECONDS
 from adn_jax.tasks.datasets import Columns
 
@@ -66,7 +66,7 @@ def write_predictions(
     classes = _class_names(predictor)
     logged_at = time.monotonic()
     is_quiet = not (sys.stderr.isatty() and log.isEnabledFor(logging.INFO))
-    with replacing(out) as file, tqdm(unit=" rows", disable=is_quiet, leave=False) as bar:
+    with output_file(out) as file, tqdm(unit=" rows", disable=is_quiet, leave=False) as bar:
         for block in (block for block in blocks if len(block.x)):
             given = block.tasks if task is None else task
             numbers = None if given is None else predictor.task_numbers(given, len(block.x))

@@ -21,7 +21,7 @@ from adn_jax.randomness import seed_key_data
 from adn_jax.readers.new_rows import Wanted, values_of_rows
 from adn_jax.results.nets import TrainedNet
 from adn_jax.store.arrays import Arrays, filled, filled_variables
-from adn_jax.store.files import replacing
+from adn_jax.store.outputs import output_file
 from adn_jax.strategies.base import Memory
 from adn_jax.strategies.xdg import Masks
 from adn_jax.tasks import encoding
@@ -34,6 +34,10 @@ Task = int | str | ArrayLike | None
 # The model always gets so many rows at once, so it need not cope with a symbolic batch.
 _BLOCK_ROWS = 64
 _CALL_ROWS = 4096  # One call to the device takes at most so many rows.
+_OTHER_FORMATS = (
+    *(".onnx", ".pt", ".pth", ".pb", ".h5", ".keras", ".tflite", ".safetensors", ".pkl"),
+    *(".npz", ".npy", ".json", ".csv", ".py"),
+)
 _PLATFORMS = ("cpu", "cuda", "tpu")
 # Outputs depend on none of these, so a user's objects in them need not be at hand.
 _FOR_PREDICTION = {
@@ -116,6 +120,7 @@ class Predictor:
         self.features, self.task_names = net.tasks.names.features, net.tasks.names.tasks
         self.classes = net.tasks.classes
         self._known_classes = net.known_classes
+        self._has_mean_cues = settings["task.context"] in ("mean", "clustered")
         self._learner, state = restored(net, model, {**settings, **_FOR_PREDICTION})
         self._state = jax.device_put(state)
         setup = self._learner.setup(net.tasks)
@@ -205,6 +210,15 @@ class Predictor:
             path: the file to write.
             task: builds one task into the file, so that calls give none.
         """
+        if (ending := Path(path).suffix.lower()) in _OTHER_FORMATS:
+            raise InputError(
+                f"an export is in JAX's own format, not {ending}; end its name in .jax"
+            )
+        has_means = self.tasks.means is not None or self._has_mean_cues
+        if has_means and np.any(np.asarray(self.tasks.train.counts) == 1):
+            raise InputError(
+                "a task has one training row, which its mean input would give away; train on more"
+            )
         fixed = None if task is None else self.task_numbers(task, 1)[0]
         if task is None and not self.needs_task:
             self._check_can_infer()
@@ -223,7 +237,7 @@ class Predictor:
             arguments.append(jax.ShapeDtypeStruct((), np.int32))
         with explained("exporting the model", "jax.export cannot store callbacks or custom calls"):
             exported = jax.export.export(jax.jit(net), platforms=_PLATFORMS)(*arguments)
-        with replacing(Path(path)) as file:
+        with output_file(Path(path)) as file:
             file.write(exported.serialize())
 
     @property
