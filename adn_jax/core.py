@@ -201,7 +201,10 @@ def _split(tasks: Tasks, name: str) -> Split:
 
 
 def _scores(setup: Setup, state: State, split: str) -> jax.Array:
-    return evaluation.scores(setup, state, _split(setup.tasks, split)).accuracy
+    rows = _split(setup.tasks, split)
+    if setup.loss.score_name != "accuracy" and (setup.infers_task or setup.tasks.clusters):
+        return evaluation.differentiable_scores(setup, state, rows)
+    return evaluation.scores(setup, state, rows).accuracy
 
 
 def _losses(setup: Setup, state: State, split: str) -> jax.Array:

@@ -28,11 +28,6 @@ def unused_keys(study: Study, used: Mapping[Condition, set[str]]) -> Iterator[st
         yield f"{key} is swept, but changes nothing for {', '.join(names)}: no such run reads it"
 
 
-def _trunk_goes_on_training(setup: Setup) -> bool:
-    is_frozen = setup.strategy.trainable or getattr(setup.model.source, "frozen_trunk", False)
-    return setup.protocol.turns(setup.tasks) > 1 and not is_frozen
-
-
 def pitfalls(study: Study, condition: Condition, setup: Setup) -> Iterator[str]:
     """Warns of combinations of settings that users are unlikely to want."""
     variant, settings, tasks = condition.variant, condition.settings, setup.tasks
@@ -53,11 +48,6 @@ def pitfalls(study: Study, condition: Condition, setup: Setup) -> Iterator[str]:
         yield (
             f"on a stream, the cues of {variant} still tell it each training row's task; "
             "for none, use task.task_vector=none and, with dendrites, task.context=clustered"
-        )
-    if setup.inference_on == "trunk" and _trunk_goes_on_training(setup):
-        yield (
-            f"the trunk of {variant} goes on training, so earlier tasks' summaries go stale; "
-            "freeze it, or use train.strategy=protect"
         )
     if setup.restarts > 1 and settings["train.init_from"]:
         yield "with train.init_from, restarts share their weights, and differ only in their batches"

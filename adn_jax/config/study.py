@@ -23,6 +23,7 @@ from adn_jax.errors import InputError
 from adn_jax.models import Modular
 from adn_jax.models.interface import Params
 from adn_jax.tasks import Tasks
+from adn_jax.tasks.seen import Earlier
 from adn_jax.training.setup import Setup
 
 _PLACEHOLDER = 0.5
@@ -105,9 +106,12 @@ class Study:
         return own_variant(name, self.models[name], condition.settings, list(condition.swept))
 
     @naming_config_keys()
-    def tasks(self, run: Run, earlier: Tasks | None = None) -> Tasks:
-        """Builds a run's tasks. `earlier` are those of the net that it goes on from."""
-        settings, variant = run.condition.settings, self.variant(run.condition)
+    def tasks(self, run: Run, earlier: Earlier | None = None) -> Tasks:
+        """Builds a run's tasks. `earlier` is the net that it goes on from."""
+        # Only a first task that the user has set decides on places, and not one that follows them.
+        first_task = self.completed(run.condition).settings["train.first_task"]
+        settings = {**run.condition.settings, "train.first_task": first_task}
+        variant = self.variant(run.condition)
         may_scale = settings["task.standardise"] and earlier is None
         if (
             may_scale

@@ -1,5 +1,7 @@
 """Builds a run's tasks from its source, with the cues that its variant gets."""
 
+from collections.abc import Sequence
+
 from adn_jax.config import file_tasks
 from adn_jax.config.file_tasks import DataCache, Reading
 from adn_jax.config.models import Functions, Variant
@@ -11,7 +13,9 @@ from adn_jax.errors import InputError
 from adn_jax.tasks import Tasks, with_cues
 from adn_jax.tasks.assembly import in_order_of_data, reorder
 from adn_jax.tasks.cues import classes_by_task
-from adn_jax.tasks.going_on import check_tasks_come_first, with_cues_of
+from adn_jax.tasks.going_on import with_cues_of
+from adn_jax.tasks.places import among_earlier
+from adn_jax.tasks.seen import Earlier, SeenTask, record
 
 _CUE_FIELDS = {"context": "contexts", "task_vector": "task_vectors"}
 
@@ -72,11 +76,15 @@ def _with_cues(
 
 
 def build_tasks(
-    settings: Settings, variant: Variant, seed: int, cache: DataCache, earlier: Tasks | None = None
+    settings: Settings,
+    variant: Variant,
+    seed: int,
+    cache: DataCache,
+    earlier: Earlier | None = None,
 ) -> Tasks:
     """Builds a run's tasks in their training order, with the variant's cues.
 
-    They take their encoding, and the cues of the first ones, from any `earlier` tasks.
+    They take their encoding from any `earlier` net, and its tasks keep their places and cues.
     """
     source = source_of(settings, seed, cache)
     for key in file_tasks.FILE_KEYS:
@@ -84,18 +92,24 @@ def build_tasks(
             raise InputError(
                 f"these tasks read no {key}; use own_data, or for truth tables a boolean preset"
             )
-    tasks = (SOURCES | OWN_SOURCES)[source](owned(settings, source), Reading(seed, cache, earlier))
+    reading = Reading(seed, cache, earlier and earlier.tasks)
+    tasks = (SOURCES | OWN_SOURCES)[source](owned(settings, source), reading)
     settings = owned(settings, "tasks", "cues")
     if settings["task.order"]:
         tasks = reorder(tasks, settings["task.order"])
+    if earlier:
+        tasks = among_earlier(tasks, earlier, settings["train.first_task"])
     # A stream keeps the order of a user's rows.
     if settings["train.protocol"] == "stream" and source in ("files", "own_arrays"):
         tasks = in_order_of_data(tasks)
     cued = _with_cues(settings, tasks, variant, seed, cache)
-    if earlier is None:
-        return cued
-    check_tasks_come_first(earlier, cued)
-    return with_cues_of(earlier, cued)
+    return with_cues_of(earlier.tasks, cued) if earlier else cued
+
+
+def record_of(settings: Settings, tasks: Tasks, before: Sequence[SeenTask] = ()) -> list[SeenTask]:
+    """Returns what a net has seen once it has trained on these tasks."""
+    are_functions = tasks.is_boolean or same(settings["task.source"], "modular_addition")
+    return record(tasks, before, are_functions)
 
 
 def boolean_functions(settings: Settings, cache: DataCache) -> Functions:

@@ -61,7 +61,7 @@ class Prober:
         model = self.reopen.model(run, net)
         variables = self.results.variables(run)
         functions = boolean_functions(condition.settings, self.reopen.study.cache)
-        if functions and isinstance(model, Modular):
+        if functions and isinstance(model, Modular) and not tasks.places:
             return _circuit_readings(model, variables, functions)
         learner, state = restored(net, model, condition.settings)
         kind = json.dumps([run["variant"], run["overrides"]], sort_keys=True)
@@ -120,11 +120,11 @@ def _headline(readings: dict[str, Any], score: str) -> dict[str, float]:
             for name in (known[0] if known else ())
         }
     numbers = {
-        f"largest overlap, layer {layer}": np.triu(overlap, 1).max()
+        f"largest overlap, layer {layer}": np.nanmax(np.triu(overlap, 1))
         for layer, overlap in enumerate(readings["overlap"])
     }
     if len(scores := readings["functional_accuracy"]):
-        of_subnet, of_all = scores[0].mean(), scores[-1].mean()
+        of_subnet, of_all = np.nanmean(scores[0]), np.nanmean(scores[-1])
         # Another score may be zero or negative, and then has no ratio.
         if score == "accuracy":
             numbers["accuracy kept by the top 1%"] = of_subnet / of_all

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -13,13 +14,14 @@ from adn_jax.report import statistics
 from adn_jax.report.formats import Best, Table, on_one_line
 from adn_jax.results.comparison import decimals_for
 from adn_jax.results.conditions import by_condition, done, show
-from adn_jax.results.entry import Entry, is_whole, protocol_of
+from adn_jax.results.entry import Entry, final_validation, is_whole, of_tested, protocol_of
 from adn_jax.results.results import Results
 from adn_jax.store.content import MISSING
 
 SCORES_UP_TO_ONE = ("accuracy", "R²")
 _NO_METRICS = ("seed", "split", "classes", "unread", "test_rows", "max_clusters", "unequal_classes")
 _AFTER_EACH_TEST = ("average_accuracy", "steps", "online_curve")
+_LONG = re.compile(r"(?<=[=,])-?\d+\.\d{7,}(e[-+]\d+)?")
 _MOST_TASKS_SHOWN = 10
 _MOST_TASK_COLUMNS = 20
 
@@ -116,18 +118,25 @@ def _continual_row(runs: Sequence[Entry], per_task: bool) -> _Row:
         row["epochs/task"] = f"{np.mean(trained):.1f}"
     final = np.mean(np.array([run["accuracy"][-1] for run in runs], float), axis=0)
     if per_task:
-        row |= {f"task {task}": _Score(mean) for task, mean in enumerate(final)}
+        row |= {
+            f"task {task}": "-" if np.isnan(mean) else _Score(mean)
+            for task, mean in enumerate(final)
+        }
     else:
-        shown = [f"{mean:.{_decimals(score, final) - 1}f}" for mean in final[:_MOST_TASKS_SHOWN]]
+        decimals = _decimals(score, final[~np.isnan(final)]) - 1
+        shown = [
+            "-" if np.isnan(mean) else f"{mean:.{decimals}f}" for mean in final[:_MOST_TASKS_SHOWN]
+        ]
         if names := runs[0].get("task_names"):
             shown = [f"{name:.20}:{mean}" for name, mean in zip(names, shown, strict=False)]
         row[f"final {score} by task"] = " ".join(shown + ["..."] * (len(final) > len(shown)))
     if len(final) > _MOST_TASKS_SHOWN:
-        row["worst task"] = _Score(final.min())
+        row["worst task"] = _Score(np.nanmin(final))
     if "clusters" in runs[0]:
         row["clusters"] = f"{np.mean([run['clusters'][-1] for run in runs]):g}"
     if "task_inference" in runs[0]:
-        row["task inferred"] = _Score(np.mean([run["task_inference"][-1] for run in runs]).item())
+        inferred = [of_tested(run, run["task_inference"][-1]) for run in runs]
+        row["task inferred"] = _Score(np.mean(inferred).item())
     return row
 
 
@@ -186,6 +195,15 @@ def _column(name: str, rows: Sequence[_Row], runs: Sequence[Entry], percent: boo
     return [heading, *(text(cell) if isinstance(cell, _Score) else cell for cell in cells)]
 
 
+def _shortened(labels: list[str]) -> list[str]:
+    """Cuts long fractions, as of a random search, to the fewest digits that tell labels apart."""
+    for digits in range(3, 17):
+        short = [_LONG.sub(lambda m, n=digits: f"{float(m[0]):.{n}g}", own) for own in labels]
+        if len(set(short)) == len(labels):
+            return short
+    return labels
+
+
 def summary_table(
     runs: Sequence[Entry] | Results,
     columns: Sequence[str] | None = None,
@@ -211,13 +229,18 @@ def summary_table(
     runs = marked_runs(runs) if isinstance(runs, Results) else runs
     per_task = per_task or columns is not None or (percent and has_few_tasks(runs))
     rows: list[_Row] = []
-    for label, members in by_condition(runs).items():
+    conditions = by_condition(runs)
+    is_tuning = len(conditions) > 1 and any(run["overrides"] for run in runs)
+    for label, members in zip(_shortened(list(conditions)), conditions.values(), strict=True):
         row: _Row = {"model": label, "runs": str(len(members))}
         if finished := done(members):
             is_multi_task = protocol_of(finished[0]) == "multi_task"
             row |= (
                 _multi_task_row(finished) if is_multi_task else _continual_row(finished, per_task)
             )
+            validation = list(map(final_validation, finished))
+            if (is_tuning or columns) and not is_whole(finished[0]) and None not in validation:
+                row["validation"] = _over_seeds(validation)
         if any("outdated" in run for run in members):
             scores = {name: cell for name, cell in row.items() if isinstance(cell, _Score)}
             row |= {name: score._replace(competes=False) for name, score in scores.items()}

@@ -89,6 +89,12 @@ def final_by_task(run: Entry) -> Scores:
     return run["task_accuracy"] if "task_accuracy" in run else run["accuracy"][-1]
 
 
+def of_tested(run: Entry, scores: Scores) -> Scores:
+    """Leaves out the scores of a warm start's old tasks that were not listed."""
+    rows = run.get("test_rows", [1] * len(scores))
+    return [score for score, count in zip(scores, rows, strict=False) if count]
+
+
 def final_scores(run: Entry) -> dict[Literal["train", "validation", "test"], Any]:
     """Returns the final scores that a run has recorded by split, for each task or as their mean."""
     if is_whole(run):
@@ -106,5 +112,5 @@ def final_validation(run: Entry) -> float | None:
     """Returns the final validation score over all tasks, or a whole table's training score."""
     if protocol_of(run) == "multi_task":
         return run["train_accuracy" if is_whole(run) else "validation_accuracy"]
-    last = run.get("validation_matrix", [[None]])[-1]
+    last = of_tested(run, run.get("validation_matrix", [[None]])[-1])
     return None if None in last else float(np.mean(last))

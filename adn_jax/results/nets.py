@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,14 +17,15 @@ from adn_jax.models.interface import nested_tuples
 from adn_jax.results.entry import Entry
 from adn_jax.store.arrays import Arrays, flat_variables, named_leaves
 from adn_jax.store.content import read_run, read_weights
+from adn_jax.strategies.combination import kind_of
 from adn_jax.tasks import Split, Tasks
-from adn_jax.tasks.sequence import Names, Scaling
+from adn_jax.tasks.seen import Earlier, SeenTask
+from adn_jax.tasks.sequence import SPLITS, Names, Scaling
 from adn_jax.training.setup import Setup
 
 _CLASSES: dict[str, Any] = {"ADN": ADN, "MLP": MLP, "Modular": Modular}
 # A stock model has the defaults in these fields.
 _LEFT_OUT = ("parent", "name", "trunk", "frozen_trunk", "module")
-_SPLITS = ("train", "validation", "test")
 _STATIC = [field.name for field in dataclasses.fields(Tasks) if field.metadata.get("static")]
 
 
@@ -50,12 +52,13 @@ class TrainedNet(NamedTuple):
 
 
 def net_arrays(setup: Setup, model: object, variables: Variables, states: Arrays) -> Arrays:
-    """Returns the arrays of a trained net, apart from those of `tasks_arrays`."""
+    """Returns the arrays of a trained net, apart from those of its tasks."""
+    facts = {"gates_by_task": setup.strategy.gates_by_task, "strategy": kind_of(setup.strategy)}
     return {
         **flat_variables(variables),
         **states,
         "model": np.array(json.dumps(_model_to_json(model))),
-        "net": np.array(json.dumps({"gates_by_task": setup.strategy.gates_by_task})),
+        "net": np.array(json.dumps(facts)),
     }
 
 
@@ -63,12 +66,12 @@ def tasks_arrays(tasks: Tasks) -> Arrays:
     """Returns all of the tasks but their rows and labels, of which it keeps only the shapes."""
     outline: dict[str, Json] = {name: getattr(tasks, name) for name in _STATIC}
     outline["x"] = [tasks.x.shape, str(tasks.x.dtype)]
-    for name in _SPLITS:
+    for name in SPLITS:
         split: Split = getattr(tasks, name)
         labels = [split.labels.shape, str(split.labels.dtype)]
         outline[name] = [labels, np.asarray(split.counts).tolist(), split.padded]
-    outline["trained_classes"] = _trained_classes(tasks)
-    others = dataclasses.replace(tasks, x=None, **dict.fromkeys(_SPLITS))
+    outline["trained_classes"] = trained_classes(tasks)
+    others = dataclasses.replace(tasks, x=None, groups=None, **dict.fromkeys(SPLITS))
     return named_leaves({"tasks": others}) | {"tasks": np.array(json.dumps(outline))}
 
 
@@ -87,11 +90,49 @@ def read_tasks(folder: Path, entry: Entry) -> Tasks | None:
         fields["scaling"] = Scaling._make(
             fields.pop(f"scaling/{name}", None) for name in Scaling._fields
         )
-    for name in _SPLITS:
+    for name in SPLITS:
         (shape, dtype), counts, padded = outline[name]
         rows, labels = _zeros(shape[:2], "int32"), _zeros(shape, dtype)
         fields[name] = Split(rows, labels, np.array(counts, np.int32), padded)
     return Tasks(_zeros(*outline["x"]), **fields)
+
+
+def seen_arrays(seen: Sequence[SeenTask]) -> Arrays:
+    """Packs a record into one array and an index. Tasks of the same rows share their parts."""
+    parts: dict[bytes, tuple[int, int]] = {}
+    end = 0
+
+    def place(field: Any) -> Json:
+        nonlocal end
+        if not isinstance(field, np.ndarray):
+            return field
+        if (content := field.astype("<u8").tobytes()) not in parts:
+            parts[content] = end, (end := end + len(field))
+        return parts[content]
+
+    index = [list(map(place, task)) for task in seen]
+    return {
+        "seen": np.array(json.dumps(index)),
+        "seen/parts": np.frombuffer(b"".join(parts), "<u8"),
+    }
+
+
+def read_earlier(folder: Path, entry: Entry) -> Earlier | None:
+    """Returns what a run's file says of its tasks, or None if it is of format 1 or 2."""
+    if (tasks := read_tasks(folder, entry)) is None:
+        return None
+    arrays = read_run(folder, entry, "seen")
+
+    def field(stored: Json) -> Any:
+        return arrays["seen/parts"][slice(*stored)] if isinstance(stored, list) else stored
+
+    index = json.loads(str(arrays["seen"])) if arrays else None
+    seen = index and [SeenTask._make(map(field, task)) for task in index]
+    return Earlier(tasks, seen, _stored_classes(folder, entry))
+
+
+def _stored_classes(folder: Path, entry: Entry) -> list[int]:
+    return json.loads(str(read_run(folder, entry, "tasks")["tasks"]))["trained_classes"]
 
 
 def read_model(folder: Path, entry: Entry) -> nn.Module | None:
@@ -113,26 +154,33 @@ def gates_by_task(folder: Path, entry: Entry) -> bool | None:
     return json.loads(str(arrays["net"]))["gates_by_task"] if arrays else None
 
 
+def kind_of_strategy(folder: Path, entry: Entry) -> Json:
+    """Returns the `kind_of` a run's strategy, which formats up to 3 did not store."""
+    arrays = read_run(folder, entry, "net")
+    return json.loads(str(arrays["net"])).get("strategy") if arrays else None
+
+
 def read_net(folder: Path, entry: Entry, tasks: Tasks, hides_classes: bool) -> TrainedNet:
     """Reads a run's net. `tasks` are those of `read_tasks`, or else the run's real tasks."""
     model, variables = read_model(folder, entry), read_weights(folder, entry, "variables/")
     gates = gates_by_task(folder, entry)
     if gates is None:
-        state, trained = None, _trained_classes(tasks)
+        state, trained = None, trained_classes(tasks)
     else:
         state = read_run(folder, entry, "strategy_state/") if gates else {}
-        trained = json.loads(str(read_run(folder, entry, "tasks")["tasks"]))["trained_classes"]
+        trained = _stored_classes(folder, entry)
     known = np.isin(np.arange(tasks.outputs), trained) if hides_classes and trained else None
     return TrainedNet(
         tasks, model, variables, state, gates, known, read_run(folder, entry, "inference")
     )
 
 
-def _trained_classes(tasks: Tasks) -> list[int]:
+def trained_classes(tasks: Tasks) -> list[int]:
     labels, counts = np.asarray(tasks.train.labels), np.asarray(tasks.train.counts)
     if labels.ndim > 2:
         return []
-    return np.unique(labels[np.arange(labels.shape[1]) < counts[:, None]]).tolist()
+    earlier = np.flatnonzero(() if tasks.earlier_classes is None else tasks.earlier_classes)
+    return np.union1d(labels[np.arange(labels.shape[1]) < counts[:, None]], earlier).tolist()
 
 
 def _model_to_json(model: Any) -> Json:

@@ -1,7 +1,9 @@
 """Puts a finished run's net, tasks and model together again, without training."""
 
+import copy
 import dataclasses
 import functools
+import os
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import NoReturn
@@ -24,7 +26,7 @@ from adn_jax.config.sweeps import Condition, Run
 from adn_jax.errors import InputError
 from adn_jax.randomness import seed_key_data
 from adn_jax.results.entry import Entry, final_scores
-from adn_jax.results.nets import TrainedNet, read_model, read_net, read_tasks
+from adn_jax.results.nets import TrainedNet, read_earlier, read_model, read_net, read_tasks
 from adn_jax.results.predictor import restored
 from adn_jax.store.arrays import named_leaves
 from adn_jax.store.content import Content, name_of
@@ -111,23 +113,28 @@ class Reopener:
         swept = {key: _value_of(key, label) for key, label in labels.items()}
         return self.study.completed(Condition(variant, swept, labels))
 
-    def tasks(self, entry: Entry) -> Tasks:
-        """Builds a run's tasks again, from its data."""
+    def tasks(self, entry: Entry, is_in_doubt: bool = False) -> Tasks:
+        """Builds a run's tasks again. If its data `is_in_doubt`, its scores must vouch for it."""
         self.study.cache.once(self._check_files)
         condition = self.condition(entry)
         seed = self.stored["objects"]["seed"]
         self._check_digests(condition, data_digests(self.study, condition, seed))
-        # A warm start took its encoding from a source that may be gone, and stored it.
-        earlier = read_tasks(self.path, entry) if "init_from" in entry else None
-        tasks = self.study.tasks(Run(condition, entry["seed"]), earlier)
+        # The stored encoding and splits count, since they may come from a warm start's source.
+        stored = read_earlier(self.path, entry)
+        appending = dataclasses.replace(
+            condition, swept=condition.swept | {"train.first_task": None}
+        )
+        tasks = self.study.tasks(Run(appending, entry["seed"]), stored)
+        if stored and tasks.num_tasks != stored.tasks.num_tasks:
+            self._refuse(iter([f"{name_of(entry)} had other rows"]))
         doubts = [own for own in corrections_of_run(self.stored, entry) if own.changes_data]
-        if doubts and name_of(entry) not in self._checked_runs:
+        if (doubts or is_in_doubt) and name_of(entry) not in self._checked_runs:
             try:
                 self._check_scores(entry, tasks)
             except InputError as error:
                 raise InputError(
                     f"the rows of {name_of(entry)} in {self.path} cannot be made again, since "
-                    f"{in_words(doubts)}, and {error}"
+                    f"{f'{in_words(doubts)}, and ' if doubts else ''}{error}"
                 ) from None
             self._checked_runs.add(name_of(entry))
         return tasks
@@ -136,7 +143,7 @@ class Reopener:
         """Refuses rows on which the run's net does not give the scores that it recorded."""
         settings = {**self.condition(entry).settings, "train.engine": "dense"}
         try:
-            net = self._net_on(entry, lambda: tasks, settings)
+            net = self.net_on(entry, lambda: tasks, settings)
             learner, state = restored(net, self.model(entry, net), settings)
         except InputError as error:
             raise InputError(f"its net cannot vouch for them: {error}") from None
@@ -160,23 +167,17 @@ class Reopener:
             raise InputError(f"{reason}, so its data is needed: {error}") from None
 
     @naming_config_keys()
-    def net(
-        self,
-        entry: Entry,
-        settings: Settings | None = None,
-        own_model: Callable[[Tasks], object] | None = None,
-    ) -> TrainedNet:
-        """Reads a run's net. The other arguments can lend it the objects that the folder lacks."""
-        settings = settings or self.condition(entry).settings
-        return self._net_on(entry, lambda: self.net_tasks(entry), settings, own_model)
+    def net(self, entry: Entry) -> TrainedNet:
+        return self.net_on(entry, lambda: self.net_tasks(entry), self.condition(entry).settings)
 
-    def _net_on(
+    def net_on(
         self,
         entry: Entry,
         tasks: Callable[[], Tasks],
         settings: Settings,
         own_model: Callable[[Tasks], object] | None = None,
     ) -> TrainedNet:
+        """Reads a run's net. The last two arguments can lend it objects that the folder lacks."""
         if entry["status"] != "done":
             raise InputError(f"{name_of(entry)} diverged, so it has no net; choose another run")
         read_model(self.path, entry)  # A run without weights is refused before any data is read.
@@ -222,6 +223,25 @@ class Reopener:
             state = jax.eval_shape(learner.init, seed_key_data(0), tasks)
             self._check_digests(condition, net_digests(self.study, condition, tasks, state))
         return model
+
+    def with_data_of(self, study: Study) -> "Reopener":
+        """Borrows from another study the files that have moved, and a source that is code."""
+        values = {}
+        if holds_object(self.stored["config"]["task"]["source"]):
+            values["task.source"] = study.values["task.source"]
+        names = self.study.values["task.files"]
+        if not all(map(os.path.exists, names)):
+            wanted = self.stored["file_digests"]
+            found = {
+                wanted.index(digests[0]): name
+                for name in study.values["task.files"]
+                if os.path.exists(name) and (digests := file_digests([name]))[0] in wanted
+            }
+            if len(found) == len(names):
+                values["task.files"] = tuple(found[place] for place in sorted(found))
+        other = copy.copy(self)
+        other.study, other._conditions = self.study.with_values(values), {}
+        return other
 
     def _check_files(self) -> None:
         names = data_files(self.study.values)

@@ -54,14 +54,17 @@ def summarise(run: Run, setup: Setup, model: object, tasks: Tasks, outcome: Outc
         entry["task_names"] = tasks.names.tasks
     balanced = outcome.arrays.get(f"{setup.protocol.scored_after}/balanced_accuracy")
     if balanced is not None:
-        entry["balanced_accuracy"] = None if outcome.diverged else np.mean(balanced[-1])
+        entry["balanced_accuracy"] = (
+            None if outcome.diverged else np.mean(balanced[-1][tasks.present])
+        )
         entry["unequal_classes"] = _has_unequal_classes(tasks)
     if tasks.clusters:
         entry["max_clusters"] = tasks.clusters
     if not tasks.is_whole:
         rows = np.asarray(tasks.test.counts)
-        final = final_by_task(cast(Entry, entry))
-        entry |= {"test_rows": rows, "accuracy_over_rows": np.average(final, weights=rows)}
+        final = np.asarray(final_by_task(cast(Entry, entry)))[tasks.present]
+        over_rows = np.average(final, weights=rows[tasks.present])
+        entry |= {"test_rows": rows, "accuracy_over_rows": over_rows}
     # The number of workers is left out, since it has no part in a result.
     entry["environment"] = {
         "versions": versions(),
@@ -72,10 +75,9 @@ def summarise(run: Run, setup: Setup, model: object, tasks: Tasks, outcome: Outc
 
 
 def _has_unequal_classes(tasks: Tasks) -> bool:
-    for labels, count in zip(
-        np.asarray(tasks.train.labels), np.asarray(tasks.train.counts), strict=True
-    ):
-        for column in labels[:count].reshape(count, -1).T:
+    labels, counts = np.asarray(tasks.train.labels), np.asarray(tasks.train.counts)
+    for task in tasks.present:
+        for column in labels[task, : counts[task]].reshape(counts[task], -1).T:
             _, sizes = np.unique(column, return_counts=True)
             if sizes.max() >= _UNEQUAL * sizes.min():
                 return True
@@ -114,6 +116,10 @@ def _continual(
     else:
         reached = (last >= np.float32(target)) & ~np.isnan(accuracy.diagonal())
         generalised = [None] * outcome.first_task + list(reached[outcome.first_task :])
+    present = tasks.present
+    metrics = _metrics(accuracy[np.ix_(present, present)], untrained[present])
+    average = np.full(len(epochs), np.nan, np.float32)
+    average[present] = metrics["average_accuracy"]
     entry = {
         "accuracy": accuracy,
         "validation_matrix": _after_each_task(outcome, "validation_matrix"),
@@ -121,7 +127,7 @@ def _continual(
         "epochs": epochs,
         "generalised": generalised,
         "validation_accuracy": last,
-        **_metrics(accuracy, untrained),
+        **metrics | {"average_accuracy": average},
     }
     further = _further_readings(arrays, "task/")
     return entry | {key: _after_each_task(outcome, name) for key, name in further.items()}
@@ -151,6 +157,7 @@ def _stream(
     rows = np.minimum(np.arange(len(accuracy) + 1) * setup.test_every * setup.batch_size, total)
     latest, _ = place_in_stream(tasks, jnp.asarray(rows[1:] - 1))
     is_begun = np.arange(tasks.num_tasks) <= np.asarray(latest)[:, None]
+    is_begun[:, tasks.absent] = False
     # The last task has had no time to be forgotten, nor has one that no earlier test has seen.
     best = np.fmax.reduce(np.where(is_begun, accuracy, np.nan)[:-1, :-1], initial=np.nan)
     lost = (best - accuracy[-1, :-1])[~np.isnan(best)]
@@ -173,6 +180,7 @@ def _multi_task(
     settings: Settings, setup: Setup, model: object, tasks: Tasks, outcome: Outcome
 ) -> dict[str, Any]:
     (accuracy,) = _after_each_task(outcome, "accuracy")
+    test = accuracy[tasks.present].mean()
     (epochs,) = outcome.epochs.tolist()
     arrays, diverged = outcome.arrays, outcome.diverged
     curve = np.nan_to_num(arrays["curves/validation_accuracy"][0], nan=-np.inf)
@@ -185,7 +193,7 @@ def _multi_task(
 
     # A few validation rows can be right by luck, so every split must agree.
     needed = np.float32(settings["train.learned_accuracy"])
-    learned = all(value >= needed for value in (train, validation, accuracy.mean()))
+    learned = all(value >= needed for value in (train, validation, test))
     spent = epochs
     if learned:
         reached = (curve >= needed) & (arrays["curves/train_accuracy"][0] >= needed)
@@ -200,7 +208,7 @@ def _multi_task(
         _constant_score(setup.loss.score_name, tasks, task) for task in range(tasks.num_tasks)
     ]
     entry = {
-        "test_accuracy": None if tasks.is_whole else accuracy.mean(),
+        "test_accuracy": None if tasks.is_whole else test,
         "task_accuracy": [None] * len(accuracy) if tasks.is_whole else accuracy,
         "constant_accuracy": constant,
         "train_accuracy": train,
@@ -222,7 +230,7 @@ _BY_PROTOCOL = {"continual": _continual, "stream": _stream, "multi_task": _multi
 
 def _constant_score(score: str, tasks: Tasks, task: int) -> float | None:
     """Returns what the best constant answer scores on all rows of a task, where that is known."""
-    if score != "accuracy":
+    if score != "accuracy" or task in tasks.absent:
         return 0.0 if score == "R²" else None
     splits = (tasks.train, tasks.validation, tasks.test)
     labels = np.concatenate([split.labels[task, : split.counts[task]] for split in splits])

@@ -8,29 +8,41 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from adn_jax.config.file_tasks import SPLIT_KEYS
+from adn_jax.config.learners import build_strategies
 from adn_jax.config.messages import naming_config_keys
 from adn_jax.config.models import VARIANTS
 from adn_jax.config.objects import Json, describe, holds_object, names_in
 from adn_jax.config.schema import keys_of
 from adn_jax.config.study import Study, value_of_run
 from adn_jax.config.sweeps import Condition, Run
-from adn_jax.errors import InputError
+from adn_jax.config.tasks import record_of
+from adn_jax.errors import InputError, listed
 from adn_jax.losses import HIDDEN_LOGIT
 from adn_jax.models import Modular, Variables
 from adn_jax.randomness import seed_key_data
+from adn_jax.readers.files import in_one_warning
 from adn_jax.results.conditions import done, grouped, show
 from adn_jax.results.entry import Entry, final_by_task
-from adn_jax.results.nets import gates_by_task, read_model
+from adn_jax.results.nets import (
+    gates_by_task,
+    kind_of_strategy,
+    read_earlier,
+    read_model,
+    trained_classes,
+)
 from adn_jax.results.predictor import restored
 from adn_jax.results.reopen import Reopener
 from adn_jax.store.arrays import filled, filled_variables
 from adn_jax.store.content import MISSING, arrays_path, name_of, read_content, read_run
-from adn_jax.store.corrections import corrections_of_run
 from adn_jax.strategies.base import Memory
+from adn_jax.strategies.combination import combine, kind_of
 from adn_jax.tasks import Tasks
+from adn_jax.tasks.seen import Earlier
+from adn_jax.training import loop
 from adn_jax.training.protocols import PROTOCOLS
 from adn_jax.training.state import State
 
@@ -52,31 +64,49 @@ class WarmStart:
         return len(final_by_task(self.entry))
 
     @functools.cached_property
-    def earlier(self) -> Tasks | None:
-        """The source's tasks, or None if only its weights can be taken over."""
+    def earlier(self) -> Earlier:
+        """What the source has seen. An older one does not say, so its rows are made again."""
+        stored = read_earlier(self.source.path, self.entry)
+        if stored and stored.seen:
+            return stored
         try:
-            return self.source.net_tasks(self.entry)
+            tasks = self._with_old_data.tasks(self.entry, self._borrows_source)
         except InputError as error:
-            self.study.cache.warn(
-                f"{KEY}: {self.source.path} has only weights, so it is not checked that the old "
-                f"tasks' outputs stay as they are ({error})"
-            )
-            return None
+            raise InputError(
+                f"{KEY}: a net of format 3 or older does not say which rows it has seen, so its "
+                f"data must be at hand and unchanged: {error}"
+            ) from None
+        seen = record_of(self.source.condition(self.entry).settings, tasks)
+        return Earlier(tasks, seen, trained_classes(tasks))
+
+    @property
+    def _borrows_source(self) -> bool:
+        return holds_object(value_of_run(self.source.stored["config"], self.entry, "task.source"))
+
+    @property
+    def _with_old_data(self) -> Reopener:
+        return self.study.cache.once(self.source.with_data_of, self.study)
 
     def tasks(self) -> Tasks:
-        """Returns the run's tasks, with the source's columns, scaling, classes and cues."""
+        """Returns the run's tasks among the source's, with its encoding, classes and cues."""
         return self.study.tasks(self.run, self.earlier)
 
-    @functools.cached_property
-    def carries_strategy(self) -> bool:
-        """Whether the run goes on after the source's last task, under the same strategy."""
+    def carries_strategy(self, tasks: Tasks) -> bool:
+        """Whether the strategy is the same, and its state is of use for tasks that do not train."""
         settings = self.run.condition.settings
-        return (
-            self.earlier is not None
-            and settings["train.first_task"] == self.tasks_trained
-            and self._is_unchanged("train.strategy")
-            and gates_by_task(self.source.path, self.entry) is not None
-        )
+        if settings["train.first_task"] != self.tasks_trained and not tasks.absent:
+            return False
+        if (kind := kind_of_strategy(self.source.path, self.entry)) is not None:
+            return kind == kind_of(combine(*build_strategies(settings)))
+        if gates_by_task(self.source.path, self.entry) is None:  # It has no state.
+            return False
+        # Format 3 has only labels, which tell no two objects apart unless they have names.
+        if holds_object(value_of_run(self.source.stored["config"], self.entry, "train.strategy")):
+            self.study.cache.warn(
+                f"{KEY}: format 3 does not say which strategy an object was, so yours starts afresh"
+            )
+            return False
+        return self._is_unchanged("train.strategy")
 
     @functools.cached_property
     def carries_inference(self) -> bool:
@@ -89,8 +119,12 @@ class WarmStart:
         )
 
     def _is_unchanged(self, key: str) -> bool:
-        old = value_of_run(self.source.stored["config"], self.entry, key)
-        return names_in(old) == names_in(describe(self.run.condition.settings[key]))
+        old, condition = (
+            value_of_run(self.source.stored["config"], self.entry, key),
+            self.run.condition,
+        )
+        labels = describe(condition.settings[key]), condition.overrides.get(key, ...)
+        return names_in(old) in map(names_in, labels)
 
     def start(self, fresh: State, tasks: Tasks) -> tuple[Variables, Memory, Any]:
         """Returns the variables to start from, and the strategy's and inference's states or None.
@@ -109,7 +143,7 @@ class WarmStart:
         try:
             return (
                 filled_variables(fresh.variables, weights, functools.partial(grow, True)),
-                carried("strategy_state", "its strategy") if self.carries_strategy else None,
+                carried("strategy_state", "its strategy") if self.carries_strategy(tasks) else None,
                 carried("inference", "its task inference") if self.carries_inference else None,
             )
         except InputError as error:
@@ -122,37 +156,49 @@ class WarmStart:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
         return {"folder": str(folder), "run": name, "sha256": digest}
 
-    def check(self, tasks: Tasks, shapes: State) -> None:
+    def check(self, tasks: Tasks) -> None:
         """Refuses a start that would change the old tasks' outputs before anything trains."""
-        if self.earlier is None:
-            blank = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes.variables)
-            self.start(shapes.replace(variables=blank, inference=None), tasks)
-            # Outputs that the tasks share are named after the classes of all, so their names grow.
-            old = [] if tasks.names.class_groups else self.entry.get("classes", [])
-            if old != list(tasks.classes or ())[: len(old)]:
-                self._refuse(f"its classes were {show(old):.80}")
-            return
         condition = self.run.condition.with_settings({"train.engine": "dense", "train.restarts": 1})
-        learner = self.study.learner(condition, tasks)
-        state = learner.init(seed_key_data(self.run.seed), tasks)
+        learner, key = (
+            self.study.learner(condition, tasks),
+            jnp.asarray(seed_key_data(self.run.seed)),
+        )
+        strategy = learner.setup(tasks).strategy
+        if tasks.absent and strategy.has_hooks and not self.carries_strategy(tasks):
+            raise InputError(
+                f"{KEY}: the strategy is not that of {self.source.path}, so it knows nothing of "
+                f"task {listed(tasks.absent)}; use the same strategy, or list the old data too"
+            )
+        state = learner.init(key, tasks)
         variables, strategy_state, inference = self.start(state, tasks)
+        if tasks.absent and state.inference is not None and inference is None:
+            raise InputError(
+                f"{KEY}: task.inference needs the rows of task {listed(tasks.absent)}; "
+                f"use the rule of {self.source.path}, or list the old data too"
+            )
         state = state.replace(variables=variables)
         if strategy_state is not None:
             state = state.replace(strategy_state=strategy_state)
         if inference is not None:
             state = state.replace(inference=inference)
-        old_net = self._old_net()
-        if old_net is None:
-            return
-        for task in range(min(self.tasks_trained, tasks.num_tasks)):
-            x = tasks.batch(tasks.test, task, np.arange(_CHECKED_ROWS)).x
-            if not _are_alike(old_net(x, task), learner.predict(state, tasks, x, task), tasks):
-                self._refuse(f"task {task} would get other outputs before any training")
+        if old_net := self._old_net():
+            for task in range(self.tasks_trained):
+                # Any rows show whether a task without rows has kept its outputs.
+                lender = tasks.present[0] if task in tasks.absent else task
+                x = tasks.batch(tasks.test, lender, np.arange(_CHECKED_ROWS)).x
+                if not _are_alike(old_net(x, task), learner.predict(state, tasks, x, task), tasks):
+                    self._refuse(f"task {task} would get other outputs before any training")
+        if strategy.isolates_tasks and strategy.report and strategy_state is not None:
+            begun = learner.call(loop.init, tasks, key, variables, True, strategy_state, inference)
+            if strategy.report(begun.strategy_state).get("short_of_neurons"):
+                self.study.cache.warn(
+                    f"{KEY}: {name_of(self.entry)} has too few free neurons left for task "
+                    f"{begun.task}; lower train.protect_neurons, or start from a wider net"
+                )
 
     def _refuse(self, reason: str) -> NoReturn:
         raise InputError(
-            f"{KEY}: {reason}; use the model settings and the gating strategy of "
-            f"{self.source.path}, and list its tasks first"
+            f"{KEY}: {reason}; use the model settings and the gating strategy of {self.source.path}"
         )
 
     def _old_net(self) -> Any:
@@ -162,7 +208,8 @@ class WarmStart:
         settings |= {"task.inference": "mean", "task.inference_on": "inputs"}  # The task is given.
         if holds_object(describe(settings["train.strategy"])):
             settings["train.strategy"] = condition.settings["train.strategy"]
-        net = source.net(self.entry, settings, lambda tasks: self.study.model(condition, tasks))
+        own_model = functools.partial(self.study.model, condition)
+        net = source.net_on(self.entry, lambda: self.earlier.tasks, settings, own_model)
         try:
             model = net.model or self.study.model(condition, net.tasks)
             learner, state = restored(net, model, settings | {"train.engine": "dense"})
@@ -180,17 +227,17 @@ class WarmStart:
         self, tasks: Tasks, is_model: bool, name: str, old: np.ndarray, fresh: Any
     ) -> np.ndarray:
         """Puts an array of the source into a larger one, for further tasks or classes."""
-        earlier = self.earlier
-        adds_classes = earlier is not None and tasks.outputs > earlier.outputs
+        earlier = self.earlier.tasks
+        adds_classes = tasks.outputs > earlier.outputs
         may_grow = adds_classes or tasks.num_tasks > self.tasks_trained
         if not may_grow or old.ndim != fresh.ndim or np.any(np.less(fresh.shape, old.shape)):
             raise InputError(
                 f"{name} has shape {old.shape} there, but {fresh.shape} here; "
-                "use the same model sizes and features, and list the old tasks first"
+                "use the same model sizes and features"
             )
         grown = np.array(fresh)
         widths = old.shape[-1], fresh.shape[-1]
-        if earlier and adds_classes and widths == (earlier.model_outputs, tasks.model_outputs):
+        if adds_classes and widths == (earlier.model_outputs, tasks.model_outputs):
             old = _with_further_outputs(old, earlier.outputs, grown, tasks.outputs, is_model)
         grown[tuple(map(slice, old.shape))] = old
         return grown
@@ -241,31 +288,44 @@ def with_warm_starts(study: Study) -> Study:
         for key, size in values.items():
             if condition.settings[key] not in (None, size):
                 raise InputError(f"{KEY}: {key} was {show(size)}; use the same model sizes")
-        if (
-            PROTOCOLS[condition.settings["train.protocol"]].turns(start.tasks())
-            > start.tasks_trained
-        ):
-            values["train.first_task"] = start.tasks_trained
-        _warn_of_other_data(start)
+        tasks, protocol = start.tasks(), PROTOCOLS[condition.settings["train.protocol"]]
+        if not protocol.mixes_tasks:
+            has_further = tasks.num_tasks > start.tasks_trained
+            values["train.first_task"] = (
+                start.tasks_trained if has_further else tasks.present[0] or None
+            )
         unset = {key: value for key, value in values.items() if condition.settings[key] is None}
-        return condition.with_settings(unset)
+        condition = condition.with_settings(unset)
+        late = [
+            task for task in tasks.absent if task >= (condition.settings["train.first_task"] or 0)
+        ]
+        if late and not protocol.mixes_tasks:
+            raise InputError(
+                f"{KEY}: its task {late[0]} would train again, but that data is not listed; "
+                "list it too, or add a further task"
+            )
+        _warn_of_unused_wishes(start, tasks)
+        return condition
 
     return dataclasses.replace(study, conditions=list(map(inheriting, study.conditions)))
 
 
-def _warn_of_other_data(start: WarmStart) -> None:
+def _warn_of_unused_wishes(start: WarmStart, tasks: Tasks) -> None:
     new, old = start.run.condition.settings, start.source.condition(start.entry).settings
-    if new["task.standardise"] and start.earlier and start.earlier.scaling is None:
-        start.study.cache.warn(
-            f"{KEY}: its rows were not scaled, so task.standardise has no effect"
-        )
-    is_split_alike = all(old[key] == new[key] for key in SPLIT_KEYS)
-    corrections = corrections_of_run(start.source.stored, start.entry)
-    if not is_split_alike or any(correction.changes_data for correction in corrections):
-        start.study.cache.warn(
-            f"{KEY}: {start.source.path} may have split its rows in another way, so the old tasks "
-            "may now be tested on rows that they trained on"
-        )
+    has_old_tasks = tasks.present[0] < start.tasks_trained
+    notes = {
+        "its rows were not scaled, so these are not either": (
+            new["task.standardise"] and start.earlier.tasks.scaling is None
+        ),
+        "its tasks keep their splits, whatever the fraction and the seed are now": (
+            has_old_tasks and any(old[key] != new[key] for key in SPLIT_KEYS)
+        ),
+        f"its tasks keep their places, so those listed are task {listed(tasks.places)}": (
+            list(tasks.places) != sorted(tasks.places)
+        ),
+        f"its task {listed(tasks.absent)} is not among this data, and is not tested": tasks.absent,
+    }
+    start.study.cache.warn(in_one_warning(KEY, [note for note, holds in notes.items() if holds]))
 
 
 def _sizes(folder: Path, entry: Entry) -> dict[str, Any]:

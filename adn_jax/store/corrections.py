@@ -41,6 +41,10 @@ class OldRun(NamedTuple):
         return self.entry["variant"] not in VARIANTS
 
     @property
+    def has_own_data(self) -> bool:
+        return bool(self.value("task.files")) or self.has_own("task.source")
+
+    @property
     def reads_tables(self) -> bool:
         files = self.value("task.files")
         # A folder of images has a digest for each of its four files.
@@ -70,7 +74,7 @@ class Correction(NamedTuple):
 CORRECTIONS = (
     Correction(2, "your data",
         "labels, columns, pixels, cues and truth tables are taken as docs/data.md says",
-        lambda run: run.value("task.files") or run.has_own("task.source"), changes_data=True),
+        lambda run: run.has_own_data, changes_data=True),
     Correction(2, "your objects",
         "your own model and strategy are called as docs/extending.md says",
         lambda run: run.has_own_model or run.has_own("train.strategy"), changes_data=True),
@@ -122,24 +126,52 @@ CORRECTIONS = (
     Correction(4, "target",
         "no task ends on a score that a constant answer reaches",
         lambda run: run.value("train.target_accuracy") is not None
-        and (run.value("task.files") or run.has_own("task.source")
-             or run.value("train.target_accuracy") < 0.95)),
+        and (run.has_own_data or run.value("train.target_accuracy") < 0.95)),
     Correction(4, "noisy fit",
         "a multi-task run keeps its best epoch by validation, unless its tasks are Boolean",
         lambda run: run.value("train.protocol") == "multi_task"
         and run.value("train.keep_epoch") is None
         and run.value("task.source") not in ("parity", "boolean")),
     Correction(4, "xdg's layers",
-        "xdg silences only the dense and convolutional layers that tracing finds",
+        "xdg silences only the hidden dense and convolutional layers that tracing finds",
         lambda run: "xdg" in run.value("train.strategy")
         and (run.has_own_model or run.entry["variant"] in ("modular", "shared"))),
+    Correction(4, "going on",
+        "a warm start knows old tasks by their data, and holds out no row that has trained",
+        lambda run: run.value("train.init_from")
+        and (run.has_own_data or run.has_own("train.strategy") or run.value("task.order"))),
+    Correction(4, "head classes",
+        "a task's own head answers only with the classes of its training rows",
+        lambda run: run.value("task.scenario") == "task" and run.has_own_data
+        and run.value("task.source") not in ("boolean", "permuted_images", "split_images")),
+    Correction(4, "inferred tasks",
+        "a task is inferred without cancellation, from summaries that hold no row",
+        lambda run: run.value("task.context") == "clustered" or (
+            run.value("task.scenario") in ("domain", "class")
+            and (run.value("task.inference") != "mean" or run.value("task.source") == "files"
+                 or run.has_own("task.source")))),
+    Correction(4, "hidden classes",
+        "protect hides no unseen class",
+        lambda run: run.may_use("protect") and run.value("task.unseen_classes") == "hide"),
+    Correction(4, "sorted rows",
+        "replay, agem and ewc spread their sample over sorted rows",
+        lambda run: run.has_own("task.source")
+        and any(map(run.may_use, ("replay", "agem", "ewc")))),
+    Correction(4, "your net's steps",
+        "the sparse engine takes only operations that it knows",
+        lambda run: run.has_own_model and run.entry.get("engine", "sparse") == "sparse"
+        and run.value("train.engine") != "dense"),
 )
+# Only the optimiser itself tells whether this one touches a run.
+SCHEDULE_FREE = Correction(4, "schedule-free",
+    "a schedule-free optimiser is scored at its averaged weights", lambda run: False)
 # fmt: on
 # Of the keys that can be swept, the table reads these.
 _KEYS = (
     *("task.source", "task.class_groups", "task.scenario", "train.strategy", "train.init_from"),
     *("train.protocol", "train.restarts", "train.keep_epoch"),
-    *("task.task_column", "task.standardise", "train.target_accuracy"),
+    *("task.task_column", "task.standardise", "train.target_accuracy", "task.context"),
+    *("task.inference", "task.unseen_classes", "train.engine", "task.order"),
 )
 
 

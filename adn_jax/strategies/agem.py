@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from adn_jax.strategies.base import Lesson, Params, Strategy
 from adn_jax.strategies.hooks import Projection
 from adn_jax.strategies.mixed_batches import distinct_draws, mixed_loss
-from adn_jax.strategies.rehearsal import equal_quotas
+from adn_jax.strategies.rehearsal import equal_quotas, needing_old_rows
 from adn_jax.strategies.samples import sample_positions
 from adn_jax.tasks import Batch
 
@@ -39,4 +39,4 @@ def agem(capacity: int, rows: int | None = None) -> Strategy:
     def old_loss(state: tuple[()], params: Params, lesson: Lesson) -> jax.Array:
         return mixed_loss(params, remembered(lesson), lesson)
 
-    return Strategy(gradient=Projection(old_loss))
+    return Strategy(needing_old_rows, gradient=Projection(old_loss))

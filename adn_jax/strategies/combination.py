@@ -39,6 +39,19 @@ def _in_turn(hook: Hook, members: Members, *arguments: Any) -> Any:
     return tuple(results) if len(results) > 1 else results[0]
 
 
+def _init(strategies: Sequence[Strategy], params: Params, lesson: Lesson) -> tuple[Memory, ...]:
+    return tuple(strategy.init(params, lesson) for strategy in strategies)
+
+
+def kind_of(strategy: Strategy) -> list[Any]:
+    """Names the functions that write a strategy's state, since they decide what it means."""
+    if isinstance(strategy.init, functools.partial) and strategy.init.func is _init:
+        return list(map(kind_of, strategy.init.args[0]))
+    writers = ["init", *(name for name, hook in HOOKS.items() if "state" in hook.returns)]
+    hooks = [getattr(own, "func", own) for name in writers if (own := getattr(strategy, name))]
+    return [getattr(own, "__qualname__", type(own).__qualname__) for own in hooks]
+
+
 def combine(*strategies: Strategy) -> Strategy:
     """Makes one strategy that applies several in order. Its state is a tuple of their states.
 
@@ -50,10 +63,6 @@ def combine(*strategies: Strategy) -> Strategy:
     >>> both.penalty is not None and both.gate is not None
     True
     """
-
-    def init(params: Params, lesson: Lesson) -> tuple[Memory, ...]:
-        return tuple(strategy.init(params, lesson) for strategy in strategies)
-
     # A hook that no member has stays None, which is how engines know what they can skip.
     combined: dict[str, Any] = {}
     for name, hook in HOOKS.items():
@@ -62,4 +71,4 @@ def combine(*strategies: Strategy) -> Strategy:
             combined[name] = _of_member(*members[0])
         elif members:
             combined[name] = functools.partial(_in_turn, hook, members)
-    return Strategy(init, **combined)
+    return Strategy(functools.partial(_init, strategies), **combined)

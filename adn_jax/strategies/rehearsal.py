@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from adn_jax.arithmetic import divide_up
+from adn_jax.errors import InputError, listed
 from adn_jax.losses import valid_mean
 from adn_jax.strategies.base import Lesson, Params, Strategy
 from adn_jax.strategies.mixed_batches import logits_by_task
@@ -20,6 +21,16 @@ def equal_quotas(counts: jax.Array, capacity: int) -> jax.Array:
     quotas = jnp.minimum(counts, level)
     has_more = counts > quotas
     return quotas + (has_more & (jnp.cumsum(has_more) <= capacity - quotas.sum()))
+
+
+def needing_old_rows(params: Params, lesson: Lesson) -> tuple[()]:
+    """The `init` of a strategy that keeps no rows, since it reads them from the tasks."""
+    if absent := lesson.tasks.absent:
+        raise InputError(
+            f"replay, joint and agem read the rows of task {listed(absent)}, which are not listed; "
+            "list the old data too, or train from the start under reservoir or derpp"
+        )
+    return ()
 
 
 def rehearse(kept_rows: Callable[[jax.Array], jax.Array]) -> Strategy:
@@ -44,7 +55,7 @@ def rehearse(kept_rows: Callable[[jax.Array], jax.Array]) -> Strategy:
         )
         return jnp.where(kept > 0, jax.vmap(valid_mean)(losses, batches.valid), 0).sum()
 
-    return Strategy(penalty=penalty)
+    return Strategy(needing_old_rows, penalty=penalty)
 
 
 def replay(capacity: int | None) -> Strategy:

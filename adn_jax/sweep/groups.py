@@ -32,7 +32,7 @@ from adn_jax.sweep.program import MOST_EPOCHS_A_CHUNK, Functions, Held, Inputs
 from adn_jax.tasks import Tasks
 from adn_jax.tasks.assembly import shapes_of
 from adn_jax.tasks.sequence import NO_NAMES
-from adn_jax.training import inferring
+from adn_jax.training import checks, inferring
 from adn_jax.training.evaluation import BLOCK_ROWS
 from adn_jax.training.recording import Probe, Readings
 from adn_jax.training.setup import Setup
@@ -86,7 +86,7 @@ def inputs_of(run: Run, tasks: Tasks, traced_keys: Iterable[str]) -> Inputs:
 
 def _as_trained(tasks: Tasks) -> Tasks:
     """Leaves out what only a trained net needs, so that it cannot keep runs from one program."""
-    return tasks.replace(scaling=None, names=NO_NAMES)
+    return tasks.replace(scaling=None, names=NO_NAMES, groups=None)
 
 
 def group_runs(study: Study) -> tuple[list[Group], dict[Condition, set[str]]]:
@@ -110,11 +110,11 @@ def group_runs(study: Study) -> tuple[list[Group], dict[Condition, set[str]]]:
             tried[trial] = groups.setdefault(new.signature, new)
         group = tried[trial]
         group.runs.extend(runs)
-        (state, _), earlier = group.held, start and start.earlier
+        (state, _), earlier = group.held, start and start.earlier.tasks
         used_keys[condition] = study.used_keys(condition, group.setup, state.params, earlier)
         if start and (pair := (group, start.source, name_of(start.entry))) not in checked_starts:
             checked_starts.add(pair)
-            start.check(tasks, state)
+            start.check(tasks)
     return list(groups.values()), used_keys
 
 
@@ -148,6 +148,7 @@ def _new_group(study: Study, run: Run, tasks: Tasks, program: Hashable) -> Group
     held: Held = jax.eval_shape(dense.start, example, np.False_)
     readings = _reading_shapes(settings["record.probes"], dense, example, held)
     setup = study.learner(condition, tasks).setup(tasks)
+    checks.trace(inferring.check_trunk_stays, setup, held[0])
     for pitfall in advice.pitfalls(study, condition, setup):
         study.cache.warn(pitfall)
     return Group(

@@ -10,6 +10,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import jax
+from optax.contrib import ScheduleFreeState
 
 from adn_jax.arithmetic import divide_up
 from adn_jax.config import advice, header
@@ -34,12 +35,13 @@ from adn_jax.store.content import (
     key_of,
     with_arrays,
 )
-from adn_jax.store.corrections import corrections_of_folder, in_words
+from adn_jax.store.corrections import SCHEDULE_FREE, Correction, corrections_of_folder, in_words
 from adn_jax.store.locks import Shard
-from adn_jax.store.migrations import with_labels_of
+from adn_jax.store.migrations import BEGUN_IN, FORMAT, with_labels_of
 from adn_jax.sweep.groups import Group, group_runs
 from adn_jax.sweep.hosts import Hosts
 from adn_jax.sweep.machine import Machine
+from adn_jax.training.optimizers import has_part
 
 # On a CPU, vmap pays only while a wave fits in the cache, or in the fused engine's lanes.
 CPU_WIDTH = 32
@@ -100,15 +102,23 @@ def make_plan(
     if begun := _first_begun(hosts, stored):
         study = with_labels_of(begun, study)
     entries = with_arrays(path, entries_by_key(stored)) if path and stored else {}
+
+    def refuse_further_runs(corrections: list[Correction]) -> None:
+        if corrections and (hosts.size > 1 or not _has_every_run(study, entries)):
+            raise InputError(
+                f"{path} takes no further run, since {in_words(corrections)}; "
+                "its results stay readable, and new runs need another --out"
+            )
+
     corrections = corrections_of_folder(path, stored) if path and stored else []
-    if corrections and (hosts.size > 1 or not _has_every_run(study, entries)):
-        raise InputError(
-            f"{path} takes no further run, since {in_words(corrections)}; "
-            "its results stay readable, and new runs need another --out"
-        )
+    refuse_further_runs(corrections)
     study = with_warm_starts(study)
     with jax.enable_x64(False):
         groups, used_keys = group_runs(study)
+        if stored and stored.get(BEGUN_IN, FORMAT) < SCHEDULE_FREE.format:
+            states = [group.held[0].opt_state for group in groups]
+            corrections += [SCHEDULE_FREE] * has_part(states, ScheduleFreeState)
+            refuse_further_runs(corrections)
         seed = begun["objects"]["seed"] if begun else study.seeds[0]
         digests = _digests(study, groups, seed)
         if begun and (earlier := _to_compare_on(begun, study, digests)):

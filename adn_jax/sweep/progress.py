@@ -54,7 +54,9 @@ def log_to_stderr(quiet: bool) -> None:
 
 def _neuron_shortage(entry: Entry, missed: Sequence[int]) -> str | None:
     """Says if `protect` is short of neurons. A task stalls well before the last one is taken."""
-    if short := [task for task, count in enumerate(entry.get("short_of_neurons", ())) if count]:
+    counts = enumerate(entry.get("short_of_neurons", ()))
+    # A task that a warm start has skipped shows the reading of the first that trained.
+    if short := [task for task, count in counts if count and entry["epochs"][task]]:
         return f"ran out of free neurons on task {short[0]}"
     free = entry.get("free_neurons") if entry["status"] == "done" else None
     if free and missed and free[missed[-1]] < free[0] / 2:

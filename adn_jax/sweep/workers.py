@@ -14,10 +14,11 @@ import jax
 from adn_jax.array_types import Device
 from adn_jax.config.learners import epochs_between_readings
 from adn_jax.config.sweeps import Run
+from adn_jax.config.tasks import record_of
 from adn_jax.engines import kernels
 from adn_jax.errors import InputError
 from adn_jax.results.entry import Entry
-from adn_jax.results.nets import net_arrays, tasks_arrays
+from adn_jax.results.nets import net_arrays, seen_arrays, tasks_arrays
 from adn_jax.results.summary import summarise
 from adn_jax.results.warm_starts import WarmStart, warm_start_of
 from adn_jax.store.arrays import write_arrays
@@ -272,7 +273,9 @@ class Workers:
                 arrays |= net_arrays(group.setup, model, outcome.variables, states)
             # The tasks of a warm start could not be built again from the config alone.
             if condition.settings["record.weights"] or run in starts:
-                arrays |= tasks_arrays(tasks[run])
+                before = starts[run].earlier.seen or () if run in starts else ()
+                seen = record_of(condition.settings, tasks[run], before)
+                arrays |= tasks_arrays(tasks[run]) | seen_arrays(seen)
             write_arrays(arrays_path(self.folder.path, run.name), arrays)
         self.folder.add(entries)
         for entry in entries:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from adn_jax.errors import InputError
-from adn_jax.tasks.sequence import Split, Tasks
+from adn_jax.tasks.sequence import SPLITS, Split, Tasks
 
 
 class Rows(NamedTuple):
@@ -66,6 +66,21 @@ def _classes_spread(labels: np.ndarray, rng: np.random.RandomState) -> np.ndarra
     return np.argsort(places)
 
 
+def stacked(parts: Sequence[Rows], capacity: int | None = None) -> Split:
+    """Pads one split of every task to `capacity`, or else to the longest."""
+    counts = np.array([len(part.rows) for part in parts], np.int32)
+    length = capacity or int(counts.max())
+    rows = np.zeros((len(parts), length), np.int32)
+    example = parts[0].labels
+    label_type = example.dtype if example.dtype.kind == "f" else np.int32
+    labels = np.zeros((len(parts), length, *example.shape[1:]), label_type)
+    for task, part in enumerate(parts):
+        rows[task, : counts[task]] = part.rows
+        labels[task, : counts[task]] = part.labels
+    padded = capacity is not None or bool(counts.min() < length)
+    return Split(rows, labels, counts, padded)
+
+
 def assemble(
     x: np.ndarray,
     splits: Sequence[tuple[Rows, Rows, Rows]],
@@ -78,20 +93,6 @@ def assemble(
     Each split is padded to its longest task, or else to its entry in `capacities`. Fixed
     capacities keep the shapes equal at every training fraction.
     """
-
-    def stacked(parts: Sequence[Rows], capacity: int | None) -> Split:
-        counts = np.array([len(part.rows) for part in parts], np.int32)
-        length = capacity or int(counts.max())
-        rows = np.zeros((len(parts), length), np.int32)
-        example = parts[0].labels
-        label_type = example.dtype if example.dtype.kind == "f" else np.int32
-        labels = np.zeros((len(parts), length, *example.shape[1:]), label_type)
-        for task, part in enumerate(parts):
-            rows[task, : counts[task]] = part.rows
-            labels[task, : counts[task]] = part.labels
-        padded = capacity is not None or bool(counts.min() < length)
-        return Split(rows, labels, counts, padded)
-
     train, validation, test = map(stacked, zip(*splits, strict=True), capacities or [None] * 3)
     return Tasks(np.asarray(x, np.float32), train, validation, test, **fields)
 
@@ -103,15 +104,20 @@ def reorder(tasks: Tasks, order: Sequence[int]) -> Tasks:
             f"`order={','.join(map(str, order))}` must list tasks from 0 to "
             f"{tasks.num_tasks - 1}, each at most once"
         )
-    by_task = dataclasses.replace(tasks, x=None, scaling=None)
-    picked = jax.tree.map(lambda leaf: leaf[np.array(order)], by_task)
+    return picked(tasks, order)
+
+
+def picked(tasks: Tasks, order: Sequence[int]) -> Tasks:
+    shared = {name: getattr(tasks, name) for name in ("x", "scaling", "groups", "earlier_classes")}
+    by_task = dataclasses.replace(tasks, **dict.fromkeys(shared))
+    chosen = jax.tree.map(lambda leaf: leaf[np.array(order)], by_task)
 
     def in_order(names: tuple[Any, ...]) -> tuple[Any, ...]:
         return names and tuple(names[task] for task in order)
 
     names = tasks.names
     names = names._replace(tasks=in_order(names.tasks), class_groups=in_order(names.class_groups))
-    return dataclasses.replace(picked, x=tasks.x, scaling=tasks.scaling, names=names)
+    return dataclasses.replace(chosen, names=names, **shared)
 
 
 def in_order_of_data(tasks: Tasks) -> Tasks:
@@ -160,7 +166,7 @@ def _padded_alike(sequences: Sequence[Tasks]) -> list[Tasks]:
         return Split(pad(split.rows), pad(split.labels), split.counts, padded=True)
 
     alike = list(sequences)
-    for name in ("train", "validation", "test"):
+    for name in SPLITS:
         splits: list[Split] = [getattr(tasks, name) for tasks in alike]
         if len({(split.capacity, split.padded) for split in splits}) > 1:
             capacity = max(split.capacity for split in splits)

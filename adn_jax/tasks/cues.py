@@ -1,6 +1,5 @@
 """Cues: the contexts and task vectors that tell a model which task it is on."""
 
-import functools
 from typing import Literal
 
 import chex
@@ -71,22 +70,18 @@ def input_means(tasks: Tasks) -> np.ndarray:
     offsets = x - origin if origin.any() else x
     for task, count in enumerate(counts):
         uses = np.bincount(rows[task, :count], minlength=len(x)).astype(np.float32)
-        means[task] = origin + uses @ offsets / count
+        means[task] = origin + uses @ offsets / max(count, 1)
     if tasks.columns is None:
         return means
     return np.take_along_axis(means, np.asarray(tasks.columns), axis=1)
 
 
 def classes_by_task(tasks: Tasks) -> jax.Array | None:
-    """Marks the classes `[task, output]` that each task has, or returns None for other labels."""
-    if tasks.train.labels.ndim > 2:
-        return None
-    return _has_class(tasks.outputs, tasks.train, tasks.validation, tasks.test)
+    """Marks the classes `[task, output]` of each task's training rows; None for other labels."""
+    return None if tasks.train.labels.ndim > 2 else _has_class(tasks.train, tasks.outputs)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _has_class(outputs: int, *splits: Split) -> jax.Array:
-    return jnp.array([split.has_class(outputs) for split in splits]).any(axis=0)
+_has_class = jax.jit(Split.has_class, static_argnums=1)
 
 
 def with_cues(

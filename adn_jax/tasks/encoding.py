@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from adn_jax.errors import InputError
-from adn_jax.tasks.sequence import Names, Scaling, Split, Tasks
+from adn_jax.tasks.sequence import SPLITS, Names, Scaling, Split, Tasks
 
 MAX_CELLS = 2**30
 _BLOCK_CELLS = 2**20
@@ -136,7 +136,7 @@ def encoded(tasks: Tasks, scaling: Scaling | None) -> Tasks:
             raise InputError("a target is too large for float32; scale it down")
         return split.replace(labels=labels.astype(np.float32))
 
-    splits = {name: with_targets(getattr(tasks, name)) for name in ("train", "validation", "test")}
+    splits = {name: with_targets(getattr(tasks, name)) for name in SPLITS}
     return tasks.replace(x=x, scaling=scaling, **splits)
 
 

@@ -1,4 +1,4 @@
-"""Makes new tasks fit a net that was trained on earlier ones."""
+"""Gives new tasks the encoding, classes and cues of a net that was trained on earlier ones."""
 
 from collections.abc import Callable
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from adn_jax.errors import InputError, listed
 from adn_jax.tasks.encoding import count_columns, encoded
-from adn_jax.tasks.sequence import Split, Tasks
+from adn_jax.tasks.sequence import SPLITS, Split, Tasks
 
 
 def encoded_like(earlier: Tasks, tasks: Tasks, is_encoded: bool) -> Tasks:
@@ -32,7 +32,7 @@ def encoded_like(earlier: Tasks, tasks: Tasks, is_encoded: bool) -> Tasks:
 
 
 def with_cues_of(earlier: Tasks, tasks: Tasks) -> Tasks:
-    """Gives the tasks that `earlier` has too the cues and the mean inputs that they had there."""
+    """Gives the tasks that `earlier` has too the cues, mean inputs and classes that they had."""
     changes = {}
     for name in ("contexts", "task_vectors", "means"):
         old, new = getattr(earlier, name), getattr(tasks, name)
@@ -41,19 +41,11 @@ def with_cues_of(earlier: Tasks, tasks: Tasks) -> Tasks:
             old = np.pad(old[: len(new)], ((0, 0), (0, new.shape[1] - old.shape[1])))
             if not np.array_equal(old, new[: len(old)]):
                 changes[name] = np.concatenate([old, new[len(old) :]])
+    if earlier.head_classes is not None and tasks.head_classes is not None:
+        (old_tasks, outputs), heads = earlier.head_classes.shape, np.array(tasks.head_classes)
+        heads[:old_tasks, :outputs] |= np.asarray(earlier.head_classes)[: len(heads)]
+        changes["head_classes"] = heads
     return tasks.replace(**changes)
-
-
-def check_tasks_come_first(earlier: Tasks, tasks: Tasks) -> None:
-    """Refuses tasks whose names show that a new one has taken an old one's place."""
-    for field, fix in (("tasks", "`order`"), ("class_groups", "`class_groups`")):
-        old, new = getattr(earlier.names, field), getattr(tasks.names, field)
-        is_misplaced = any(name in old and old.index(name) != task for task, name in enumerate(new))
-        if is_misplaced:
-            raise InputError(
-                f"the net of `init_from` had the tasks {listed(old)}, but these are {listed(new)}; "
-                f"list the old ones first, with {fix}"
-            )
 
 
 def _with_features_of(earlier: Tasks, tasks: Tasks) -> Tasks:
@@ -90,9 +82,7 @@ def _with_classes_first(old: tuple[str, ...], tasks: Tasks) -> Tasks:
 
 
 def _relabelled(tasks: Tasks, change: Callable[[np.ndarray], np.ndarray]) -> Tasks:
-    splits: dict[str, Split] = {
-        name: getattr(tasks, name) for name in ("train", "validation", "test")
-    }
+    splits: dict[str, Split] = {name: getattr(tasks, name) for name in SPLITS}
     return tasks.replace(
         **{name: s.replace(labels=change(np.asarray(s.labels))) for name, s in splits.items()}
     )

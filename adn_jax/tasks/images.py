@@ -116,12 +116,12 @@ def split_images(
     tasks = combined.assemble(splits)
     if distinct_classes:
         return tasks.replace(outputs=len(used), classes=tuple(used))
-    outputs = _output_names(class_groups)
+    outputs = output_names(class_groups)
     names = tasks.names._replace(class_groups=tuple(map(tuple, class_groups)))
     return tasks.replace(outputs=len(outputs), classes=tuple(outputs), names=names)
 
 
-def _output_names(groups: Groups) -> list[str]:
+def output_names(groups: Groups) -> list[str]:
     """Names each output after the classes that it stands for, one from each task."""
     return [
         " or ".join(group[output] for group in groups if output < len(group))

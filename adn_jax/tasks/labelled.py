@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import unicodedata
+import zlib
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -22,12 +23,11 @@ from adn_jax.tasks.datasets import (
     numbered,
 )
 from adn_jax.tasks.encoding import encoded
-from adn_jax.tasks.sequence import Names, Tasks
+from adn_jax.tasks.sequence import SPLITS, Names, Tasks
 
 log = logging.getLogger("adn_jax")
 
 MAX_CLASSES = 1000
-_SPLITS = ("train", "validation", "test")
 _REGRESSION = "for regression, set `regression=True`"
 
 Arrays = Sequence[Sequence[ArrayLike]]  # Per task, (x, y) or (x, y, x_test, y_test).
@@ -99,23 +99,24 @@ class CombinedData:
         """Holds out whole groups of rows. A group is in the same split in all its tasks."""
         if self.groups is None:
             return self
-        split_of_group, tasks = np.full(self.groups.max() + 1, -1), []
+        distinct, groups = np.unique(self.groups, return_inverse=True)
+        split_of_group, tasks = np.full(len(distinct), -1), []
         for task, parts in enumerate(self.tasks):
             if not parts.needs_split:
                 tasks.append(parts)
                 continue
-            of_rows = self.groups[parts.train.rows]
+            of_rows = groups[parts.train.rows]
             own = host_rng(split_seed, Purpose.SPLIT, task, 1).permutation(np.unique(of_rows))
             lacking = [key for key in ("validation", "test") if getattr(parts, key) is None]
             held_out = max(len(own) - max(int(train_fraction * len(own) + 1e-9), 1), len(lacking))
             for key, share in zip(
                 lacking, np.array_split(range(held_out), len(lacking)), strict=True
             ):
-                wanted = len(share) - np.sum(split_of_group[own] == _SPLITS.index(key))
-                split_of_group[own[split_of_group[own] < 0][: max(wanted, 0)]] = _SPLITS.index(key)
+                wanted = len(share) - np.sum(split_of_group[own] == SPLITS.index(key))
+                split_of_group[own[split_of_group[own] < 0][: max(wanted, 0)]] = SPLITS.index(key)
             split_of_group[own] = np.maximum(split_of_group[own], 0)
             rows = {
-                key: parts.train.take(np.flatnonzero(split_of_group[of_rows] == _SPLITS.index(key)))
+                key: parts.train.take(np.flatnonzero(split_of_group[of_rows] == SPLITS.index(key)))
                 for key in ("train", *lacking)
             }
             if empty := [key for key, part in rows.items() if not len(part.rows)]:
@@ -136,6 +137,7 @@ class CombinedData:
             classes=self.classes,
             input_shape=self.input_shape,
             names=self.names,
+            groups=self.groups,
         )
         return tasks.replace(x=self.x)
 
@@ -254,12 +256,18 @@ def combine(datasets: Sequence[Dataset], kind: LabelKind = "classes") -> Combine
 
 
 def _groups(parts: Sequence[Labelled]) -> np.ndarray | None:
-    """Numbers the groups of all rows. One name means one group, whatever file it is in."""
+    """Numbers the groups by their names alone, so that they are the same in any file and run."""
     if parts[0].groups is None:
         return None
-    columns = [np.zeros(len(part.x)) if part.groups is None else part.groups for part in parts]
-    names = in_order(columns)
-    return np.concatenate([numbered(column, names) for column in columns])
+
+    def numbers(part: Labelled) -> np.ndarray:
+        if part.groups is None:
+            return np.zeros(len(part.x), np.uint32)
+        distinct, places = np.unique(part.groups, return_inverse=True)
+        hashes = [zlib.crc32(name_of(group).encode()) or 1 for group in distinct]
+        return np.array(hashes, np.uint32)[places]
+
+    return np.concatenate(list(map(numbers, parts)))
 
 
 def _names(datasets: Sequence[Dataset]) -> Names:

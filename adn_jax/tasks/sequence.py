@@ -11,6 +11,7 @@ from adn_jax.array_types import Array
 from adn_jax.losses import HIDDEN_LOGIT
 
 Index = int | jax.Array
+SPLITS = ("train", "validation", "test")
 # This maps each array to the field that bounds its number of non-zero entries.
 _BOUNDS = {"x": "active_features", "contexts": "active_context", "task_vectors": "active_vector"}
 
@@ -142,6 +143,9 @@ class Tasks:
         clusters: If contexts are found by clustering the batches, the most clusters. `contexts`
             are then the tasks' mean inputs, which only probes read.
         is_boolean: Whether the labels are a Boolean function of the inputs, and so free of noise.
+        groups: A number `[row]` that the rows of one group share, or 0 for a row of none.
+        places: In a warm start, the number that each listed task has here, unless that is its own.
+        earlier_classes: Marks the classes `[output]` that the net of such a start has trained on.
 
     >>> from adn_jax.tasks import parity, with_cues
     >>> tasks = with_cues(parity(0, num_samples=10), contexts="one_hot")
@@ -171,6 +175,9 @@ class Tasks:
     head_classes: Array | None = None
     clusters: int | None = dataclasses.field(default=None, metadata={"static": True})
     is_boolean: bool = dataclasses.field(default=False, metadata={"static": True})
+    groups: Array | None = None
+    places: tuple[int, ...] = dataclasses.field(default=(), metadata={"static": True})
+    earlier_classes: Array | None = None
 
     def replace(self, **changes: Any) -> "Tasks":
         """Returns a changed copy. Replacing an array drops the bound on its non-zero entries."""
@@ -180,6 +187,15 @@ class Tasks:
     @property
     def num_tasks(self) -> int:
         return self.train.rows.shape[0]
+
+    @property
+    def absent(self) -> list[int]:
+        """The old tasks of a warm start that were not listed. They have cues, but no rows."""
+        return sorted(set(range(self.num_tasks)) - set(self.places)) if self.places else []
+
+    @property
+    def present(self) -> list[int]:
+        return sorted(self.places or range(self.num_tasks))
 
     @property
     def model_outputs(self) -> int:

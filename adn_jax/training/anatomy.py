@@ -99,8 +99,10 @@ def _read(share: float, snapshot: Snapshot) -> dict[str, jax.Array | list[jax.Ar
         gates_after.append(probes.gates(now, contexts, gating).T[neurons])
         dwm.append(probes.weight_movement(now, before)[segment, neurons])
         dam.append(probes.activation_movement(now, before, contexts)[task, segment, neurons])
+    has_rows = jnp.asarray(snapshot.tasks.test.counts) > 0
+    overlaps = [probes.overlap(_subnets(mean, share)) for mean in means]
     return {
-        "overlap": [probes.overlap(_subnets(mean, share)) for mean in means],
+        "overlap": [jnp.where(has_rows & has_rows[:, None], own, jnp.nan) for own in overlaps],
         "neurons_that_fire": [jnp.sum(rate > 0, axis=1) for rate in rates],
         "functional_shares": jnp.array(FUNCTIONAL_SHARES),
         "functional_accuracy": functional_accuracy,

@@ -60,7 +60,7 @@ def training_score(setup: Setup, mean: jax.Array, task: jax.Array) -> jax.Array:
     if not (setup.protocol.mixes_tasks and setup.loss.explains_variance):
         return reported_score(setup, mean, split, task)
     variances = per_task(setup.tasks, lambda each: _label_variance(split, each))
-    return 1 + mean / jnp.average(variances, weights=jnp.asarray(split.counts))
+    return 1 + mean / jnp.average(jnp.nan_to_num(variances), weights=jnp.asarray(split.counts))
 
 
 def _row_mean(
@@ -161,7 +161,7 @@ def means_over_tasks(setup: Setup, state: State, split: Split) -> Totals:
 def _averaged(setup: Setup, split: Split, measure: Callable[[jax.Array], Tree]) -> Tree:
     # Small tasks go side by side; large ones in turn, to bound memory.
     side_by_side = max(BLOCK_ROWS // split.capacity, 1)
-    values = jax.lax.map(measure, jnp.arange(setup.tasks.num_tasks), batch_size=side_by_side)
+    values = jax.lax.map(measure, jnp.array(setup.tasks.present), batch_size=side_by_side)
     return jax.tree.map(jnp.mean, values)
 
 
@@ -194,7 +194,8 @@ def mean_activity(
 
 def classes_seen(tasks: Tasks) -> jax.Array:
     """Marks `[task, class]` where the class has training rows in that task or an earlier one."""
-    return jnp.cumsum(tasks.train.has_class(tasks.outputs), axis=0) > 0
+    seen = jnp.cumsum(tasks.train.has_class(tasks.outputs), axis=0) > 0
+    return seen if tasks.earlier_classes is None else seen | tasks.earlier_classes
 
 
 def per_task_in(span: Span, tasks: Tasks, measure: Callable[[jax.Array], Tree]) -> Tree:
@@ -339,6 +340,22 @@ def _inferred_scores(
     )
 
 
+def differentiable_scores(setup: Setup, state: State, split: Split) -> jax.Array:
+    """Scores each task under inferred cues too, but by slower loops that have a gradient."""
+    setup = setup.during(state.task)
+    cued = setup.by_cluster(state) if setup.tasks.clusters else setup
+
+    def total(batch: Batch) -> jax.Array:
+        guesses = inferring.guess(setup, jax.lax.stop_gradient(state), batch.x)
+        outputs = outputs_by_task(cued, state, batch.x, guesses)
+        return valid_sum(setup.row_scores(outputs, batch.labels), batch.valid)
+
+    def of_task(task: jax.Array) -> jax.Array:
+        return reported_score(setup, split_mean(setup.tasks, split, task, total), split, task)
+
+    return per_task(setup.tasks, of_task)
+
+
 def needs_task(setup: Setup) -> bool:
     """Whether the model must be told each row's task, since it cannot infer it."""
     return setup.knows_task and setup.tasks.num_tasks > 1 and not setup.infers_task
@@ -370,7 +387,9 @@ def outputs_by_task(setup: Setup, state: State, x: jax.Array, task: jax.Array) -
         return jax.lax.cond(rows.any(), with_rows, lambda same: same, outputs), None
 
     unknown = jnp.full((x.shape[0], setup.tasks.outputs), jnp.nan, jnp.float32)
-    return jax.lax.scan(add_task, unknown, jnp.arange(setup.tasks.num_tasks))[0]
+    contexts = setup.tasks.contexts  # Where these are clusters, they outnumber the tasks.
+    numbers = jnp.arange(setup.tasks.num_tasks if contexts is None else len(contexts))
+    return jax.lax.scan(add_task, unknown, numbers)[0]
 
 
 def predict(setup: Setup, state: State, x: jax.Array, task: jax.Array | None) -> jax.Array:

@@ -9,13 +9,16 @@ from typing import Any
 import chex
 import jax
 import jax.numpy as jnp
+import optax
+from jax.interpreters import partial_eval
 
 from adn_jax.errors import InputError, explained
 from adn_jax.layers.watching import Request
-from adn_jax.models.interface import requesting
+from adn_jax.models.interface import Params, requesting
 from adn_jax.randomness import Purpose, key_for
 from adn_jax.tasks.clusters import Clusters
 from adn_jax.tasks.inference import nearest_mean
+from adn_jax.training.optimizers import extra_arguments
 from adn_jax.training.setup import Setup
 from adn_jax.training.state import State
 
@@ -36,6 +39,26 @@ def _features(setup: Setup, state: State, x: jax.Array) -> jax.Array:
     variables = requesting(state.variables, Request(expose=frozenset([call])))
     output = setup.forward(state.replace(variables=variables), x, jnp.zeros((), jnp.int32))
     return output.hidden[place].reshape(x.shape[0], -1).astype(jnp.float32)
+
+
+def check_trunk_stays(setup: Setup, state: State) -> None:
+    """Refuses a trunk that a later task would change, since earlier summaries would go stale."""
+    if setup.inference_on != "trunk" or setup.strategy.trainable:
+        return
+
+    def after_a_step(grads: Params, state: State) -> jax.Array:
+        extra = extra_arguments(state.opt_state, jnp.zeros(()), grads, optax.tree.sum)
+        updates, _ = setup.optimizer.update(grads, state.opt_state, state.params, **extra)
+        stepped = state.with_params(optax.tree.add(state.params, updates))
+        return _features(setup, stepped, jnp.zeros((1, setup.tasks.x.shape[1])))
+
+    jaxpr = jax.make_jaxpr(after_a_step)(state.params, state).jaxpr
+    _, is_used = partial_eval.dce_jaxpr(jaxpr, [True])
+    if setup.protocol.turns(setup.tasks) > 1 and any(is_used[: len(jax.tree.leaves(state.params))]):
+        raise InputError(
+            "under `inference_on=trunk`, a trunk that goes on training makes the earlier tasks' "
+            "summaries stale; freeze it, or use the strategy protect"
+        )
 
 
 def summary_of(setup: Setup, state: State, task: jax.Array) -> Any:
@@ -71,7 +94,11 @@ def with_summaries(setup: Setup, state: State, earlier: int = 0) -> State:
     def put(offset: jax.Array, summaries: Any) -> Any:
         task = state.task - earlier + offset
         summary = summary_of(setup, state, task)
-        return jax.tree.map(lambda stack, own: stack.at[task].set(own), summaries, summary)
+        # A task without rows keeps the summary that it has.
+        place = jnp.where(setup.tasks.train.count(task) > 0, task, setup.tasks.num_tasks)
+        return jax.tree.map(
+            lambda stack, own: stack.at[place].set(own, mode="drop"), summaries, summary
+        )
 
     count = earlier + setup.protocol.tasks_per_turn(setup.tasks)
     return state.replace(inference=jax.lax.fori_loop(0, count, put, state.inference))

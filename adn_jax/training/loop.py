@@ -224,6 +224,7 @@ def start_next(setup: Setup, state: State) -> State:
         state = state.replace(opt_state=setup.optimizer.init(state.params))
     if setup.strategy.start_task is None and setup.inference is None:
         return state
+    inferring.check_trunk_stays(setup, state)
 
     def start(state: State) -> State:
         state = inferring.with_summaries(setup, state)

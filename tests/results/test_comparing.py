@@ -132,3 +132,20 @@ def test_twenty_conditions_look_different_and_the_legend_covers_none():
     assert len(legend.texts) == 20 and not box.overlaps(ax.get_window_extent())
     assert figure.bbox.contains(box.x0, box.y0) and figure.bbox.contains(box.x1, box.y1)
     assert ax.lines[0].get_xdata().tolist() == [0, 1]
+
+
+def test_a_tuning_table_has_validation_scores_and_short_numbers():
+    def run(rate, validation):
+        scores = {
+            "accuracy": [[0.5]],
+            "average_accuracy": [0.5],
+            "validation_matrix": [[validation]],
+        }
+        identity = {"variant": "mlp", "seed": 0, "overrides": {"train.learning_rate": rate}}
+        return identity | scores | {"status": "done", "forgetting": None, "epochs": [1]}
+
+    header, *rows = adn.report.summary_table(
+        [run(0.012083111989782843, 0.7), run(0.01209123456, 0.8)]
+    )
+    assert [row[0] for row in rows] == ["mlp learning_rate=0.01208", "mlp learning_rate=0.01209"]
+    assert [row[header.index("validation")] for row in rows] == ["0.700", "0.800"]

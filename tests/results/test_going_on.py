@@ -173,12 +173,15 @@ def test_a_swept_source_gives_each_run_its_own_or_none(source, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("has_data", [True, False])
-def test_a_run_goes_on_from_an_older_folder(tmp_path, monkeypatch, capsys, has_data):
+def test_a_run_goes_on_from_an_older_folder(tmp_path, has_data):
     data = ROOT / "tests" / "data" / "release_2"
     old = shutil.copytree(data / "sparse" / "folder", tmp_path / "old")
     config = RELEASES["release_2"].cases["sparse"].config(seeds=1)
     config.task.files = [data / "inputs" / name for name in ("cat_dog.csv", "ant_bee.csv")]
     config.train.init_from, config.train.strategy = old, "none"
-    monkeypatch.chdir(data / "inputs" if has_data else tmp_path)
-    assert adn.dry_run(config)[0].startswith("1 run(s)")
-    assert ("has only weights" in capsys.readouterr().err) != has_data
+    if has_data:
+        assert adn.dry_run(config)[0].startswith("1 run(s)")
+    else:
+        config.task.files = config.task.files[1:]
+        with pytest.raises(adn.InputError, match="its data must be at hand and unchanged"):
+            adn.dry_run(config)

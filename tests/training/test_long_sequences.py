@@ -112,11 +112,12 @@ def test_subspaces_tell_tasks_of_one_mean_apart_and_are_stored_with_the_net(tmp_
     _, tasks = adn.load_run(tmp_path / "first").predictor().on_values(new, None)
     assert tasks.tolist() == [0] * 20 + [1] * 20
 
-    # The old tasks now come with other rows, but keep the summaries that they had.
-    swapped = [*reversed(on_lines(200, 0)), (on_lines(200, 2)[0][0][:, ::-1], np.arange(200) % 2)]
-    changes |= {"task.source": swapped, "train.init_from": tmp_path / "first"}
-    (run,) = train(adn.preset("own_data", changes)).runs
-    assert run["task_inference"][-1] == [0, 0, 1]
+    # The first task is no longer listed, and keeps the summary that it had.
+    x, y = on_lines(200, 2)[0]
+    changes |= {"task.source": [on_lines(200, 0)[1], (x[:, ::-1], y)]}
+    later = train(adn.preset("own_data", changes | {"train.init_from": tmp_path / "first"}))
+    assert later.runs[0]["task_inference"][-1] == [None, 1, 1]
+    assert later.predictor().on_values(new, None)[1].tolist() == [0] * 20 + [1] * 20
 
 
 class Squares(nn.Module):
@@ -188,3 +189,46 @@ def test_fewer_candidates_than_neurons_are_refused():
     learner = adn.learner(model, optax.sgd(0.1), adn.strategies.protect(neurons=8, candidates=4))
     with pytest.raises(adn.InputError, match="keeps 8 neurons a task, but has only 4 candidates"):
         learner.init(KEY, shifted((0, 1), contexts="one_hot"))
+
+
+@pytest.mark.slow
+def test_a_trunk_that_goes_on_training_is_refused_unless_it_is_frozen():
+    tasks = adn.tasks.labelled_tasks(on_lines(40, 0), 0.5, 0)
+    tasks = adn.tasks.with_cues(tasks, contexts="one_hot", task_vectors=None, scenario="domain")
+
+    def trace(optimizer, **fields):
+        model = adn.models.ADN(2, (8,), kappa=0.5, trunk=nn.Dense(4), dendrite_sparsity=0, **fields)
+        learner = adn.learner(model, optimizer, max_epochs=1, inference_on="trunk")
+        return jax.eval_shape(learner.train, jax.random.key(0), tasks)
+
+    with pytest.raises(adn.InputError, match="summaries stale"):
+        trace(optax.adam(0.1))
+    trace(optax.adam(0.1), frozen_trunk=True)
+    by_part = {True: optax.set_to_zero(), False: optax.adam(0.1)}
+    trace(optax.partition(by_part, lambda params: {name: name == "trunk" for name in params}))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("contexts", ["one_hot", "clustered"])
+def test_r2_has_its_gradient_where_the_task_is_inferred(contexts):
+    x = np.random.default_rng(0).normal(size=(2, 60, 3)) + np.array([0, 20])[:, None, None]
+    tasks = adn.tasks.labelled_tasks([(own, own[:, 0]) for own in x], 0.6, 0, regression=True)
+    tasks = adn.tasks.with_cues(tasks, contexts=contexts, task_vectors=None, scenario="domain")
+    model = adn.models.ADN(1, (8,), kappa=1.0, weight_sparsity=0, dendrite_sparsity=0)
+    learner = adn.learner(model, optax.sgd(1e-6), max_epochs=1, engine="dense")
+    state, history = learner.train(jax.random.key(0), tasks)
+
+    def score(scale):
+        scaled = state.with_params(optax.tree.scale(scale, state.params))
+        return learner.evaluate(scaled, tasks).sum()
+
+    np.testing.assert_allclose(score(1.0), history.accuracy[-1].sum(), rtol=1e-4)
+    slope = (score(1.01) - score(0.99)) / 0.02
+    np.testing.assert_allclose(jax.grad(score)(1.0), slope, rtol=0.02)
+
+
+def test_a_head_has_the_classes_of_its_training_rows_alone():
+    x = np.zeros((10, 1))
+    tasks = adn.tasks.labelled_tasks([(x, np.zeros(10), x[:2], [0, 1]), (x, np.ones(10))], 0.6, 0)
+    heads = adn.tasks.with_cues(tasks, scenario="task").head_classes
+    assert heads.tolist() == [[True, False], [False, True]]

@@ -113,7 +113,7 @@ class Protocol:
 
     def constant_score(self, setup: Setup, state: State) -> jax.Array:
         """Returns the validation score of the best constant answer, on the tasks of this turn."""
-        turn = state.task + jnp.arange(self.tasks_per_turn(setup.tasks))
+        turn = jnp.array(setup.tasks.present) if self.mixes_tasks else state.task[None]
         return jax.lax.map(functools.partial(evaluation.constant_score, setup), turn).mean()
 
     def other_scores(self, setup: Setup, state: State) -> dict[str, jax.Array]:
