@@ -158,7 +158,8 @@ def _scaled_for_all_seeds(combined: CombinedData) -> tuple[Array, Scaling | None
 
 
 def _ready_to_split(settings: Settings, reading: Reading, combined: CombinedData) -> CombinedData:
-    reading.cache.warn(doubt_about_classes(combined))
+    if not (reading.earlier and len(combined.classes or ()) == 1):  # It may be a further class.
+        reading.cache.warn(doubt_about_classes(combined))
     train_fraction, split_seed = split_of(settings, reading.seed)
     return combined.split_by_group(train_fraction, split_seed).shuffled(split_seed)
 

@@ -4,6 +4,7 @@ import math
 import numbers
 import re
 import unicodedata
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -43,6 +44,12 @@ def number(cell: object, mark: str) -> float:
 def possible_marks(cell: str) -> str:
     """Returns the decimal marks under which the cell is a number. `7` and `1,234` allow both."""
     return "".join(mark for mark in ".," if not math.isnan(number(cell, mark)))
+
+
+def spelt_like(known: Sequence[str], names: Iterable[str]) -> list[str]:
+    """Renames each name that differs from a known one only by case or a last full stop."""
+    spellings = {name.lower().rstrip("."): name for name in known} | {name: name for name in known}
+    return [spellings.get(name, spellings.get(name.lower().rstrip("."), name)) for name in names]
 
 
 class Cells(NamedTuple):

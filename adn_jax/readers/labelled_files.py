@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from adn_jax.errors import InputError, listed
+from adn_jax.readers.cells import spelt_like
 from adn_jax.readers.files import in_one_warning
 from adn_jax.readers.idx import files_in, is_idx, read_images
 from adn_jax.readers.labelled_tables import (
@@ -161,14 +162,12 @@ def datasets_of(
 
 
 def _spelt_like(train: Labelled, test: Labelled, notes: list[str]) -> Labelled:
-    """Renames a test label that differs from a training one only by case or a last full stop."""
+    """Gives test labels the spelling of the training rows."""
     if "U" not in (train.y.dtype.kind, test.y.dtype.kind) or test.y.shape[1] > 1:
         return test
-    known = list(map(name_of, np.unique(train.y)))
-    spellings = {name.lower().rstrip("."): name for name in known} | {name: name for name in known}
     distinct, places = np.unique(test.y, return_inverse=True)
     found = list(map(name_of, distinct))
-    meant = [spellings.get(name, spellings.get(name.lower().rstrip("."), name)) for name in found]
+    meant = spelt_like(list(map(name_of, np.unique(train.y))), found)
     if renamed := [f"{a} as {b}" for a, b in zip(found, meant, strict=True) if a != b]:
         notes.append(f"its labels are read as in training: {listed(renamed)}")
     return test._replace(y=np.array(meant)[places].reshape(test.y.shape))

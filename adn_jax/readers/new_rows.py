@@ -14,7 +14,7 @@ import numpy as np
 
 from adn_jax.errors import InputError, listed
 from adn_jax.readers.boolean_files import has_columns, read_function
-from adn_jax.readers.cells import Cells
+from adn_jax.readers.cells import Cells, spelt_like
 from adn_jax.readers.columns import feature_places, values_of
 from adn_jax.readers.files import warn
 from adn_jax.readers.idx import files_in, is_idx, read_idx
@@ -265,4 +265,4 @@ def _cell_names(
         return None
     codes, texts, numbers = Cells.of(block[columns[0]], table.mark)  # pyright: ignore[reportArgumentType]
     is_name = np.isnan(numbers) | np.isin(texts, known)
-    return np.where(is_name, texts, list(map(name_of, numbers)))[codes]
+    return np.where(is_name, spelt_like(known, texts), list(map(name_of, numbers)))[codes]

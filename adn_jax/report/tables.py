@@ -97,7 +97,7 @@ def _other_means(runs: Sequence[Entry]) -> _Row:
     row: _Row = {}
     if any(run.get("unequal_classes") for run in runs):
         row["balanced accuracy"] = _over_seeds([run.get("balanced_accuracy") for run in runs])
-    if any(len(set(run.get("test_rows", ()))) > 1 for run in runs):
+    if any(len(set(run.get("test_rows", ())) - {0}) > 1 for run in runs):
         scores = [run.get("accuracy_over_rows") for run in runs]
         row[f"{score_name(runs)} over all rows"] = _over_seeds(scores)
     return row

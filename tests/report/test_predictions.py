@@ -145,7 +145,7 @@ def test_images_arrays_and_truth_tables_are_read(tmp_path):
 @pytest.mark.parametrize("name", ["01", "3.0", "true", "1e3"])
 def test_a_name_that_looks_like_a_number_keeps_its_spelling(tmp_path, name):
     path = tmp_path / "new.csv"
-    path.write_text(f"a,b,site,label\n1,2,{name},{name}\n3,4,north,cat\n5,6,7.0,7.0\n")
+    path.write_text(f"a,b,site,label\n1,2,{name},{name}\n3,4,north,Cat.\n5,6,7.0,7.0\n")
     names, columns = Names(("a", "b"), tasks=(name, "north", "7")), Columns(("label",), "site")
     (rows,) = read_new_rows(path, Wanted(2, names, columns, classes=(name, "cat", "7")))
     assert rows.labels.tolist() == [name, "cat", "7"]
