@@ -103,7 +103,9 @@ def _blocks(
             block.columns, block.index, line = range(len(columns)), lines[:-1], lines[-1]
             is_remark = _are_remarks(table, block)
             skipped += block.index[is_remark].tolist()
-            is_row = ~is_remark & block.notna().any(axis=1).to_numpy()
+            is_row = ~is_remark
+            if block[0].hasnans:
+                is_row &= block.notna().any(axis=1).to_numpy()
             block = block if is_row.all() else block[is_row]
             if (is_long := block.iloc[:, width:].notna().any(axis=1)).any():
                 raise InputError(
@@ -173,8 +175,13 @@ def _decimal_mark(table: Table, text: TextIO, delimiter: str) -> str:
         delimiter, (",", r",\d")
     )
     text.seek(0)
-    pieces = iter(lambda: text.read(2**20) + text.readline(), "")
-    if not any(sign in piece and re.search(pattern, piece) for piece in pieces):
+    if isinstance(text, io.TextIOWrapper):  # Bytes are searched much faster than they are decoded.
+        if not any(sign.encode() in piece for piece in iter(lambda: text.buffer.read(2**20), b"")):
+            return "."
+        text.seek(0)
+    if not any(
+        re.search(pattern, piece) for piece in iter(lambda: text.read(2**20) + text.readline(), "")
+    ):
         return "."
     doubts: dict[str, tuple[pd.DataFrame, int, int]] = {}
     for block in table.blocks(range(len(table.names)), max(table.block_rows // 64, 1)):

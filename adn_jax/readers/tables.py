@@ -8,7 +8,7 @@ from adn_jax.errors import InputError, listed
 if TYPE_CHECKING:
     import pandas as pd
 
-BLOCK_CELLS = 2**22
+BLOCK_CELLS = 2**21
 
 
 class Table(NamedTuple):

@@ -13,7 +13,7 @@ from adn_jax.errors import InputError
 from adn_jax.tasks.sequence import SPLITS, Names, Scaling, Split, Tasks
 
 MAX_CELLS = 2**30
-_BLOCK_CELLS = 2**20
+_BLOCK_CELLS = 2**16
 _MARGIN = 2  # deviations
 Scale = Literal["none", "each", "all"]  # A mean and a deviation for each feature, or one for all.
 
@@ -43,10 +43,11 @@ def features_of(values: Any, names: Names, scaling: Scaling | None, xp: ModuleTy
         x = xp.concatenate([numbers, _indicators(values, names, xp)], axis=1)
     if scaling is not None:
         x = (x - scaling.mean) / scaling.deviation
-        x = xp.where(xp.isnan(x), 0, x)  # A hole gets the mean.
-    if scaling is not None and scaling.low is not None:
-        within = xp.clip(x, scaling.low, scaling.high)
-        x = within + xp.sign(x - within) * xp.log1p(xp.abs(x - within))
+        low, high = (-np.inf, np.inf) if scaling.low is None else (scaling.low, scaling.high)
+        if xp is not np or not np.all((low <= x) & (x <= high)):  # Most blocks need no more.
+            x = xp.where(xp.isnan(x), 0, x)  # A hole gets the mean.
+            within = xp.clip(x, low, high)
+            x = within + xp.sign(x - within) * xp.log1p(xp.abs(x - within))
     with np.errstate(over="ignore"):
         return x.astype(xp.float32)
 
@@ -58,7 +59,7 @@ def in_users_unit(outputs: Any, scaling: Scaling | None) -> Any:
 
 
 def training_rows(tasks: Tasks) -> np.ndarray:
-    return np.unique(_of_real_rows(tasks.train, tasks.train.rows))
+    return np.flatnonzero(np.bincount(_of_real_rows(tasks.train, tasks.train.rows)))
 
 
 def _of_real_rows(split: Split, array: Any) -> np.ndarray:
@@ -67,12 +68,12 @@ def _of_real_rows(split: Split, array: Any) -> np.ndarray:
 
 def _mean_and_deviation(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Describes each column in float64, without its holes. A constant one keeps its scale."""
-    is_known = ~np.isnan(sample) if np.isnan(sample).any() else np.True_
-    count = np.maximum(np.broadcast_to(is_known, sample.shape).sum(axis=0), 1)
-    mean = sample.sum(axis=0, dtype=float, where=is_known) / count
-    deviation = np.sqrt(np.square(sample - mean).sum(axis=0, where=is_known) / count)
-    varies = np.fmax.reduce(sample, axis=0) > np.fmin.reduce(sample, axis=0)
-    return mean, np.where(varies, deviation, 1)
+    low, high = np.fmin.reduce(sample), np.fmax.reduce(sample)
+    mean, deviation = sample.mean(axis=0, dtype=float), sample.std(axis=0, dtype=float)
+    for column in np.flatnonzero(np.isnan(mean)):
+        known = sample[~np.isnan(sample[:, column]), column].astype(float)
+        mean[column], deviation[column] = (known.mean(), known.std()) if known.size else (0, 1)
+    return mean, np.where(high > low, deviation, 1)
 
 
 def fitted(tasks: Tasks, rows: np.ndarray, scale: Scale, scales_targets: bool) -> Scaling | None:
