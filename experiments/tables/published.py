@@ -6,7 +6,7 @@
 The folder holds these files as they are published: `penguins.csv`, `diamonds.csv` and
 `raw/titanic.csv` (as `titanic.csv`) from github.com/mwaskom/seaborn-data, and `adult-train.csv`,
 `wine.csv` and `mammography.csv` from github.com/jbrownlee/Datasets. The baselines need the extra
-`benchmark`. Training takes about 12 core-minutes. `adn run` trains on the penguins.
+`benchmark`. Training takes about 7 core-minutes. `adn run` trains on the penguins.
 """
 
 import functools
