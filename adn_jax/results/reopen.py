@@ -224,12 +224,16 @@ class Reopener:
             self._check_digests(condition, net_digests(self.study, condition, tasks, state))
         return model
 
-    def with_data_of(self, study: Study) -> "Reopener":
-        """Borrows from another study the files that have moved, and a source that is code."""
-        values = {}
-        if holds_object(self.stored["config"]["task"]["source"]):
-            values["task.source"] = study.values["task.source"]
-        names = self.study.values["task.files"]
+    def with_data_of(self, study: Study, num_tasks: int) -> "Reopener":
+        """Borrows from another study the files that have moved, and the objects that it lacks.
+
+        A source that is code may have grown since, so only its first tasks are taken.
+        """
+        labels, stored = flatten(self.stored["config"]), self.study.values
+        values = {key: study.values[key] for key in SETTINGS if holds_object(labels.get(key))}
+        if "task.source" in values and not stored["task.order"]:
+            values |= {"task.num_tasks": num_tasks, "task.order": tuple(range(num_tasks))}
+        names = stored["task.files"]
         if not all(map(os.path.exists, names)):
             wanted = self.stored["file_digests"]
             found = {
@@ -240,7 +244,7 @@ class Reopener:
             if len(found) == len(names):
                 values["task.files"] = tuple(found[place] for place in sorted(found))
         other = copy.copy(self)
-        other.study, other._conditions = self.study.with_values(values), {}
+        other.study = dataclasses.replace(self.study.with_values(values), models=study.models)
         return other
 
     def _check_files(self) -> None:

@@ -3,9 +3,9 @@
 import dataclasses
 import functools
 import hashlib
-import json
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -25,8 +25,9 @@ from adn_jax.losses import HIDDEN_LOGIT
 from adn_jax.models import Modular, Variables
 from adn_jax.randomness import seed_key_data
 from adn_jax.readers.files import in_one_warning
-from adn_jax.results.conditions import done, grouped, show
+from adn_jax.results.conditions import show
 from adn_jax.results.entry import Entry, final_by_task
+from adn_jax.results.growing import grown
 from adn_jax.results.nets import (
     gates_by_task,
     kind_of_strategy,
@@ -36,8 +37,9 @@ from adn_jax.results.nets import (
 )
 from adn_jax.results.predictor import restored
 from adn_jax.results.reopen import Reopener
+from adn_jax.results.starting_runs import KEY, source_of
 from adn_jax.store.arrays import filled, filled_variables
-from adn_jax.store.content import MISSING, arrays_path, name_of, read_content, read_run
+from adn_jax.store.content import arrays_path, name_of, read_run
 from adn_jax.strategies.base import Memory
 from adn_jax.strategies.combination import combine, kind_of
 from adn_jax.tasks import Tasks
@@ -47,7 +49,6 @@ from adn_jax.training.protocols import PROTOCOLS
 from adn_jax.training.state import State
 
 _CHECKED_ROWS = 32  # So many rows of each old task show whether its outputs have changed.
-KEY = "train.init_from"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,8 +70,10 @@ class WarmStart:
         stored = read_earlier(self.source.path, self.entry)
         if stored and stored.seen:
             return stored
+        is_code = holds_object(self._old_value("task.source"))
+        source = self.study.cache.once(self.source.with_data_of, self.study, self.tasks_trained)
         try:
-            tasks = self._with_old_data.tasks(self.entry, self._borrows_source)
+            tasks = source.tasks(self.entry, is_in_doubt=is_code)
         except InputError as error:
             raise InputError(
                 f"{KEY}: a net of format 3 or older does not say which rows it has seen, so its "
@@ -79,13 +82,8 @@ class WarmStart:
         seen = record_of(self.source.condition(self.entry).settings, tasks)
         return Earlier(tasks, seen, trained_classes(tasks))
 
-    @property
-    def _borrows_source(self) -> bool:
-        return holds_object(value_of_run(self.source.stored["config"], self.entry, "task.source"))
-
-    @property
-    def _with_old_data(self) -> Reopener:
-        return self.study.cache.once(self.source.with_data_of, self.study)
+    def _old_value(self, key: str) -> Json:
+        return value_of_run(self.source.stored["config"], self.entry, key)
 
     def tasks(self) -> Tasks:
         """Returns the run's tasks among the source's, with its encoding, classes and cues."""
@@ -101,7 +99,7 @@ class WarmStart:
         if gates_by_task(self.source.path, self.entry) is None:  # It has no state.
             return False
         # Format 3 has only labels, which tell no two objects apart unless they have names.
-        if holds_object(value_of_run(self.source.stored["config"], self.entry, "train.strategy")):
+        if holds_object(self._old_value("train.strategy")):
             self.study.cache.warn(
                 f"{KEY}: format 3 does not say which strategy an object was, so yours starts afresh"
             )
@@ -119,12 +117,9 @@ class WarmStart:
         )
 
     def _is_unchanged(self, key: str) -> bool:
-        old, condition = (
-            value_of_run(self.source.stored["config"], self.entry, key),
-            self.run.condition,
-        )
+        condition = self.run.condition
         labels = describe(condition.settings[key]), condition.overrides.get(key, ...)
-        return names_in(old) in map(names_in, labels)
+        return names_in(self._old_value(key)) in map(names_in, labels)
 
     def start(self, fresh: State, tasks: Tasks) -> tuple[Variables, Memory, Any]:
         """Returns the variables to start from, and the strategy's and inference's states or None.
@@ -134,7 +129,7 @@ class WarmStart:
         prefixes = "variables/", "strategy_state/", "inference"
         stored = read_run(self.source.path, self.entry, *prefixes)
         weights = {name: array for name, array in stored.items() if name.startswith("variables/")}
-        grow = functools.partial(self._grown, tasks)
+        grow = functools.partial(grown, self.earlier.tasks, tasks)
 
         def carried(field: str, what: str) -> Any:
             template = {field: getattr(fresh, field)}
@@ -157,49 +152,47 @@ class WarmStart:
         return {"folder": str(folder), "run": name, "sha256": digest}
 
     def check(self, tasks: Tasks) -> None:
-        """Refuses a start that would change the old tasks' outputs before anything trains."""
+        """Refuses a start that lacks what it needs of the old tasks, or changes their outputs."""
         condition = self.run.condition.with_settings({"train.engine": "dense", "train.restarts": 1})
-        learner, key = (
-            self.study.learner(condition, tasks),
-            jnp.asarray(seed_key_data(self.run.seed)),
+        learner = self.study.learner(condition, tasks)
+        key = jnp.asarray(seed_key_data(self.run.seed))
+        strategy, fresh = learner.setup(tasks).strategy, learner.init(key, tasks)
+        variables, memory, inference = self.start(fresh, tasks)
+        starts_afresh = {
+            "train.strategy": strategy.has_hooks and memory is None,
+            "task.inference": fresh.inference is not None and inference is None,
+        }
+        if tasks.absent and (afresh := [name for name, holds in starts_afresh.items() if holds]):
+            raise InputError(
+                f"{KEY}: {afresh[0]} is not that of {self.source.path}, so it knows nothing of "
+                f"task {listed(tasks.absent)}; use the same, or list the old data too"
+            )
+        state = fresh.replace(
+            variables=variables,
+            strategy_state=fresh.strategy_state if memory is None else memory,
+            inference=fresh.inference if inference is None else inference,
         )
-        strategy = learner.setup(tasks).strategy
-        if tasks.absent and strategy.has_hooks and not self.carries_strategy(tasks):
-            raise InputError(
-                f"{KEY}: the strategy is not that of {self.source.path}, so it knows nothing of "
-                f"task {listed(tasks.absent)}; use the same strategy, or list the old data too"
-            )
-        state = learner.init(key, tasks)
-        variables, strategy_state, inference = self.start(state, tasks)
-        if tasks.absent and state.inference is not None and inference is None:
-            raise InputError(
-                f"{KEY}: task.inference needs the rows of task {listed(tasks.absent)}; "
-                f"use the rule of {self.source.path}, or list the old data too"
-            )
-        state = state.replace(variables=variables)
-        if strategy_state is not None:
-            state = state.replace(strategy_state=strategy_state)
-        if inference is not None:
-            state = state.replace(inference=inference)
-        if old_net := self._old_net():
-            for task in range(self.tasks_trained):
-                # Any rows show whether a task without rows has kept its outputs.
-                lender = tasks.present[0] if task in tasks.absent else task
-                x = tasks.batch(tasks.test, lender, np.arange(_CHECKED_ROWS)).x
-                if not _are_alike(old_net(x, task), learner.predict(state, tasks, x, task), tasks):
-                    self._refuse(f"task {task} would get other outputs before any training")
-        if strategy.isolates_tasks and strategy.report and strategy_state is not None:
-            begun = learner.call(loop.init, tasks, key, variables, True, strategy_state, inference)
+        self._check_outputs(functools.partial(learner.predict, state, tasks), tasks)
+        if strategy.isolates_tasks and strategy.report and memory is not None:
+            begun = learner.call(loop.init, tasks, key, variables, True, memory, inference)
             if strategy.report(begun.strategy_state).get("short_of_neurons"):
                 self.study.cache.warn(
                     f"{KEY}: {name_of(self.entry)} has too few free neurons left for task "
                     f"{begun.task}; lower train.protect_neurons, or start from a wider net"
                 )
 
-    def _refuse(self, reason: str) -> NoReturn:
-        raise InputError(
-            f"{KEY}: {reason}; use the model settings and the gating strategy of {self.source.path}"
-        )
+    def _check_outputs(self, new_net: Callable[..., jax.Array], tasks: Tasks) -> None:
+        if (old_net := self._old_net()) is None:
+            return
+        for task in range(self.tasks_trained):
+            # Any rows show whether a task without rows has kept its outputs.
+            lender = tasks.present[0] if task in tasks.absent else task
+            x = tasks.batch(tasks.test, lender, np.arange(_CHECKED_ROWS)).x
+            if not _are_alike(old_net(x, task), new_net(x, task), tasks):
+                raise InputError(
+                    f"{KEY}: task {task} would get other outputs before any training; use the "
+                    f"model settings and the gating strategy of {self.source.path}"
+                )
 
     def _old_net(self) -> Any:
         """Returns the source as a function of rows and a task. It borrows the user's objects."""
@@ -222,40 +215,6 @@ class WarmStart:
             )
             return None
         return functools.partial(learner.predict, state, net.tasks)
-
-    def _grown(
-        self, tasks: Tasks, is_model: bool, name: str, old: np.ndarray, fresh: Any
-    ) -> np.ndarray:
-        """Puts an array of the source into a larger one, for further tasks or classes."""
-        earlier = self.earlier.tasks
-        adds_classes = tasks.outputs > earlier.outputs
-        may_grow = adds_classes or tasks.num_tasks > self.tasks_trained
-        if not may_grow or old.ndim != fresh.ndim or np.any(np.less(fresh.shape, old.shape)):
-            raise InputError(
-                f"{name} has shape {old.shape} there, but {fresh.shape} here; "
-                "use the same model sizes and features"
-            )
-        grown = np.array(fresh)
-        widths = old.shape[-1], fresh.shape[-1]
-        if adds_classes and widths == (earlier.model_outputs, tasks.model_outputs):
-            old = _with_further_outputs(old, earlier.outputs, grown, tasks.outputs, is_model)
-        grown[tuple(map(slice, old.shape))] = old
-        return grown
-
-
-def _with_further_outputs(
-    old: np.ndarray, outputs: int, fresh: np.ndarray, new_outputs: int, is_model: bool
-) -> np.ndarray:
-    """Widens each head on the last axis of `old` from `outputs` to `new_outputs`."""
-    heads = old.reshape(*old.shape[:-1], -1, outputs)
-    wider = fresh.reshape(*fresh.shape[:-1], -1, new_outputs)
-    wider = wider[tuple(map(slice, heads.shape[:-1]))].copy()
-    if is_model:
-        # A new class starts as a copy of the first with a lower bias, so that it never wins.
-        is_bias = old.ndim == 1 and old.dtype.kind == "f"
-        wider[...] = heads[..., :1] - 1 if is_bias else heads[..., :1]
-    wider[..., :outputs] = heads
-    return wider.reshape(*old.shape[:-1], -1)
 
 
 def _are_alike(before: jax.Array, after: jax.Array, tasks: Tasks) -> bool:
@@ -339,48 +298,3 @@ def _sizes(folder: Path, entry: Entry) -> dict[str, Any]:
         return sizes | {"model.slots" if model.pool else "model.modules": model.layers}
     names = [name for name in ("segments", "hidden") if hasattr(model, name)]
     return {f"model.{name}": getattr(model, name) for name in names}
-
-
-def source_of(study: Study, run: Run) -> tuple[Reopener, Entry]:
-    """Returns the folder, and its run of the same variant, seed and swept values."""
-    settings, variant = run.condition.settings, run.condition.variant
-    source, entries = study.cache.once(_opened, Path(settings[KEY]))
-    config, of_variant = source.stored["config"], entries.get(variant, [])
-    candidates = done(entry for entry in of_variant if entry["seed"] == run.seed)
-    keys = study.cache.once(_varying_keys, source, variant)
-    found = [e for e in candidates if all(_has(config, e, run.condition, k) for k in keys)]
-    if len(found) != 1:
-        fix = f"set {', '.join(sorted(keys))} as a finished one has" if keys else "use those it has"
-        raise InputError(
-            f"{KEY}: {source.path} has {len(found)} finished runs of {variant} with seed "
-            f"{run.seed} to start from; {fix}"
-        )
-    for key in keys_of("cues"):  # With these and the seed unchanged, a task draws the same cues.
-        if not _has(config, found[0], run.condition, key):
-            old = show(value_of_run(config, found[0], key))
-            raise InputError(f"{KEY}: its cues were drawn with {key}={old}; set that again")
-    return source, found[0]
-
-
-def _opened(folder: Path) -> tuple[Reopener, dict[str, list[Entry]]]:
-    content = read_content(folder)
-    return Reopener(folder, content), grouped(content["runs"], lambda run: run["variant"])
-
-
-def _varying_keys(source: Reopener, variant: str) -> set[str]:
-    """Returns the keys in which a variant's runs differ, those still to be trained included."""
-    config = source.stored["config"]
-    entries = [entry for entry in source.stored["runs"] if entry["variant"] == variant]
-    planned = config["sweep"] if source.stored.get(MISSING) else {}
-    varying = set()
-    for key in {*planned, *(key for entry in entries for key in entry["overrides"])}:
-        values = [*planned.get(key, ()), *(value_of_run(config, entry, key) for entry in entries)]
-        if len(set(map(json.dumps, values))) > 1:
-            varying.add(key)
-    return varying
-
-
-def _has(config: Json, entry: Entry, condition: Condition, key: str) -> bool:
-    """Whether a source's run had the value that `condition` has."""
-    labels = describe(condition.settings.get(key)), condition.overrides.get(key, ...)
-    return value_of_run(config, entry, key) in labels

@@ -230,3 +230,16 @@ def test_a_net_of_format_3_goes_on_only_with_its_data_unchanged(tmp_path):
     saved(pd.read_csv("moved.csv")[::-1], "moved.csv")
     with pytest.raises(adn.InputError, match="its data must be at hand and unchanged"):
         adn.dry_run(config)
+
+
+def test_a_net_of_format_3_finds_its_rows_in_a_source_that_has_grown(tmp_path):
+    config = RELEASES["release_3"].cases["own_objects"].config(seeds=1)
+    old = ROOT / "tests" / "data" / "release_3" / "own_objects" / "folder"
+    config.train.init_from, config.sweep = str(shutil.copytree(old, tmp_path / "old")), {}
+    listed = config.task.source(0)
+    x, y = listed[0]
+    config.task.source = [*listed, (x + 1, y)]
+    assert going_on(config).tasks().num_tasks == len(listed) + 1
+    config.task.source = [(x + 1, y), *listed]
+    with pytest.raises(adn.InputError, match="its data must be at hand and unchanged"):
+        going_on(config)
