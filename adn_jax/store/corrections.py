@@ -156,11 +156,11 @@ CORRECTIONS = (
     Correction(4, "sorted rows",
         "replay, agem and ewc spread their sample over sorted rows",
         lambda run: run.has_own("task.source")
-        and any(map(run.may_use, ("replay", "agem", "ewc")))),
+        and any(name in run.value("train.strategy") for name in ("replay", "agem", "ewc"))),
     Correction(4, "your net's steps",
         "the sparse engine takes only operations that it knows",
-        lambda run: run.has_own_model and run.entry.get("engine", "sparse") == "sparse"
-        and run.value("train.engine") != "dense"),
+        lambda run: run.has_own_model
+        and (run.entry.get("engine") or run.value("train.engine")) == "sparse"),
 )
 # Only the optimiser itself tells whether this one touches a run.
 SCHEDULE_FREE = Correction(4, "schedule-free",

@@ -1,8 +1,9 @@
 """Times the reading of a 100 MB table, and the memory that predicting takes against its rows.
 
     python -m experiments.benchmarks.large_tables
+    adn run experiments/benchmarks/large_tables.py --config.task.files=TABLE
 
-Measuring takes about two minutes, and needs Linux.
+Measuring takes about two minutes, and needs Linux. `adn run` trains the net that predicts.
 """
 
 import tempfile
@@ -12,7 +13,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from ml_collections import ConfigDict
 
+import adn_jax as adn
 from experiments.benchmarks.processes import timed_process
 from experiments.benchmarks.saved import RESULTS, Figures, load, take_missing
 from experiments.common.tables import Tables, print_tables
@@ -20,7 +23,10 @@ from experiments.common.tables import Tables, print_tables
 PATH = RESULTS / "large_tables.json"
 COLUMNS = 20
 ROWS_OF_100_MB = 525_000
-SMALL_RUN = ("--variant=mlp", "--seeds=1", "--config.train.max_epochs=1", "--quiet")
+
+
+def get_config() -> ConfigDict:
+    return adn.preset("own_data", {"variants": "mlp", "seeds": 1, "train.max_epochs": 1})
 
 
 def write_table(path: Path, rows: int, classes: int = 2) -> None:
@@ -32,14 +38,14 @@ def write_table(path: Path, rows: int, classes: int = 2) -> None:
         frame.to_csv(path, mode="a", header=not start, index=False)
 
 
-def adn(*arguments: object) -> Figures:
+def command(*arguments: object) -> Figures:
     return timed_process(["-m", "adn_jax", *map(str, arguments)])[1]
 
 
 def time_planning(rows: int) -> Figures:
     with tempfile.TemporaryDirectory() as folder:
         write_table(path := Path(folder, "table.csv"), rows)
-        return adn("run", "own_data", f"--config.task.files={path}", "--dry-run", *SMALL_RUN)
+        return command("run", __file__, f"--config.task.files={path}", "--dry-run", "--quiet")
 
 
 def time_predicting(rows: int, classes: int) -> Figures:
@@ -47,8 +53,8 @@ def time_predicting(rows: int, classes: int) -> Figures:
         table, new, run = (Path(folder, name) for name in ("table.csv", "new.csv", "run"))
         write_table(table, 20_000, classes)
         write_table(new, rows, classes)
-        adn("run", "own_data", f"--config.task.files={table}", "--out", run, *SMALL_RUN)
-        return adn("predict", run, new, "--out", "/dev/null", "--quiet")
+        command("run", __file__, f"--config.task.files={table}", "--out", run, "--quiet")
+        return command("predict", run, new, "--out", "/dev/null", "--quiet")
 
 
 def measurements() -> dict[str, Callable[[], Figures]]:
