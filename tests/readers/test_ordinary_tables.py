@@ -2,6 +2,7 @@
 
 import sys
 
+import flax.linen as nn
 import jax
 import numpy as np
 import optax
@@ -250,3 +251,40 @@ def test_a_data_frame_is_read_by_its_names_and_a_site_is_never_taken_for_another
     found = predictor.classify(backwards.assign(colour="mauve"), task=frame["site"].astype(str))
     assert np.mean(found == frame["label"]) > 0.9
     assert "'mauve'" in capsys.readouterr().err
+
+
+class Embedding(nn.Module):
+    outputs: int
+
+    @nn.compact
+    def __call__(self, tokens):
+        return nn.Dense(self.outputs)(nn.Embed(6, 4)(tokens).mean(axis=1))
+
+
+def test_tokens_stay_tokens():
+    tokens = np.random.default_rng(0).integers(6, size=(100, 4))
+    own = {"task.source": [(tokens, tokens[:, 0] > 2)], "task.task_vector": "none"}
+    config = adn.preset("own_data", own | {"variants": "net", "models": {"net": Embedding}})
+    assert_close(parts(config).tasks.x, tokens, 0)
+
+
+@pytest.mark.slow
+def test_rare_tags_are_predicted():
+    rng = np.random.default_rng(0)
+    tags = np.eye(200, dtype=int)[rng.integers(200, size=4000)] * (rng.random((4000, 1)) < 0.9)
+    x = tags @ rng.normal(size=(200, 30)) + rng.normal(0, 0.1, (4000, 30))
+    own = SMALL | {"task.source": [(x, tags)], "model.hidden": 256, "train.learning_rate": 0.01}
+    results = train(adn.preset("own_data", own))
+    assert results.predictor().classify(x)[tags == 1].mean() > 0.95
+
+
+@pytest.mark.slow
+def test_permuted_rows_of_unlike_features_predict_as_recorded():
+    frame = normal(600, "abcdef") * [1, 2, 4, 8, 1, 3] + [0, 30, -30, 60, 9, -9]
+    own = {"task.files": saved(frame.assign(label=frame["d"] > 60)), "task.num_tasks": 2}
+    own |= {"task.standardise": True, "task.scenario": "domain", "task.task_vector": "one_hot"}
+    results = train(adn.preset("permuted_mnist", SMALL | own | {"train.batch_size": 16}))
+    (run,), tasks = results.runs, results.tasks(results.runs[0])
+    rows = frame.to_numpy()[tasks.test.rows[1]][:, tasks.columns[1]]
+    found = results.predictor()(rows).argmax(axis=1)
+    assert np.mean(found == tasks.test.labels[1]) == pytest.approx(run["accuracy"][-1][1])
