@@ -25,7 +25,8 @@ def without_derivative(engine: str, tree: Tree) -> Tree:
 def is_traced() -> bool:
     """Tells whether the caller runs under any transform, such as `jit` or `grad`."""
     now = jax.extend.core.get_opaque_trace_state()
-    with jax.extend.core.take_current_trace():  # This leaves all transforms.
+    # This leaves all transforms.
+    with jax.core.eval_context():  # pyright: ignore[reportAttributeAccessIssue]
         return now != jax.extend.core.get_opaque_trace_state()
 
 

@@ -18,6 +18,7 @@ from adn_jax.models.operations import (
     CHANGING_ZERO,
     COMPARISONS,
     KEEPING_ZERO,
+    PLAIN_FUNCTIONS,
     PRODUCTS,
     SAME_VALUES,
 )
@@ -177,7 +178,7 @@ def _add_steps(
             kind, settings = mark.call[0], mark.settings
         elif own in ACTIVATIONS:
             kind = own
-        if kind in CALLS:
+        if kind in CALLS or own in PLAIN_FUNCTIONS:
             outputs = _add_steps(steps, _called(equation), operands, marks, place, function or own)
         else:
             outputs = [_value(variable) for variable in equation.outvars]

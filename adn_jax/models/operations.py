@@ -9,7 +9,9 @@ from adn_jax.layers.watching import EXPOSED
 # These only call another jaxpr, whose steps then take their place.
 CALLS = {"jit", "closed_call", "checkpoint", "remat2"}
 # These functions of JAX's count as one step each, since they hold a custom gradient or a switch.
-ACTIVATIONS = {"relu", "relu6", "logaddexp", "hard_tanh", "sparse_plus"}
+ACTIVATIONS = {"relu", "relu6", "logaddexp", "hard_tanh", "sparse_plus", "soft_sign", "squareplus"}
+# Newer versions of JAX give these a gradient of their own, which is that of their steps.
+PLAIN_FUNCTIONS = {"_softmax", "_logsumexp_impl"}
 MARKED = {EXPOSED, "inputs", "gate", "winners"}
 SAME_VALUES = {"convert_element_type", "reshape", "broadcast_in_dim", "squeeze", "copy"}
 PRODUCTS = {"dot_general", "conv_general_dilated"}
