@@ -24,9 +24,7 @@ from adn_jax.config.objects import Same, describe
 from adn_jax.config.schema import owned
 from adn_jax.config.study import Study
 from adn_jax.config.sweeps import Condition, Run
-from adn_jax.engines import kernels
 from adn_jax.errors import explained
-from adn_jax.models import Modular
 from adn_jax.randomness import seed_key_data
 from adn_jax.results.warm_starts import warm_start_of
 from adn_jax.store.content import name_of
@@ -104,12 +102,6 @@ def group_runs(study: Study) -> tuple[list[Group], dict[Condition, set[str]]]:
         start, *_ = [warm_start_of(study, run) for run in runs]
         tasks = start.tasks() if start else study.tasks(runs[0])
         model = study.model(condition, tasks, study.placeholders(condition))
-        if (
-            isinstance(model, Modular)
-            and condition.settings["train.engine"] != "dense"
-            and not groups
-        ):
-            kernels.load_soon("fused")  # Choosing the engine waits for them, and tracing need not.
         program = _program_of(study, condition, tasks, model)
         # Adam's weight decay is traced, and yet decides which engine applies.
         trial = program, bool(condition.settings["train.weight_decay"])
