@@ -1,5 +1,6 @@
 import contextlib
 import gc
+import itertools
 import os
 import tempfile
 from importlib.metadata import version
@@ -20,11 +21,13 @@ os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
 os.environ["PYTHONPATH"] = str(Path(__file__).resolve().parents[1])
 os.environ.pop("ADN_JAX_TRACEBACK", None)
 
+import jax
 import pytest
 
 from adn_jax import cli
 
 gc.set_threshold(100_000)  # Tracing makes many short-lived objects.
+_TESTS = itertools.count()
 
 
 @pytest.fixture(autouse=True)
@@ -32,6 +35,15 @@ def in_an_empty_folder():
     """Keeps a test from finding, or changing, the runs in the folder that pytest started in."""
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         yield
+
+
+@pytest.fixture(autouse=True)
+def with_room_for_programs():
+    """Frees compiled programs before they use up the 65,530 memory maps that Linux allows."""
+    maps = Path("/proc/self/maps")
+    if next(_TESTS) % 10 == 0 and maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture
