@@ -239,7 +239,7 @@ def _chosen_net(args: argparse.Namespace) -> tuple[Results, Entry, Predictor]:
 def _say_which(run: Entry) -> str:
     facts = [*by_condition([run]), f"seed {run['seed']}"]
     if (score := final_validation(run)) is not None:
-        rows = "training" if is_whole(run) else "validation"
+        rows = "validation" if not is_whole(run) else "online" if "steps" in run else "training"
         facts.append(f"{rows} {run.get('score', 'accuracy')} {score:.4f}")
     return f"run {name_of(run)} ({', '.join(facts)})"
 

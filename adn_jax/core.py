@@ -27,6 +27,7 @@ from adn_jax.training import checks, evaluation, loop
 from adn_jax.training.anatomy import anatomy
 from adn_jax.training.best_epochs import EPOCH_RULES
 from adn_jax.training.dense import DENSE
+from adn_jax.training.finding import outline
 from adn_jax.training.inferring import INFERENCE_SOURCES
 from adn_jax.training.input_shapes import with_input_form
 from adn_jax.training.optimizers import (
@@ -38,7 +39,7 @@ from adn_jax.training.optimizers import (
 )
 from adn_jax.training.protocols import PROTOCOLS
 from adn_jax.training.recording import PROBES, Probe, Snapshot
-from adn_jax.training.setup import Engine, Setup
+from adn_jax.training.setup import SAMPLE_ROWS, Engine, Setup
 from adn_jax.training.state import EpochInfo, History, State, StepInfo
 
 PRECISIONS = {"float32": "highest", "bfloat16": "BF16_BF16_F32"}
@@ -63,7 +64,7 @@ class Learner:
 
     precision: str
     setup: Callable[[Tasks], Setup]
-    # Where `auto` takes a fast engine, this learner on the dense one stands in under `grad`.
+    # On a stream, or where `auto` takes a fast engine, this learner stands in under `grad`.
     differentiable: "Learner | None" = None
 
     def engine_for(self, tasks: Tasks) -> EngineChoice:
@@ -108,7 +109,7 @@ class Learner:
             self.setup(tasks)  # Tokens can be checked only before they are traced.
         arguments, dense = (function, fixed, tasks, *traced), self.differentiable
         with jax.enable_x64(False):
-            if dense is None or not is_traced() or self.engine_for(tasks).name == "dense":
+            if dense is None or not is_traced() or self.call(_has_gradient, tasks):
                 return self._jitted(*arguments)
             return with_stand_in(
                 lambda: self._jitted(*arguments), lambda: dense._jitted(*arguments)
@@ -140,7 +141,7 @@ class Learner:
     def epoch(self, state: State, tasks: Tasks) -> tuple[State, EpochInfo]:
         """Trains once on each row of the current task, validates, and sets `state.task_done`.
 
-        On a stream, it takes the next `test_every` steps.
+        On a stream, it takes the batches up to the next test.
         """
         return self._run(loop.epoch, tasks, state)
 
@@ -194,6 +195,10 @@ class Learner:
         return self._run(_probe, tasks, state, untrained, fixed=(chosen,))
 
 
+def _has_gradient(setup: Setup) -> bool:
+    return setup.engine.name == "dense" and setup.protocol.tells_boundaries
+
+
 def _split(tasks: Tasks, name: str) -> Split:
     if name not in ("train", "validation", "test"):
         raise InputError(f"unknown split '{name}'; use train, validation or test")
@@ -202,7 +207,7 @@ def _split(tasks: Tasks, name: str) -> Split:
 
 def _scores(setup: Setup, state: State, split: str) -> jax.Array:
     rows = _split(setup.tasks, split)
-    if setup.loss.score_name != "accuracy" and (setup.infers_task or setup.tasks.clusters):
+    if setup.loss.score_name != "accuracy" and setup.infers_task:
         return evaluation.differentiable_scores(setup, state, rows)
     return evaluation.scores(setup, state, rows).accuracy
 
@@ -219,7 +224,8 @@ def _predict(setup: Setup, state: State, x: jax.Array, task: jax.Array | None) -
         return logits
     # From the last task on nothing is hidden, so a trained net needs no training rows.
     is_last = state.task + 1 == setup.protocol.turns(setup.tasks)
-    return jnp.where(setup.seen_classes[state.task] | is_last, logits, HIDDEN_LOGIT)
+    is_last &= setup.protocol.tells_boundaries
+    return jnp.where(setup.protocol.classes_seen(setup, state) | is_last, logits, HIDDEN_LOGIT)
 
 
 def _probe(setup: Setup, state: State, untrained: Variables | None, probe: Probe) -> dict[str, Any]:
@@ -292,6 +298,7 @@ def learner(
     evaluate: str = "all",
     test_every: int | None = None,
     keep_epoch: str | None = None,
+    sample_rows: int = SAMPLE_ROWS,
 ) -> Learner:
     """Makes the pure functions that train `model`. Rates, strengths and the target may be traced.
 
@@ -306,8 +313,8 @@ def learner(
         loss: a name, a `Loss`, or a function from outputs and labels to a number per row.
             By default, the one that the tasks came with.
         protocol: `"continual"`, `"multi_task"` for all tasks at once, or `"stream"` for one pass
-            over all training rows in order, in which the learner is told no boundary. A stream
-            reads no `max_epochs`, `target_accuracy`, `reset_optimizer` or `stop_at_zero_loss`.
+            over all training rows in order, in which the learner finds the tasks itself. A stream
+            reads no `max_epochs`, `target_accuracy` or `stop_at_zero_loss`.
         engine: `"dense"`, `"sparse"`, `"fused"`, or `"auto"` for the fastest that applies.
         reset_optimizer: whether each task starts with a fresh optimiser state.
         input_noise: the deviation of fresh noise on the training inputs.
@@ -327,11 +334,14 @@ def learner(
             to the first dendrite layer.
         evaluate: which tasks `train` tests after each task: `"all"`; `"seen"` for none before its
             turn; or `"ends"` for the task itself, and all after the last.
-        test_every: the steps between two tests of a stream. By default it has about 20 tests.
+        test_every: the steps between two tests of a stream. By default it is tested before each
+            change of task, and at least about 20 times.
         keep_epoch: under `"multi_task"`, the epoch that a run ends with. `"fit"` takes the best
             score on the training and validation rows together, and among equals the lowest loss.
             `"validation"` takes the first best validation score, as early stopping does. The
             default is `"fit"` for Boolean tasks, whose labels have no noise to fit.
+        sample_rows: on a stream, how many of a task's latest rows its summary and the hooks at its
+            end get.
 
     >>> import adn_jax as adn
     >>> tasks = adn.tasks.parity(0, num_tasks=2, num_bits=8, num_samples=200)
@@ -360,7 +370,8 @@ def learner(
     presentation = PROTOCOLS[protocol]
     test_every = None if test_every is None else _count("test_every", test_every)
     restarts = _count("restarts", restarts)
-    presentation.check_options(strategy, restarts, hide_unseen_classes)
+    presentation.check_options(strategy, restarts)
+    sample_rows = _count("sample_rows", sample_rows)
     max_epochs = _count("max_epochs", max_epochs)
     batch_size = None if batch_size is None else _count("batch_size", batch_size)
     adapted = as_model(model)
@@ -397,8 +408,8 @@ def learner(
             stop_at_zero_loss=stop_at_zero_loss,
             evaluate=evaluate,
             test_every=test_every or 0,
+            sample_rows=sample_rows,
         )
-        checks.check_clusters(flat)
         return with_input_form(
             presentation.prepared(_with_inference(flat, inference, inference_on))
         )
@@ -408,10 +419,15 @@ def learner(
     def setup(tasks: Tasks) -> Setup:
         dense = dense_setup(tasks)
         if (shapes := shapes_of(tasks)) not in engines:
-            variables = functools.partial(_variable_shapes, dense)
-            start = functools.partial(_blank_state, dense)
-            trial = Trial(dense, adam_rates(optimizer), precision, variables, start)
+            seen = outline(dense)
+            variables = functools.partial(_variable_shapes, seen)
+            start = functools.partial(_blank_state, seen)
+            trial = Trial(seen, adam_rates(optimizer), precision, variables, start)
             engines[shapes] = choose_engine(engine, trial)
         return dataclasses.replace(dense, engine=engines[shapes])
 
-    return Learner(precision, setup, Learner(precision, dense_setup) if engine == "auto" else None)
+    def stand_in(tasks: Tasks) -> Setup:
+        return dataclasses.replace(dense_setup(tasks), is_differentiated=True)
+
+    has_stand_in = engine == "auto" or not presentation.tells_boundaries
+    return Learner(precision, setup, Learner(precision, stand_in) if has_stand_in else None)

@@ -25,6 +25,7 @@ class Purpose(enum.IntEnum):
     GRAPH = 8
     RESTARTS = 9
     INFERENCE = 10
+    FADE = 11
 
 
 def key_data(key: Array) -> jax.Array:

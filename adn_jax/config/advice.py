@@ -44,11 +44,6 @@ def pitfalls(study: Study, condition: Condition, setup: Setup) -> Iterator[str]:
             f"{variant} gets its task vector as further channels of each image; "
             "task.task_vector=none leaves it out"
         )
-    if setup.protocol.name == "stream" and setup.knows_task:
-        yield (
-            f"on a stream, the cues of {variant} still tell it each training row's task; "
-            "for none, use task.task_vector=none and, with dendrites, task.context=clustered"
-        )
     if setup.restarts > 1 and settings["train.init_from"]:
         yield "with train.init_from, restarts share their weights, and differ only in their batches"
     if is_nnx_module(setup.model.source) and len(study.seeds) > 1:

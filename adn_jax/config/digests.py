@@ -91,14 +91,17 @@ def program_digests(
     """
     settings = condition.settings
     probes = [probe for probe in settings["record.probes"] if isinstance(probe, Probe)]
-    uses: dict[str, checks.Use] = {
+    parts: dict[str, checks.Use] = {
         "train.loss": checks.use_loss,
         "train.optimizer": checks.use_optimizer,
         "train.schedule": checks.use_schedule,
         "train.strategy": checks.use_strategy,
         "task.inference": checks.use_inference,
-        "record.probes": functools.partial(_use_probes, probes),
     }
+    uses: dict[str, checks.Use] = {
+        key: functools.partial(checks.used, use) for key, use in parts.items()
+    }
+    uses["record.probes"] = functools.partial(_use_probes, probes)
     uses = {key: use for key, use in uses.items() if holds_object(describe(settings[key]))}
     # The model comes first, since a change of it changes the others' programs too.
     of_net = net_digests(study, condition, tasks, state)
@@ -112,7 +115,7 @@ def net_digests(study: Study, condition: Condition, tasks: Tasks, state: State) 
         uses[f"models['{condition.variant}']"] = _use_model
     members = condition.settings["train.strategy"]
     if any(isinstance(member, Strategy) and member.gates_by_task for member in members):
-        uses["train.strategy@gates"] = _use_gates
+        uses["train.strategy@gates"] = functools.partial(checks.used, _use_gates)
     return _digests(uses, study, condition, tasks, state)
 
 

@@ -1,6 +1,7 @@
 """Builds tasks, still without cues, from a user's files, data frames or arrays."""
 
 import hashlib
+import itertools
 import logging
 from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
@@ -78,11 +79,13 @@ class Reading(NamedTuple):
 
     Attributes:
         earlier: the tasks of the net that the run goes on from, whose encoding it takes over.
+        opening: on a stream, gives the rows of tasks that come first. No others may scale them.
     """
 
     seed: int
     cache: DataCache
     earlier: Tasks | None = None
+    opening: Callable[[Tasks], Tasks] | None = None
 
     @property
     def known(self) -> Known | None:
@@ -112,8 +115,14 @@ def _in_turn(settings: Settings, reading: Reading, combined: CombinedData) -> Ta
     scale = "none" if not settings["task.standardise"] else "all" if tasks.input_shape else "each"
     # A user's own loss may need the targets as they are.
     scales_targets = scale != "none" and isinstance(settings["train.loss"], str | None)
-    rows = encoding.training_rows(tasks)
-    return encoding.encoded(tasks, encoding.fitted(tasks, rows, scale, scales_targets))
+    return _encoded(reading, tasks, scale, scales_targets)
+
+
+def _encoded(reading: Reading, tasks: Tasks, scale: encoding.Scale, scales_targets: bool) -> Tasks:
+    known = reading.opening(tasks) if reading.opening else tasks
+    return encoding.encoded(
+        tasks, encoding.fitted(known, scale, scales_targets, known is not tasks)
+    )
 
 
 def permuted(settings: Settings, reading: Reading) -> Tasks:
@@ -142,18 +151,17 @@ def _scaled(reading: Reading, combined: CombinedData, tasks: Tasks, scale: encod
     """Standardises the tasks of one set of rows."""
     if reading.earlier:
         return encoded_like(reading.earlier, tasks, is_encoded=False)
-    if combined.tasks[0].test and scale == "all":
+    if combined.tasks[0].test and scale == "all" and not reading.opening:
         x, scaling = reading.cache.once(_scaled_for_all_seeds, combined)
         return tasks.replace(x=x, scaling=scaling)
-    rows = encoding.training_rows(tasks)
-    return encoding.encoded(tasks, encoding.fitted(tasks, rows, scale, scales_targets=False))
+    return _encoded(reading, tasks, scale, scales_targets=False)
 
 
 def _scaled_for_all_seeds(combined: CombinedData) -> tuple[Array, Scaling | None]:
     """Scales by all rows but the test rows, which are apart, so that one copy serves every seed."""
     (parts,) = combined.tasks
     whole = combined.assemble([(parts.train, parts.train, parts.train)])
-    scaling = encoding.fitted(whole, parts.train.rows, "all", scales_targets=False)
+    scaling = encoding.fitted(whole, "all", scales_targets=False)
     return encoding.encoded(whole, scaling).x, scaling
 
 
@@ -161,6 +169,8 @@ def _ready_to_split(settings: Settings, reading: Reading, combined: CombinedData
     if not (reading.earlier and len(combined.classes or ()) == 1):  # It may be a further class.
         reading.cache.warn(doubt_about_classes(combined))
     train_fraction, split_seed = split_of(settings, reading.seed)
+    if reading.opening and train_fraction == 1:
+        combined = combined.whole()
     return combined.split_by_group(train_fraction, split_seed).shuffled(split_seed)
 
 
@@ -277,7 +287,8 @@ def _wishes(settings: Settings, reading: Reading) -> Wishes:
 
 
 def _as_tasks(datasets: Sequence[Dataset], wishes: Wishes, key: str) -> CombinedData:
-    tasks = [task for dataset in datasets for task in by_task(dataset)]
+    starts = itertools.accumulate((len(own.parts["train"].x) for own in datasets), initial=0)
+    tasks = [task for own in zip(datasets, starts, strict=False) for task in by_task(*own)]
     if wishes.has_groups and len(tasks) > 1:
         raise InputError(
             "task.class_groups makes the tasks from one file; give one, and no task.task_column"

@@ -16,7 +16,12 @@ from adn_jax.training.loop import variables_at_start
 from adn_jax.training.protocols import PROTOCOLS
 from adn_jax.training.recording import PROBES, SCORES, Probe, Readings, Snapshot
 
-_PARTS_OF_SCENARIO = {"domain": ("inference",), "class": ("inference", "classes_in_turn")}
+
+def _parts_of_scenario(settings: Settings) -> tuple[str, ...]:
+    if settings["task.scenario"] == "class":
+        return "inference", "classes_in_turn"
+    may_find = settings["train.protocol"] == "stream" or settings["task.context"] == "clustered"
+    return ("inference",) if may_find or settings["task.scenario"] == "domain" else ()
 
 
 def learner_parts(settings: Settings) -> tuple[str, ...]:
@@ -27,7 +32,7 @@ def learner_parts(settings: Settings) -> tuple[str, ...]:
         "strategy",
         *(member for member in settings["train.strategy"] if isinstance(member, str)),
         *optimizer_parts(settings["train.optimizer"]),
-        *_PARTS_OF_SCENARIO.get(settings["task.scenario"], ()),
+        *_parts_of_scenario(settings),
     )
 
 
@@ -87,7 +92,8 @@ def build_probes(settings: Settings) -> list[Probe]:
     probes = [PROBES[own] if isinstance(own, str) else own for own in settings["record.probes"]]
     if settings["train.restarts"] > 1 and settings["train.init_from"] is None:
         probes = map(_from_own_start, probes)
-    return [SCORES._replace(when=PROTOCOLS[settings["train.protocol"]].scored_after), *probes]
+    tests = PROTOCOLS[settings["train.protocol"]].scored_after
+    return [own._replace(when=tests) if own.when == "test" else own for own in (SCORES, *probes)]
 
 
 def _from_own_start(probe: Probe) -> Probe:

@@ -62,7 +62,7 @@ def _modular(settings: Settings, tasks: Tasks, functions: Functions, shared: boo
     routing = None
     if settings["model.true_routing"]:
         graphs = [function.graph for function in functions or () if function.graph]
-        if len(graphs) < tasks.num_tasks or sizes != fit or not known:
+        if len(graphs) < tasks.num_cues or sizes != fit or not known:
             raise InputError(
                 "model.true_routing needs a graph for every task (not a table), a shared head, "
                 "and the net's sizes left at none"
@@ -79,7 +79,7 @@ def _modular(settings: Settings, tasks: Tasks, functions: Functions, shared: boo
         )
     return Modular(
         outputs,
-        tasks.num_tasks,
+        tasks.num_cues,
         layers,
         pool=sizes.pool if shared else None,
         module_inputs=sizes.module_inputs,

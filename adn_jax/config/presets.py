@@ -71,6 +71,12 @@ _PROTECTED_IMAGES = _IMAGES | {
     "train.weight_decay": 0.1,
     "train.max_epochs": 6,
 }
+# No task's length is known, so the rate cannot fall towards its end.
+_STREAMED_IMAGES = _PROTECTED_IMAGES | {
+    "train.protocol": "stream",
+    "train.schedule": "constant",
+    "train.max_epochs": 1,
+}
 
 PRESETS: dict[str, tuple[str, dict[str, Any]]] = {
     "demo": (
@@ -213,6 +219,40 @@ PRESETS: dict[str, tuple[str, dict[str, Any]]] = {
             "model.kappa": 0.1,
             "train.protect_neurons": 100,
             "train.protect_candidates": 100,
+        },
+    ),
+    "stream_permuted": (
+        "one pass over a hundred pixel permutations of IDX images (task.files), with none told",
+        _STREAMED_IMAGES
+        | {
+            "task.source": "permuted_images",
+            "task.num_tasks": 100,
+            "model.hidden": (4096, 4096),
+            "model.kappa": 40 / 4096,
+            "train.protect_neurons": 40,
+            "train.protect_candidates": 40,
+            "record.evaluate": "ends",
+            # What experiments/streams/found_permutations.py chose.
+            "train.learning_rate": 2e-3,
+            "train.batch_size": 32,
+        },
+    ),
+    "stream_classes": (
+        "one pass over five pairs of classes of IDX images (task.files), with none told",
+        _STREAMED_IMAGES
+        | {
+            "seeds": 5,
+            "task.source": "split_images",
+            "task.scenario": "class",
+            "task.inference": "subspaces",
+            "model.hidden": (1024, 1024),
+            "model.kappa": 50 / 1024,
+            "train.protect_neurons": 100,
+            "train.protect_candidates": 100,
+            "train.batch_size": 32,
+            # What experiments/streams/found_classes.py chose.
+            "task.subspace_centres": 16,
+            "train.learning_rate": 2e-3,
         },
     ),
 }

@@ -42,9 +42,11 @@ from adn_jax.tasks.datasets import is_frame
 from adn_jax.training.best_epochs import EPOCH_RULES
 from adn_jax.training.evaluation import EVALUATIONS
 from adn_jax.training.inferring import INFERENCE_SOURCES
+from adn_jax.training.one_pass import follows_tasks
 from adn_jax.training.optimizers import SCHEDULES, AnyOptimizer
 from adn_jax.training.protocols import PROTOCOLS
 from adn_jax.training.recording import PROBES, Probe
+from adn_jax.training.setup import SAMPLE_ROWS
 
 Applies = Callable[[Facts], object]
 
@@ -131,6 +133,7 @@ def _reads_every_few_epochs(run: Facts) -> object:
 
 
 _multi_task = _where("train.protocol", "multi_task")
+_stream = _where("train.protocol", "stream")
 _has_epochs = _where("train.protocol", "continual", "multi_task")
 
 _positive = number(ends="(]")
@@ -181,8 +184,14 @@ SETTINGS = {
         _SOURCES),
     "task.order": Setting(None, optional(several(integer(0))), "task numbers, in training order",
         "tasks"),
+    "task.visits": Setting(None, optional(several(integer(0))),
+        "stream: the tasks as they come, of which one may come back", "tasks", _stream),
+    "task.visit_rows": Setting(None, optional(several(integer())),
+        "stream: each visit's length; none: a task's visits share its rows", "tasks", _stream),
+    "task.fade": Setting(0, integer(0), "stream: rows over which one task gives way to the next",
+        "tasks", _stream),
     "task.train_fraction": Setting(0.6, _up_to_one,
-        "share of the rows that train; 1 fits whole Boolean tables",
+        "share of the rows that train; 1 fits whole Boolean tables, or streams a whole file",
         _SOURCES, lambda run: run.data.needs_split),
     "task.split_seed": Setting(None, optional(integer(0)), "none: the split follows the seed",
         _SOURCES),
@@ -190,7 +199,7 @@ SETTINGS = {
         "the heads, and whether the task is known at test time",
         ("tasks", "permuted_images", "split_images")),
     "task.inference": Setting("mean", _inference,
-        "domain and class scenarios: the rule that infers a test row's task; or your own",
+        "the rule that infers a test row's task, where that is not given; or your own",
         "inference", _infers_task),
     "task.inference_on": Setting("inputs", choice(*INFERENCE_SOURCES),
         "what that rule sees: the inputs, or the features of the net's trunk",
@@ -218,7 +227,8 @@ SETTINGS = {
         "what the dendrites get: mean is the task's mean input, clustered needs no task label",
         "cues", lambda run: "context" in run.cues),
     "task.max_clusters": Setting(None, optional(integer(1, 10_000)),
-        "the room for clustered contexts; none: two for each task", "tasks", _has_cue("clustered")),
+        "the room for found tasks; none: two for each task, and at least 8",
+        "tasks", lambda run: run.setup.finds_tasks),
     "task.task_vector": Setting("vectors", choice("vectors", "one_hot", "none"),
         "what is appended to the input", "cues", lambda run: "task_vector" in run.cues),
     "task.context_size": Setting(400, integer(1, 100_000), "length of a U or C context",
@@ -280,7 +290,7 @@ SETTINGS = {
         _MODULAR, _picks),
 
     "train.protocol": Setting("continual", choice(*PROTOCOLS),
-        "one task after another, all at once, or one pass with no boundaries",
+        "one task after another, all at once, or one pass that finds them",
         ("learner", "tasks")),
     "train.engine": Setting("auto", choice(*ENGINES), "how steps are computed", "learner"),
     "train.precision": Setting("float32", choice(*PRECISIONS), "of matrix products", "learner"),
@@ -311,7 +321,10 @@ SETTINGS = {
     "train.betas": Setting((0.9, 0.98), several(_below_one, 2, 2), "Adam's decay rates",
         ("adamw", "adam")),
     "train.reset_optimizer": Setting(True, boolean, "a fresh optimiser state for each task",
-        "learner", _has_epochs),
+        "learner", lambda run: _has_epochs(run) or follows_tasks(run.setup)),
+    "train.sample_rows": Setting(SAMPLE_ROWS, integer(),
+        "stream: how many of a task's latest rows its summary and the hooks at its end get",
+        "learner", lambda run: _stream(run) and follows_tasks(run.setup)),
     "train.batch_size": Setting(32, optional(integer(), "full"), "rows per step, or full",
         "learner"),
     "train.max_epochs": Setting(100, integer(1, 10**7), "the cap per task", "learner", _has_epochs),
@@ -360,8 +373,8 @@ SETTINGS = {
         "what is tested after a task: all, those seen, or with ends itself and at last all",
         "learner", _where("train.protocol", "continual", "stream")),
     "record.test_every": Setting(None, optional(integer()),
-        "steps between the tests of a stream; none: about 20 tests",
-        "learner", _where("train.protocol", "stream")),
+        "steps between the tests of a stream; none: before each change, and at least about 20",
+        "learner", _stream),
     "record.probes": Setting((), several(_probe, 0), "probes to record, ours or your own",
         "probes"),
     "record.every": Setting(1, integer(), "epochs between the readings of per-epoch probes",

@@ -10,8 +10,8 @@ from adn_jax.config.schema import keys_of, owned
 from adn_jax.config.settings import Settings, as_arguments
 from adn_jax.config.sources import OWN_SOURCES, SOURCES
 from adn_jax.errors import InputError
-from adn_jax.tasks import Tasks, with_cues
-from adn_jax.tasks.assembly import in_order_of_data, reorder
+from adn_jax.tasks import Tasks, arrivals, with_cues
+from adn_jax.tasks.assembly import reorder
 from adn_jax.tasks.cues import classes_by_task
 from adn_jax.tasks.going_on import with_cues_of
 from adn_jax.tasks.places import among_earlier
@@ -64,14 +64,33 @@ def _with_cues(
     if variant.task_vector == "one_hot":
         arguments["task_vector_scale"] = 1.0
     scenario, room = settings["task.scenario"], settings["task.max_clusters"]
-    cued = with_cues(tasks, seed, scenario=scenario, max_clusters=room, **arguments)
+    is_stream = settings["train.protocol"] == "stream"
+    mean_cues = tuple(own for own in tasks.mean_cues if own[0] in brought)
+    if len(mean_cues) < len(brought):  # The user's cues have no rows for further tasks.
+        room = room or tasks.clusters or tasks.num_tasks
+    cued = with_cues(
+        tasks, seed, scenario=scenario, max_clusters=room, for_stream=is_stream, **arguments
+    )
     head_per_task = cued.head_per_task or tasks.head_per_task
     return cued.replace(
         head_per_task=head_per_task,
         head_classes=classes_by_task(tasks) if head_per_task else None,
-        clusters=tasks.clusters if "contexts" in brought else cued.clusters,
+        clusters=(tasks.clusters if brought else None) or cued.clusters,
+        mean_cues=mean_cues + cued.mean_cues,
         means=cued.means if tasks.means is None else tasks.means,
         **{field: getattr(tasks, field) for field in brought},
+    )
+
+
+def _as_stream(settings: Settings, source: str, seed: int, tasks: Tasks) -> Tasks:
+    """Puts the rows in the order in which they arrive. A user's own keep theirs."""
+    if source in ("files", "own_arrays"):
+        tasks = arrivals.in_order_of_data(tasks)
+    wishes = [settings[f"task.{name}"] for name in ("visits", "visit_rows", "fade")]
+    if any(wishes):
+        return arrivals.as_stream(tasks, *wishes, seed=seed)
+    return (
+        tasks if tasks.ranks is None or settings["task.order"] else arrivals.in_order_of_file(tasks)
     )
 
 
@@ -92,17 +111,21 @@ def build_tasks(
             raise InputError(
                 f"these tasks read no {key}; use own_data, or for truth tables a boolean preset"
             )
-    reading = Reading(seed, cache, earlier and earlier.tasks)
-    tasks = (SOURCES | OWN_SOURCES)[source](owned(settings, source), reading)
-    settings = owned(settings, "tasks", "cues")
-    if settings["task.order"]:
-        tasks = reorder(tasks, settings["task.order"])
-    if earlier:
-        tasks = among_earlier(tasks, earlier, settings["train.first_task"])
-    # A stream keeps the order of a user's rows.
-    if settings["train.protocol"] == "stream" and source in ("files", "own_arrays"):
-        tasks = in_order_of_data(tasks)
-    cued = _with_cues(settings, tasks, variant, seed, cache)
+    is_stream = settings["train.protocol"] == "stream"
+
+    def in_order(tasks: Tasks) -> Tasks:
+        if settings["task.order"]:
+            tasks = reorder(tasks, settings["task.order"])
+        if earlier:
+            tasks = among_earlier(tasks, earlier, settings["train.first_task"])
+        return _as_stream(owned(settings, "tasks"), source, seed, tasks) if is_stream else tasks
+
+    opening = (lambda tasks: arrivals.opening(in_order(tasks))) if is_stream else None
+    reading = Reading(seed, cache, earlier and earlier.tasks, opening)
+    tasks = in_order((SOURCES | OWN_SOURCES)[source](owned(settings, source), reading))
+    cued = _with_cues(
+        owned(settings, "tasks", "cues"), tasks.replace(ranks=None), variant, seed, cache
+    )
     return with_cues_of(earlier.tasks, cued) if earlier else cued
 
 

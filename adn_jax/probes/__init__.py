@@ -15,6 +15,7 @@ from adn_jax.probes.metrics import (
     forgetting,
     forward_transfer,
 )
+from adn_jax.probes.plasticity import dead_share, effective_rank
 from adn_jax.probes.routing import (
     Circuit,
     Unit,
@@ -35,6 +36,8 @@ __all__ = [
     "backward_transfer",
     "chosen_segments",
     "compare_circuits",
+    "dead_share",
+    "effective_rank",
     "epochs_saved",
     "epochs_to_generalise",
     "fires",

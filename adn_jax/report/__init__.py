@@ -11,8 +11,10 @@ from adn_jax.report.plots import (
     draw_multi_task,
     learning_curves,
     multi_task_accuracy,
+    online_accuracy,
 )
 from adn_jax.report.probing import write_probes
+from adn_jax.report.readings import probe_curves
 from adn_jax.report.statistics import mean_and_combined_error
 from adn_jax.report.style import legend_beside, panels, save_figure, styles
 from adn_jax.report.subnets import draw_gates
@@ -33,8 +35,10 @@ __all__ = [
     "legend_beside",
     "mean_and_combined_error",
     "multi_task_accuracy",
+    "online_accuracy",
     "panels",
     "plus_minus",
+    "probe_curves",
     "save_figure",
     "styles",
     "summary_table",

@@ -13,6 +13,7 @@ from adn_jax.config.schema import SETTINGS
 from adn_jax.errors import InputError
 from adn_jax.report import plots
 from adn_jax.report.formats import Table, as_latex, as_markdown
+from adn_jax.report.readings import probe_curves
 from adn_jax.report.style import figure_bytes, save_figure
 from adn_jax.report.tables import has_few_tasks, marked_runs, missing_note, summary_table, tidy_csv
 from adn_jax.results.conditions import done, show
@@ -80,6 +81,8 @@ def _figures_of(results: Results) -> dict[str, Figure]:
         figures["accuracy_matrices"] = plots.accuracy_matrices(with_matrices)
     if done(results.runs) and (results.path / "runs").is_dir():
         figures["learning_curves"] = plots.learning_curves(results)
+    if readings := probe_curves(results):
+        figures["probe_curves"] = readings
     return figures
 
 

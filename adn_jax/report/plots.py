@@ -106,6 +106,41 @@ def average_accuracy(runs: Runs) -> Figure:
     return figure
 
 
+def online_accuracy(runs: Runs) -> Figure:
+    """Plots the score of each stream's rows as they arrived: by task, or else between its tests.
+
+    Args:
+        runs: A folder's `Results`, or a list of its runs. Diverged runs are left out.
+
+    >>> run = {"variant": "mlp", "overrides": {}, "status": "done", "online_by_task": [0.9, 0.8]}
+    >>> online_accuracy([run]).axes[0].get_xlabel()
+    'task'
+    """
+    figure, ((ax,),) = panels(size=(5.5, 3.8))
+    conditions, finished = _drawn(figure, by_condition(_finished(runs))), _finished(runs)
+    is_by_task = all(len(run.get("online_by_task", ())) > 1 for run in finished)
+    for label, style in styles(conditions).items():
+        members = conditions[label]
+        scores = _of_equal_length(members, "online_by_task" if is_by_task else "online_curve")
+        x = (
+            range(scores.shape[1])
+            if is_by_task
+            else max((run["steps"] for run in members), key=len)
+        )
+        error_line(ax, x, *mean_and_deviation(scores), label, **style)
+    if baselines := [
+        own for run in finished if is_whole(run) and (own := run["last_label_accuracy"])
+    ]:
+        ax.axhline(
+            float(np.mean(baselines)), color="grey", ls=":", label="repeating the last label"
+        )
+    ax.set_xlabel("task" if is_by_task else "steps of the stream")
+    ax.set_ylabel(wrapped(f"online {score_name(finished)} (mean ± s.d.)"))
+    ax.xaxis.set_major_locator(MaxNLocator(nbins=6, integer=True, min_n_ticks=1))
+    legend_beside(figure)
+    return figure
+
+
 def _first_scores(run: Entry) -> np.ndarray:
     """Returns each task's score when it was last the one in training."""
     matrix = np.array(run["accuracy"], float)
@@ -278,7 +313,9 @@ def learning_curves(results: Results) -> Figure:
         look = style | {"markersize": 4, "markevery": 0.15, "linewidth": 1.2}
         name = line_label(f"{label}, seed {run['seed']}", 60)
         axes[0, 0].plot(np.arange(1, len(curve) + 1), curve, label=name, **look)
-    rows = "train" if all(map(is_whole, _finished(results))) else "validation"
+    rows = "validation"
+    if all(map(is_whole, _finished(results))):
+        rows = "online" if all("steps" in run for run in _finished(results)) else "train"
     xlabel = _axes(_finished(results)).curve
     axes[0, 0].set(xlabel=xlabel, ylabel=wrapped(f"{rows} {score_name(results.runs)}"))
     legend_beside(figure)
@@ -300,5 +337,9 @@ def _main_figure(run: Entry) -> tuple[str, Callable[[Runs], Figure]]:
 
 def main_figures(runs: Runs) -> dict[str, Figure]:
     """Returns the main figure of each kind of run, by its file name."""
-    kinds = grouped(_finished(runs), _main_figure)
-    return {name: plot(members) for (name, plot), members in kinds.items()}
+    streams = [run for run in _finished(runs) if protocol_of(run) == "stream"]
+    tested = [
+        run for run in _finished(runs) if not (protocol_of(run) == "stream" and is_whole(run))
+    ]
+    figures = {name: plot(own) for (name, plot), own in grouped(tested, _main_figure).items()}
+    return figures | ({"online_accuracy": online_accuracy(streams)} if streams else {})

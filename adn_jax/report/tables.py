@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from adn_jax.errors import InputError
 from adn_jax.report import statistics
 from adn_jax.report.formats import Best, Table, on_one_line
+from adn_jax.report.readings import probe_cells
 from adn_jax.results.comparison import decimals_for
 from adn_jax.results.conditions import by_condition, done, show
 from adn_jax.results.entry import Entry, final_validation, is_whole, of_tested, protocol_of
@@ -63,6 +64,8 @@ def _notes(runs: Sequence[Entry]) -> str:
     notes = []
     if missed := sum(ok is False for run in done(runs) for ok in run.get("generalised", ())):
         notes.append(f"{missed} task(s) missed the target")
+    if full := sum(run.get("room_is_full", False) for run in runs):
+        notes.append(f"{full} filled the room for tasks")
     if diverged := len(runs) - len(done(runs)):
         notes.append(f"{diverged} diverged")
     if unread := sorted({key for run in runs for key in run.get("unread", ())}):
@@ -103,7 +106,31 @@ def _other_means(runs: Sequence[Entry]) -> _Row:
     return row
 
 
+def _stream_row(runs: Sequence[Entry]) -> _Row:
+    row: _Row = {
+        f"online {score_name(runs)}": _over_seeds([run["online_accuracy"] for run in runs])
+    }
+    if is_whole(runs[0]):
+        baseline = _over_seeds([run["last_label_accuracy"] for run in runs])
+        row["last label"] = (
+            baseline if isinstance(baseline, str) else _Score(baseline.mean, competes=False)
+        )
+    if "clusters" in runs[0]:
+        row["clusters"] = _clusters(runs)
+    if delays := [delay for run in runs for delay in run.get("delays", ())]:
+        seen = [delay for delay in delays if delay is not None]
+        row["changes seen"] = f"{len(seen)}/{len(delays)}"
+        row["delay (rows)"] = f"{np.mean(seen):.0f}" if seen else "-"
+    return row
+
+
+def _clusters(runs: Sequence[Entry]) -> str:
+    return f"{np.mean([run['clusters'][-1] for run in runs]):g}"
+
+
 def _continual_row(runs: Sequence[Entry], per_task: bool) -> _Row:
+    if is_whole(runs[0]):
+        return _stream_row(runs)
     score = score_name(runs)
     average = "final AA" if score == "accuracy" else f"final average {score}"
     row: _Row = {
@@ -112,7 +139,7 @@ def _continual_row(runs: Sequence[Entry], per_task: bool) -> _Row:
         "forgetting": _over_seeds([run["forgetting"] for run in runs], lower_is_better=True),
     }
     if "online_accuracy" in runs[0]:
-        row[f"online {score}"] = _over_seeds([run["online_accuracy"] for run in runs])
+        row |= _stream_row(runs)
     else:
         trained = [epochs for run in runs for epochs in run["epochs"] if epochs]
         row["epochs/task"] = f"{np.mean(trained):.1f}"
@@ -133,7 +160,7 @@ def _continual_row(runs: Sequence[Entry], per_task: bool) -> _Row:
     if len(final) > _MOST_TASKS_SHOWN:
         row["worst task"] = _Score(np.nanmin(final))
     if "clusters" in runs[0]:
-        row["clusters"] = f"{np.mean([run['clusters'][-1] for run in runs]):g}"
+        row["clusters"] = _clusters(runs)
     if "task_inference" in runs[0]:
         inferred = [of_tested(run, run["task_inference"][-1]) for run in runs]
         row["task inferred"] = _Score(np.mean(inferred).item())
@@ -303,12 +330,15 @@ def tidy_csv(folders: dict[str, Results]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     header = ["folder", "variant", "seed", "split", *keys, "status"]
-    header += ["metric", "after_task", "task", "value", "condition", "score", "outdated"]
+    header += ["metric", "after_task", "task", "value", "condition", "score", "outdated", "epoch"]
     writer.writerow(map(_as_cell, header))
     for name, results in folders.items():
         for run in results.runs:
             swept = [show(results.setting(run, key)) for key in keys]
             first = [name, run["variant"], run["seed"], run["split"], *swept, run["status"]]
             last = [run.get("condition", ""), score_name([run]), ", ".join(results.outdated(run))]
-            writer.writerows(map(_as_cell, [*first, *cells, *last]) for cells in _measurements(run))
+            numbers = [(*cells, "") for cells in _measurements(run)] + list(
+                probe_cells(results, run)
+            )
+            writer.writerows(map(_as_cell, [*first, *cells, *last, at]) for *cells, at in numbers)
     return text.getvalue()

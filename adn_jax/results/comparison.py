@@ -2,6 +2,7 @@
 
 import logging
 import math
+import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,17 +14,19 @@ from adn_jax.results.conditions import by_condition, done, grouped
 from adn_jax.results.entry import Entry, final_validation
 
 Repeat = tuple[int, int]  # A split and a seed.
+Metric = str | Callable[[Entry], float | None]  # A key of an entry, or a function of it.
+_COSTS = ("forgetting", "operations", "operations_picked_only", "epochs", "epochs_charged")
 log = logging.getLogger("adn_jax")
 
 
 class Choice(NamedTuple):
-    """The condition with the best final validation score, as `Results.best` returns it.
+    """The best condition, as `Results.best` returns it.
 
     Attributes:
         label: its name in the table.
         variant: its model.
         overrides: its swept values.
-        validation: its mean score over the seeds that all candidates have.
+        validation: its mean score, or `metric`, over the seeds that all candidates have.
         runs: its entries.
         changes: an item for `config.sweep`, with which it runs again on fresh seeds.
     """
@@ -85,7 +88,27 @@ def _check_one_score(runs: Sequence[Entry]) -> None:
         raise InputError(f"these runs score {' and '.join(sorted(scores))}; select one kind")
 
 
-def best_condition(runs: Sequence[Entry]) -> tuple[str, float, list[Entry]]:
+def _validation(run: Entry) -> float:
+    if (validation := final_validation(run)) is None:
+        raise InputError("some runs are older than validation_matrix; train them into a new folder")
+    return validation
+
+
+def measure_of(metric: Metric) -> Callable[[Entry], float | None]:
+    """Returns the function that reads a key of an entry, or checks a user's own."""
+
+    def measure(run: Entry) -> float | None:
+        value = run.get(metric, "") if isinstance(metric, str) else metric(run)
+        if not (value is None or isinstance(value, numbers.Real)):
+            raise InputError(f"{metric} is not one number of a run; give a function of the run")
+        return None if value is None else float(value)
+
+    return measure
+
+
+def best_condition(
+    runs: Sequence[Entry], metric: Metric | None = None
+) -> tuple[str, float, list[Entry]]:
     """Returns the best label, mean score and runs. A condition that ever diverged cannot win."""
     if not runs:
         raise InputError("no run matches, so there is nothing to choose from; see results.runs")
@@ -98,14 +121,14 @@ def best_condition(runs: Sequence[Entry]) -> tuple[str, float, list[Entry]]:
     if any(seeds != common for seeds in repeats):
         log.warning("warning: choosing on the %d seed(s) that all conditions have", len(common))
 
+    measure, sign = measure_of(metric or _validation), -1 if metric in _COSTS else 1
+
     def score(run: Entry) -> float:
         if run["status"] != "done":
             return -math.inf
-        if (validation := final_validation(run)) is None:
-            raise InputError(
-                "some runs are older than validation_matrix; train them into a new folder"
-            )
-        return validation
+        if (value := measure(run)) is None or math.isnan(value):
+            raise InputError(f"some runs have no value of {metric}; choose by another metric")
+        return sign * value
 
     means = {
         label: float(np.mean([score(run) for run in members if _repeat(run) in common]))
@@ -114,7 +137,7 @@ def best_condition(runs: Sequence[Entry]) -> tuple[str, float, list[Entry]]:
     label = max(means, key=lambda label: means[label])
     if means[label] == -math.inf:
         raise InputError("every condition diverged on some seed; try a lower train.learning_rate")
-    return label, means[label], candidates[label]
+    return label, sign * means[label], candidates[label]
 
 
 def best_run(runs: Sequence[Entry]) -> Entry:

@@ -38,12 +38,13 @@ class Entry(TypedDict, total=False):
     init_from: dict[str, str]
     clusters: Scores
     max_clusters: int
+    room_is_full: bool
 
     # Under the continual protocol these have a value for each task, and otherwise one value.
     epochs: Any
     validation_accuracy: Any
 
-    # The continual protocol has these, and a stream all but the last three.
+    # The continual protocol has these, and a stream with test rows all but the last three.
     accuracy: list[Scores]
     validation_matrix: list[Scores]
     task_inference: list[Scores]
@@ -54,10 +55,15 @@ class Entry(TypedDict, total=False):
     backward_transfer: float | None
     forward_transfer: float | None
 
-    # A stream has these. Its matrices and lists have a row for each test, not for each task.
+    # A stream has these. Its matrices have a row for each test, not for each task.
     steps: list[int]
     online_accuracy: float | None
     online_curve: Scores
+    online_by_task: Scores
+    last_label_accuracy: float | None
+    stretch_starts: list[int]
+    stretch_tasks: list[int]
+    delays: list[int | None]
 
     # The multi-task protocol has these.
     train_accuracy: float | None
@@ -73,19 +79,23 @@ class Entry(TypedDict, total=False):
 
 
 def is_whole(run: Entry) -> bool:
-    """Whether a run trained on all rows, and so has a training score alone."""
+    """Whether a run trained on all rows, and so has a training or online score alone."""
+    if "steps" in run:
+        return "accuracy" not in run
     return run.get("train_accuracy") is not None and run["test_accuracy"] is None
 
 
 def protocol_of(run: Entry) -> Literal["continual", "multi_task", "stream"]:
     """Tells a run's protocol by the keys that it has."""
-    if "average_accuracy" not in run:
-        return "multi_task"
-    return "stream" if "steps" in run else "continual"
+    if "steps" in run:
+        return "stream"
+    return "continual" if "average_accuracy" in run else "multi_task"
 
 
 def final_by_task(run: Entry) -> Scores:
-    """Returns each task's final test score."""
+    """Returns each task's final test score, or its online score if no row was held out."""
+    if "steps" in run and is_whole(run):
+        return run["online_by_task"]
     return run["task_accuracy"] if "task_accuracy" in run else run["accuracy"][-1]
 
 
@@ -98,18 +108,20 @@ def of_tested(run: Entry, scores: Scores) -> Scores:
 def final_scores(run: Entry) -> dict[Literal["train", "validation", "test"], Any]:
     """Returns the final scores that a run has recorded by split, for each task or as their mean."""
     if is_whole(run):
-        return {"train": run["train_accuracy"]}
+        return {"train": run["train_accuracy"]} if "train_accuracy" in run else {}
     test, validation = final_by_task(run), final_validation(run)
     return {"test": test} if validation is None else {"test": test, "validation": validation}
 
 
 def final_test(run: Entry) -> float | None:
     """Returns the final mean over all tasks; None if the run diverged, or had no test rows."""
-    return run["test_accuracy"] if "test_accuracy" in run else run["average_accuracy"][-1]
+    return run["average_accuracy"][-1] if "average_accuracy" in run else run.get("test_accuracy")
 
 
 def final_validation(run: Entry) -> float | None:
-    """Returns the final validation score over all tasks, or a whole table's training score."""
+    """Returns the final validation score over all tasks, or else the training or online one."""
+    if protocol_of(run) == "stream" and is_whole(run):
+        return run["online_accuracy"]
     if protocol_of(run) == "multi_task":
         return run["train_accuracy" if is_whole(run) else "validation_accuracy"]
     last = of_tested(run, run.get("validation_matrix", [[None]])[-1])

@@ -17,6 +17,7 @@ from adn_jax.models.interface import nested_tuples
 from adn_jax.results.entry import Entry
 from adn_jax.store.arrays import Arrays, flat_variables, named_leaves
 from adn_jax.store.content import read_run, read_weights
+from adn_jax.store.migrations import upgraded_clusters
 from adn_jax.strategies.combination import kind_of
 from adn_jax.tasks import Split, Tasks
 from adn_jax.tasks.seen import Earlier, SeenTask
@@ -71,7 +72,7 @@ def tasks_arrays(tasks: Tasks) -> Arrays:
         labels = [split.labels.shape, str(split.labels.dtype)]
         outline[name] = [labels, np.asarray(split.counts).tolist(), split.padded]
     outline["trained_classes"] = trained_classes(tasks)
-    others = dataclasses.replace(tasks, x=None, groups=None, **dict.fromkeys(SPLITS))
+    others = dataclasses.replace(tasks, x=None, groups=None, arrivals=None, **dict.fromkeys(SPLITS))
     return named_leaves({"tasks": others}) | {"tasks": np.array(json.dumps(outline))}
 
 
@@ -85,6 +86,8 @@ def read_tasks(folder: Path, entry: Entry) -> Tasks | None:
     }
     fields: dict[str, Any] = {name.removeprefix("tasks/"): array for name, array in arrays.items()}
     fields |= {name: outline[name] for name in _STATIC if name in outline}
+    if outline.get("clusters"):  # Up to format 3, only clustered contexts were found.
+        fields.setdefault("mean_cues", (("contexts", 1.0),))
     fields["names"] = Names(*outline["names"])
     if "scaling/mean" in fields:
         fields["scaling"] = Scaling._make(
@@ -170,9 +173,8 @@ def read_net(folder: Path, entry: Entry, tasks: Tasks, hides_classes: bool) -> T
         state = read_run(folder, entry, "strategy_state/") if gates else {}
         trained = _stored_classes(folder, entry)
     known = np.isin(np.arange(tasks.outputs), trained) if hides_classes and trained else None
-    return TrainedNet(
-        tasks, model, variables, state, gates, known, read_run(folder, entry, "inference")
-    )
+    inference = upgraded_clusters(read_run(folder, entry, "inference"), tasks.outputs)
+    return TrainedNet(tasks, model, variables, state, gates, known, inference)
 
 
 def trained_classes(tasks: Tasks) -> list[int]:

@@ -27,6 +27,7 @@ from adn_jax.strategies.xdg import Masks
 from adn_jax.tasks import encoding
 from adn_jax.tasks.datasets import name_of
 from adn_jax.training import checks, evaluation, loop
+from adn_jax.training.finding import as_found
 from adn_jax.training.setup import Setup
 from adn_jax.training.state import State
 
@@ -58,6 +59,12 @@ def restored(net: TrainedNet, model: object, settings: Settings) -> tuple[Learne
     }
     if net.gates_by_task is False:
         changes["train.strategy"] = ("none",)
+    if settings["train.protocol"] == "stream" and net.tasks.clusters is None:
+        changes["train.protocol"] = "continual"  # Up to format 3, a stream told the net its tasks.
+    if net.tasks.clusters and not any(
+        name.startswith("inference/summaries") for name in net.inference
+    ):
+        changes |= {"task.inference": "mean", "task.inference_on": "inputs"}
     learner = build_learner({**settings, **changes}, model, {})
     # The run has passed its checks, under the version that trained it.
     start = functools.partial(learner.call, loop.init, is_checked=True)
@@ -120,12 +127,13 @@ class Predictor:
         self.features, self.task_names = net.tasks.names.features, net.tasks.names.tasks
         self.classes = net.tasks.classes
         self._known_classes = net.known_classes
-        self._has_mean_cues = settings["task.context"] in ("mean", "clustered")
+        self._has_mean_cues = settings["task.context"] == "mean" or bool(net.tasks.clusters)
         self._learner, state = restored(net, model, {**settings, **_FOR_PREDICTION})
         self._state = jax.device_put(state)
         setup = self._learner.setup(net.tasks)
         self.needs_task = evaluation.needs_task(setup)
-        self.infers_task = setup.infers_task
+        # A found task has no name that the user would know.
+        self.infers_task = setup.infers_task and not setup.finds_tasks
         self._jitted = jax.jit(self._apply)
         # A row becomes features, and then outputs.
         cells = max(net.tasks.x.shape[1], net.tasks.model_outputs)
@@ -288,17 +296,17 @@ def _on_features(
 ) -> tuple[jax.Array, jax.Array]:
     """Finds the rows' tasks, and returns the outputs and those tasks."""
     tasks, count = setup.tasks, x.shape[0]
-    if task is None:
-        task = evaluation.inferred_tasks(setup, state, x)
-    elif tasks.columns is not None:
+    if task is not None and tasks.columns is not None:
         x = jnp.take_along_axis(x, jnp.asarray(tasks.columns)[task], axis=1)
+    # A net that has found its tasks knows no true one.
+    cue = evaluation.inferred_tasks(setup, state, x) if task is None or setup.finds_tasks else task
     # Sorted by task, most blocks need only one pass through the model.
-    order = jnp.argsort(task)
+    order = jnp.argsort(cue)
     places = jnp.arange((count + _BLOCK_ROWS - 1) // _BLOCK_ROWS * _BLOCK_ROWS)
     blocks = order[jnp.minimum(places, jnp.asarray(count) - 1)].reshape(-1, _BLOCK_ROWS)
-    of_block = functools.partial(evaluation.outputs_by_task, setup, state)
-    outputs = jax.lax.map(lambda block: of_block(x[block], task[block]), blocks)
-    return outputs.reshape(-1, tasks.outputs)[jnp.argsort(order)], task
+    of_block = functools.partial(evaluation.outputs_by_task, *as_found(setup, state))
+    outputs = jax.lax.map(lambda block: of_block(x[block], cue[block]), blocks)
+    return outputs.reshape(-1, tasks.outputs)[jnp.argsort(order)], cue if task is None else task
 
 
 def _as_in_the_data(names: Sequence[str]) -> np.ndarray:

@@ -127,6 +127,9 @@ class Reopener:
         tasks = self.study.tasks(Run(appending, entry["seed"]), stored)
         if stored and tasks.num_tasks != stored.tasks.num_tasks:
             self._refuse(iter([f"{name_of(entry)} had other rows"]))
+        if stored and stored.tasks.clusters != tasks.clusters:  # Format 3 had other room, or none.
+            cues = ("clusters", "contexts", "task_vectors")
+            tasks = dataclasses.replace(tasks, **{own: getattr(stored.tasks, own) for own in cues})
         doubts = [own for own in corrections_of_run(self.stored, entry) if own.changes_data]
         if (doubts or is_in_doubt) and name_of(entry) not in self._checked_runs:
             try:

@@ -4,9 +4,8 @@ import dataclasses
 import functools
 import json
 import logging
-import numbers
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,8 +28,10 @@ from adn_jax.models import Variables
 from adn_jax.results.comparison import (
     Choice,
     Difference,
+    Metric,
     best_condition,
     best_run,
+    measure_of,
     paired_difference,
 )
 from adn_jax.results.conditions import SPLIT_KEY, by_condition, show
@@ -133,13 +134,19 @@ class Results:
         variant: str | None = None,
         overrides: Mapping[str, Any] | None = None,
         condition: str | None = None,
+        metric: Metric | None = None,
     ) -> Choice:
         """Returns the condition with the best final validation score.
 
         That score is the mean over all tasks after the last one, so it sees forgetting, and no
-        test row. The arguments narrow the candidates, as in `select`.
+        test row. The first three arguments narrow the candidates, as in `select`.
+
+        With a `metric` as for `compare`, such as `online_accuracy`, the highest mean wins. Of
+        `forgetting`, epochs and operations, the lowest does.
         """
-        label, score, runs = best_condition(self.select(variant, None, overrides, condition))
+        label, score, runs = best_condition(
+            self.select(variant, None, overrides, condition), metric
+        )
         first = runs[0]
         swept = {key: value for key, value in first["overrides"].items() if key != SPLIT_KEY}
         if self.given_config is not None:  # It has the objects themselves.
@@ -152,7 +159,7 @@ class Results:
         self,
         first: str | Choice | Sequence[Entry],
         second: str | Choice | Sequence[Entry],
-        metric: str | Callable[[Entry], float | None] = final_test,
+        metric: Metric = final_test,
         level: float = 0.95,
     ) -> Difference:
         """Returns the first condition's lead over the second, paired by seed, with its interval.
@@ -163,14 +170,8 @@ class Results:
                 By default it is the final test score.
             level: the confidence of the interval.
         """
-
-        def measure(run: Entry) -> float | None:
-            value = run.get(metric, "") if isinstance(metric, str) else metric(run)
-            if not (value is None or isinstance(value, numbers.Real)):
-                raise InputError(f"{metric} is not one number of a run; give a function of the run")
-            return None if value is None else float(value)
-
-        return paired_difference(self._condition(first), self._condition(second), measure, level)
+        sides = self._condition(first), self._condition(second)
+        return paired_difference(*sides, measure_of(metric), level)
 
     def to_dataframe(self) -> "pandas.DataFrame":
         """Returns a row for each run, with its condition, swept values, scores and entry."""

@@ -1,5 +1,6 @@
 """Makes a finished run's entry from its curves and readings."""
 
+import dataclasses
 from typing import Any, NamedTuple, cast
 
 import jax
@@ -7,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from adn_jax import probes
-from adn_jax.arithmetic import divide_up
 from adn_jax.config.header import versions
 from adn_jax.config.settings import Settings
 from adn_jax.config.sweeps import Run
@@ -15,12 +15,14 @@ from adn_jax.engines import kernels
 from adn_jax.losses import DONT_CARE
 from adn_jax.models import Variables
 from adn_jax.probes.operations import forward_operations, live_sizes, training_operations
+from adn_jax.results import streams
 from adn_jax.results.entry import Entry, final_by_task
 from adn_jax.store.arrays import Arrays
 from adn_jax.store.files import plain
 from adn_jax.tasks import Tasks
-from adn_jax.training.protocols.stream import place_in_stream
+from adn_jax.training import one_pass, timetable
 from adn_jax.training.setup import Setup
+from adn_jax.training.state import Place
 
 _UNEQUAL = 1.5  # Classes count as unequal where one has so many times the rows of another.
 
@@ -33,6 +35,7 @@ class Outcome(NamedTuple):
     epochs: np.ndarray  # [task]
     diverged: bool
     first_task: int
+    place: Place | None = None
 
 
 def summarise(run: Run, setup: Setup, model: object, tasks: Tasks, outcome: Outcome) -> Entry:
@@ -58,8 +61,11 @@ def summarise(run: Run, setup: Setup, model: object, tasks: Tasks, outcome: Outc
             None if outcome.diverged else np.mean(balanced[-1][tasks.present])
         )
         entry["unequal_classes"] = _has_unequal_classes(tasks)
-    if tasks.clusters:
-        entry["max_clusters"] = tasks.clusters
+    if setup.finds_tasks:
+        is_full = outcome.arrays[f"{setup.protocol.scored_after}/room_is_full"][-1]
+        # The room does not matter to a learner that no task changes.
+        matters = one_pass.follows_tasks(setup) or setup.strategy.has_hooks
+        entry |= {"max_clusters": setup.tasks.clusters, "room_is_full": bool(is_full and matters)}
     if not tasks.is_whole:
         rows = np.asarray(tasks.test.counts)
         final = np.asarray(final_by_task(cast(Entry, entry)))[tasks.present]
@@ -146,34 +152,40 @@ def _further_readings(arrays: Arrays, prefix: str) -> dict[str, str]:
 def _stream(
     settings: Settings, setup: Setup, model: object, tasks: Tasks, outcome: Outcome
 ) -> dict[str, Any]:
-    arrays, total = outcome.arrays, int(np.sum(tasks.train.counts))
+    arrays, place = outcome.arrays, outcome.place
+    assert place is not None
+    setup = dataclasses.replace(setup, tasks=tasks)
+    steps = np.asarray(timetable.steps_after(setup, 1 + jnp.arange(outcome.epochs[0])))
+    task, labels = streams.true_rows(setup)
 
     def at_each_test(name: str) -> np.ndarray:
         readings = np.array(arrays[f"epoch/{name}"][1:], np.float32)
         readings[-1] = np.nan if outcome.diverged else readings[-1]
         return readings
 
-    accuracy = at_each_test("accuracy")
-    rows = np.minimum(np.arange(len(accuracy) + 1) * setup.test_every * setup.batch_size, total)
-    latest, _ = place_in_stream(tasks, jnp.asarray(rows[1:] - 1))
-    is_begun = np.arange(tasks.num_tasks) <= np.asarray(latest)[:, None]
-    is_begun[:, tasks.absent] = False
+    online = streams.online_scores(setup, place, task, labels)
+    if outcome.diverged:
+        online |= {"online_accuracy": None, "online_by_task": [None] * tasks.num_tasks}
+    entry = {"steps": steps, "online_curve": arrays["curves/train_accuracy"][0], **online}
+    entry |= streams.found_stretches(setup, place)
+    entry |= {key: at_each_test(name) for key, name in _further_readings(arrays, "epoch/").items()}
+    if tasks.is_whole:
+        return entry
+    accuracy, first_rows = at_each_test("accuracy"), np.full(tasks.num_tasks, np.inf)
+    present, firsts = np.unique(task, return_index=True)
+    first_rows[present] = firsts
+    is_begun = first_rows < steps[:, None] * setup.batch_size
     # The last task has had no time to be forgotten, nor has one that no earlier test has seen.
-    best = np.fmax.reduce(np.where(is_begun, accuracy, np.nan)[:-1, :-1], initial=np.nan)
-    lost = (best - accuracy[-1, :-1])[~np.isnan(best)]
-    online = arrays["curves/train_accuracy"][0]
-    entry = {
-        "steps": divide_up(rows[1:], setup.batch_size),
+    best = np.fmax.reduce(np.where(is_begun, accuracy, np.nan)[:-1], initial=np.nan)
+    best[task[-1]] = np.nan
+    lost = (best - accuracy[-1])[~np.isnan(best)]
+    return entry | {
         "accuracy": accuracy,
         "validation_matrix": at_each_test("validation_matrix"),
         "untrained_accuracy": arrays["epoch/accuracy"][0],
         "average_accuracy": accuracy.mean(axis=1, where=is_begun),
         "forgetting": lost.mean() if lost.size else None,
-        "online_accuracy": None if outcome.diverged else np.average(online, weights=np.diff(rows)),
-        "online_curve": online,
     }
-    further = _further_readings(arrays, "epoch/")
-    return entry | {key: at_each_test(name) for key, name in further.items()}
 
 
 def _multi_task(

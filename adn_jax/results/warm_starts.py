@@ -40,6 +40,7 @@ from adn_jax.results.reopen import Reopener
 from adn_jax.results.starting_runs import KEY, source_of
 from adn_jax.store.arrays import filled, filled_variables
 from adn_jax.store.content import arrays_path, name_of, read_run
+from adn_jax.store.migrations import upgraded_clusters
 from adn_jax.strategies.base import Memory
 from adn_jax.strategies.combination import combine, kind_of
 from adn_jax.tasks import Tasks
@@ -89,10 +90,15 @@ class WarmStart:
         """Returns the run's tasks among the source's, with its encoding, classes and cues."""
         return self.study.tasks(self.run, self.earlier)
 
+    @property
+    def _has_found_tasks(self) -> bool:
+        return "clusters" in self.entry
+
     def carries_strategy(self, tasks: Tasks) -> bool:
         """Whether the strategy is the same, and its state is of use for tasks that do not train."""
         settings = self.run.condition.settings
-        if settings["train.first_task"] != self.tasks_trained and not tasks.absent:
+        goes_on = settings["train.first_task"] == self.tasks_trained or tasks.absent
+        if not (goes_on or (tasks.clusters and self._has_found_tasks)):
             return False
         if (kind := kind_of_strategy(self.source.path, self.entry)) is not None:
             return kind == kind_of(combine(*build_strategies(settings)))
@@ -108,11 +114,11 @@ class WarmStart:
 
     @functools.cached_property
     def carries_inference(self) -> bool:
-        """Whether the source has clusters, or summaries of the skipped tasks by the same rule."""
+        """Whether the source has found tasks, or summarised the skipped ones, by one rule."""
         skipped = self.run.condition.settings["train.first_task"] or 0
         return (
             all(map(self._is_unchanged, keys_of("inference")))
-            and (skipped <= self.tasks_trained or "clusters" in self.entry)
+            and (skipped <= self.tasks_trained or self._has_found_tasks)
             and bool(read_run(self.source.path, self.entry, "inference"))
         )
 
@@ -128,6 +134,8 @@ class WarmStart:
         """
         prefixes = "variables/", "strategy_state/", "inference"
         stored = read_run(self.source.path, self.entry, *prefixes)
+        stored = upgraded_clusters(stored, self.earlier.tasks.outputs)
+        has_inference = self.carries_inference and bool(tasks.clusters) == self._has_found_tasks
         weights = {name: array for name, array in stored.items() if name.startswith("variables/")}
         grow = functools.partial(grown, self.earlier.tasks, tasks)
 
@@ -139,7 +147,7 @@ class WarmStart:
             return (
                 filled_variables(fresh.variables, weights, functools.partial(grow, True)),
                 carried("strategy_state", "its strategy") if self.carries_strategy(tasks) else None,
-                carried("inference", "its task inference") if self.carries_inference else None,
+                carried("inference", "its task inference") if has_inference else None,
             )
         except InputError as error:
             raise InputError(f"{KEY}: {error}") from None
@@ -156,11 +164,20 @@ class WarmStart:
         condition = self.run.condition.with_settings({"train.engine": "dense", "train.restarts": 1})
         learner = self.study.learner(condition, tasks)
         key = jnp.asarray(seed_key_data(self.run.seed))
-        strategy, fresh = learner.setup(tasks).strategy, learner.init(key, tasks)
+        setup, fresh = learner.setup(tasks), learner.init(key, tasks)
+        strategy, may_find = setup.strategy, setup.finds_tasks or self._has_found_tasks
+        keeps_found = setup.finds_tasks and self._has_found_tasks and self.carries_inference
+        if strategy.isolates_tasks:
+            keeps_found &= self.carries_strategy(tasks)
+        if setup.knows_task and may_find and not keeps_found:
+            raise InputError(
+                f"{KEY}: a net's cues stand either for tasks that it was told or for those that it "
+                f"found; use the protocol, context, inference and strategy of {self.source.path}"
+            )
         variables, memory, inference = self.start(fresh, tasks)
         starts_afresh = {
             "train.strategy": strategy.has_hooks and memory is None,
-            "task.inference": fresh.inference is not None and inference is None,
+            "task.inference": setup.inference is not None and inference is None,
         }
         if tasks.absent and (afresh := [name for name, holds in starts_afresh.items() if holds]):
             raise InputError(

@@ -161,6 +161,9 @@ CORRECTIONS = (
         "the sparse engine takes only operations that it knows",
         lambda run: run.has_own_model
         and (run.entry.get("engine") or run.value("train.engine")) == "sparse"),
+    Correction(4, "streams",
+        "a stream finds its own tasks, and reads no row before it arrives",
+        lambda run: run.value("train.protocol") == "stream"),
 )
 # Only the optimiser itself tells whether this one touches a run.
 SCHEDULE_FREE = Correction(4, "schedule-free",

@@ -6,10 +6,13 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from adn_jax.config.objects import Json, holds_object, names_in
 from adn_jax.config.study import Study
 from adn_jax.config.sweeps import Condition
-from adn_jax.store.arrays import Arrays
+from adn_jax.store.arrays import Arrays, named_leaves
+from adn_jax.tasks.finder import Found, Moments
 
 FORMAT = 4
 BEGUN_IN = "begun_in_format"  # An older folder's content has this key, until a run is added.
@@ -56,3 +59,16 @@ def upgraded_arrays(arrays: Arrays) -> Arrays:
     modules = [name for name in arrays if re.fullmatch(r"(state/)?strategy_state/.*/", name)]
     masks = {name + own: arrays[name] for name in modules for own in ("kernel", "bias")}
     return {name: array for name, array in arrays.items() if name not in modules} | masks
+
+
+def upgraded_clusters(arrays: Arrays, outputs: int) -> Arrays:
+    """Up to format 3, found tasks were clusters, with only a mean and a number of rows each."""
+    if "inference/means" not in arrays:
+        return arrays
+    means = np.pad(arrays["inference/means"], ((0, 1), (0, 0)))  # This adds the spare place.
+    rows = np.pad(arrays["inference/rows"], (0, 1))
+    mean, zeros = np.pad(means, ((0, 0), (0, outputs))), np.zeros(len(rows), np.int32)
+    latest = np.int32(max(np.count_nonzero(rows) - 1, 0))
+    moments = Moments(rows, mean, 0 * mean, 0 * mean)  # pyright: ignore[reportArgumentType]
+    found = Found(moments, means, latest, latest, rows > 0, zeros, None, zeros)  # pyright: ignore[reportArgumentType]
+    return arrays | named_leaves({"inference": found})

@@ -26,13 +26,13 @@ def agem(capacity: int, rows: int | None = None) -> Strategy:
 
     def remembered(lesson: Lesson) -> Batch:
         tasks = lesson.tasks
-        quotas = equal_quotas(jnp.asarray(tasks.train.counts), capacity)
+        quotas = equal_quotas(jnp.asarray(tasks.train.counts), capacity) * lesson.earlier
         ends = jnp.cumsum(quotas)
         starts = ends - quotas
         count = rows or lesson.batch_size
-        slots, valid = distinct_draws(lesson.key, count, starts[lesson.task], capacity)
+        slots, valid = distinct_draws(lesson.key, count, ends[-1], capacity)
         slots = jnp.where(valid, slots, 0)
-        task = jnp.sum(slots[:, None] >= ends, axis=1)
+        task = jnp.where(valid, jnp.sum(slots[:, None] >= ends, axis=1), 0)
         positions = sample_positions(tasks.train, task, slots - starts[task], quotas[task])
         return tasks.batch(tasks.train, task, positions)._replace(valid=valid)
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import chex
 import jax
+import jax.numpy as jnp
 
 from adn_jax.losses import Loss
 from adn_jax.models.interface import Params
@@ -18,8 +19,8 @@ class Lesson(NamedTuple):
     """What a strategy's hooks see of the task in training.
 
     Attributes:
-        tasks: all the run's tasks.
-        task: the number of the task in training. A stream refuses a strategy that reads it.
+        tasks: all the run's tasks. On a stream, these are the found ones, with their rows so far.
+        task: the number of the task in training.
         key: a random key, which differs by seed and task, and in the hooks of a step by step.
         batch_size: the rows in a batch.
         loss: the `Loss`.
@@ -33,6 +34,7 @@ class Lesson(NamedTuple):
         layers: `layers()` lists the model's layers, each as a `models.TracedLayer`.
         mixes_tasks: `mixes_tasks(params)` says whether `logits` takes a task for each row at no
             further cost, as on the sparse engine.
+        ended: where tasks are found, marks those that have ended before, since one may come back.
 
     >>> def only_after_the_first_task(state, params, lesson):
     ...     return (lesson.task > 0) * lesson.logits(params, lesson.batch).var()
@@ -52,6 +54,19 @@ class Lesson(NamedTuple):
     batch_activations: list[jax.Array] | None = None
     layers: Callable[[], tuple[TracedLayer, ...]] = tuple
     mixes_tasks: Callable[[Params], bool] = lambda params: False
+    ended: jax.Array | None = None
+
+    @property
+    def earlier(self) -> jax.Array:
+        """Marks the other tasks that have trained. Unless one comes back, these precede `task`."""
+        numbers = jnp.arange(self.tasks.num_tasks)
+        return numbers < self.task if self.ended is None else self.ended & (numbers != self.task)
+
+    @property
+    def other_tasks(self) -> jax.Array:
+        """Lists as many tasks as can be `earlier`, and among them all that are."""
+        numbers = jnp.arange(self.tasks.num_tasks - 1)
+        return numbers if self.ended is None else numbers + (numbers >= self.task)
 
 
 class Strategy(NamedTuple):

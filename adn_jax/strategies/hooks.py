@@ -24,7 +24,7 @@ class Hook(NamedTuple):
         returns: what it returns. A part that it also takes is passed from member to member.
         join: makes one answer of the members' other parts.
         each_step: whether it is called at every step, with the step's batch in its lesson.
-        needs_boundaries: whether it acts by task, and so must be told where tasks end.
+        needs_boundaries: whether it acts by task, so that a batch must train under its own.
     """
 
     takes: tuple[str, ...]
@@ -73,6 +73,10 @@ HOOKS = {
 
 def has_step_hooks(strategy: Strategy) -> bool:
     return any(hook.each_step and getattr(strategy, name) for name, hook in HOOKS.items())
+
+
+def acts_by_task(strategy: Strategy) -> bool:
+    return any(hook.needs_boundaries and getattr(strategy, name) for name, hook in HOOKS.items())
 
 
 def changes_its_state(strategy: Strategy) -> bool:

@@ -60,11 +60,11 @@ def lwf(strength: chex.Numeric = 1.0, temperature: chex.Numeric = 2.0) -> Strate
                 return _divergence(old, new, teacher.known)
             return _divergence(_two_sided(old), _two_sided(new)).mean(axis=-1)
 
-        old_tasks = jnp.arange(lesson.tasks.num_tasks - 1)
+        old_tasks = lesson.other_tasks
         batches = batch._replace(task=old_tasks)
         logits = (logits_by_task(own, batches, lesson) for own in (teacher.params, params))
         changes = jax.vmap(lambda *both: valid_mean(change(*both), batch.valid))(*logits)
-        return jnp.asarray(strength * valid_mean(changes, old_tasks < lesson.task))
+        return jnp.asarray(strength * valid_mean(changes, lesson.earlier[old_tasks]))
 
     def end_task(teacher: Teacher, params: Params, lesson: Lesson) -> tuple[Teacher, Params]:
         train, known = lesson.tasks.train, teacher.known

@@ -11,12 +11,13 @@ import jax
 import jax.numpy as jnp
 
 from adn_jax.errors import InputError
+from adn_jax.layers import segment_responses, strongest_response
 from adn_jax.layers.shares import count_of
 from adn_jax.models.adn import per_layer
 from adn_jax.models.interface import by_path, with_arrays
 from adn_jax.models.tracing import TracedLayer
 from adn_jax.strategies.base import Lesson, Params, Strategy
-from adn_jax.strategies.steering import SATURATED, Steering, used_entries
+from adn_jax.strategies.steering import SATURATED, SILENT, Steering, used_entries
 
 # A task that has not generalised by this share of its epochs is shrunk all the same.
 LAST_CALL = 0.5
@@ -73,9 +74,19 @@ def _with_segments(params: Params, layer: TracedLayer, segments: jax.Array) -> P
     return with_arrays(params, {layer.segments: segments})
 
 
-def _free_weights(state: Protection, params: Params, lesson: Lesson) -> dict[str, jax.Array]:
-    """Marks the weights into and out of the neurons that no earlier task has taken."""
-    layers = list(zip(_dendrite_layers(lesson), state.taken, strict=True))
+def _own_neurons(params: Params, lesson: Lesson, layer: TracedLayer) -> jax.Array:
+    """Marks the neurons that are awake in this task's context, and in no other task's."""
+    assert layer.segments is not None
+    responses = segment_responses(
+        by_path(params)[layer.segments], jnp.asarray(lesson.tasks.contexts)
+    )
+    is_awake = jax.vmap(strongest_response)(responses) >= -SILENT / 2
+    return is_awake[lesson.task] & ~jnp.any(is_awake & lesson.earlier[:, None], axis=0)
+
+
+def _free_weights(frozen: list[jax.Array], params: Params, lesson: Lesson) -> dict[str, jax.Array]:
+    """Marks the weights into and out of the neurons that are not `frozen`."""
+    layers = list(zip(_dendrite_layers(lesson), frozen, strict=True))
     free = {path: ~taken for layer, taken in layers for path in (layer.kernel, layer.bias) if path}
     arrays = by_path(params)
     for layer, taken in layers:
@@ -90,7 +101,7 @@ def _redrawn(state: Protection, params: Params, lesson: Lesson) -> Params:
     """Draws the free neurons' weights again, since decay may have worn them down to nothing."""
     arrays, bounds, masks = by_path(params), by_path(state.bounds), by_path(lesson.masks)
     key = lesson.key
-    for path, free in _free_weights(state, params, lesson).items():
+    for path, free in _free_weights(state.taken, params, lesson).items():
         old = arrays[path]
         key, draw = jax.random.split(key)
         new = bounds[path] * jax.random.uniform(draw, old.shape, old.dtype, -1, 1)
@@ -140,10 +151,6 @@ def protect(
     def init(params: Params, lesson: Lesson) -> Protection:
         layers = _dendrite_layers(lesson)
         _check_layers(layers)
-        if lesson.tasks.clusters:
-            raise InputError(
-                "protect needs each task's context at its start; use another `context`"
-            )
         if candidates and candidates < (quota := max(quotas(lesson))):
             raise InputError(
                 f"protect keeps {quota} neurons a task, but has only {candidates} candidates; "
@@ -153,7 +160,7 @@ def protect(
         bounds = jax.tree.map(lambda weights: jnp.abs(weights).max(), params)
         return Protection(none, none, jnp.zeros((), jnp.int32), jnp.zeros((), bool), bounds)
 
-    def start_task(state: Protection, params: Params, lesson: Lesson) -> tuple[Protection, Params]:
+    def start_new(state: Protection, params: Params, lesson: Lesson) -> tuple[Protection, Params]:
         params = _redrawn(state, params, lesson)
         steered = []
         shortfall = jnp.zeros((), jnp.int32)
@@ -173,13 +180,31 @@ def protect(
             shortfall = jnp.maximum(shortfall, quota - available)
         return Protection(state.taken, steered, shortfall, jnp.array(False), state.bounds), params
 
+    def start_task(state: Protection, params: Params, lesson: Lesson) -> tuple[Protection, Params]:
+        if lesson.ended is None:
+            return start_new(state, params, lesson)
+        # A task that comes back has its neurons already.
+        steered = [jnp.ones_like(taken) for taken in state.taken]
+        back = Protection(state.taken, steered, 0 * state.shortfall, jnp.array(True), state.bounds)
+        is_back = lesson.ended[lesson.task]
+        return jax.lax.cond(
+            is_back, lambda: (back, params), lambda: start_new(state, params, lesson)
+        )
+
     def trainable(state: Protection, params: Params, lesson: Lesson) -> Params:
+        layers, frozen, is_first = _dendrite_layers(lesson), state.taken, lesson.task == 0
+        if lesson.ended is not None:
+            is_back = lesson.ended[lesson.task]
+            frozen = [
+                jnp.where(is_back, ~(taken & _own_neurons(params, lesson, layer)), taken)
+                for layer, taken in zip(layers, frozen, strict=True)
+            ]
+            is_first &= ~is_back
         used = used_entries(jnp.asarray(lesson.tasks.contexts), lesson.task)
-        free = _free_weights(state, params, lesson)
-        for layer, steered in zip(_dendrite_layers(lesson), state.steered, strict=True):
+        free = _free_weights(frozen, params, lesson)
+        for layer, steered in zip(layers, state.steered, strict=True):
             assert layer.segments is not None
             free[layer.segments] = ~used[:, None, None] & ~steered
-        is_first = lesson.task == 0
         return with_arrays(jax.tree.map(lambda _: is_first, params), free)
 
     def shrink(state: Protection, params: Params, lesson: Lesson) -> tuple[Protection, Params]:
@@ -229,6 +254,6 @@ def protect(
         end_epoch=end_epoch,
         end_task=end_task,
         report=report,
-        freeze_statistics=lambda state, task: task > 0,
+        freeze_statistics=lambda state, task: (task > 0) | state.taken[0].any(),
         most_awake=lambda lesson: candidates or max(quotas(lesson)),
     )

@@ -41,9 +41,8 @@ def rehearse(kept_rows: Callable[[jax.Array], jax.Array]) -> Strategy:
         earlier = tasks.num_tasks - 1
         if not earlier:
             return jnp.zeros(())
-        old_tasks = jnp.arange(earlier)
-        counts = jnp.asarray(tasks.train.counts)[:earlier]
-        kept = kept_rows(jnp.where(old_tasks < lesson.task, counts, 0))
+        old_tasks = lesson.other_tasks
+        kept = kept_rows(jnp.where(lesson.earlier, tasks.train.counts, 0)[old_tasks])
         shape = (earlier, divide_up(lesson.batch_size, earlier))
         ranks = jax.random.randint(lesson.key, shape, 0, jnp.maximum(kept, 1)[:, None])
         positions = sample_positions(tasks.train, old_tasks[:, None], ranks, kept[:, None])

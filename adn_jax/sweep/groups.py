@@ -34,6 +34,7 @@ from adn_jax.tasks.assembly import shapes_of
 from adn_jax.tasks.sequence import NO_NAMES
 from adn_jax.training import checks, inferring
 from adn_jax.training.evaluation import BLOCK_ROWS
+from adn_jax.training.finding import as_found, outline
 from adn_jax.training.recording import Probe, Readings
 from adn_jax.training.setup import Setup
 from adn_jax.training.state import EpochInfo, State
@@ -178,7 +179,9 @@ def _reading_shapes(
             log.warning(
                 "warning: the probe %s records nothing of a model without %s",
                 name,
-                "layers that pass through expose" if name == "activations" else "dendrites",
+                "layers that pass through expose"
+                if name in ("activations", "plasticity")
+                else "dendrites",
             )
     return shapes
 
@@ -217,6 +220,7 @@ def _activation_bytes(setup: Setup, state: State) -> int:
         task = jnp.zeros(rows if setup.protocol.mixes_tasks else (), jnp.int32)
         return setup.forward(state, x, task).logits
 
+    setup = outline(setup)
     steps = jax.make_jaxpr(logits)(state).eqns
     return _bytes([variable.aval for step in steps for variable in step.outvars])
 
@@ -227,7 +231,8 @@ def _summary_bytes(setup: Setup, state: State) -> int:
         return 0
 
     def summary(tasks: Tasks, state: State) -> object:
-        return inferring.summary_of(dataclasses.replace(setup, tasks=tasks), state, state.task)
+        own, seen = as_found(dataclasses.replace(setup, tasks=tasks), state, at_end=True)
+        return inferring.summary_of(own, seen, seen.task)
 
     def largest(jaxpr: jax.extend.core.Jaxpr) -> int:
         own = [_bytes(variable.aval) for step in jaxpr.eqns for variable in step.outvars]

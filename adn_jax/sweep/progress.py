@@ -56,8 +56,9 @@ def _neuron_shortage(entry: Entry, missed: Sequence[int]) -> str | None:
     """Says if `protect` is short of neurons. A task stalls well before the last one is taken."""
     counts = enumerate(entry.get("short_of_neurons", ()))
     # A task that a warm start has skipped shows the reading of the first that trained.
-    if short := [task for task, count in counts if count and entry["epochs"][task]]:
-        return f"ran out of free neurons on task {short[0]}"
+    if short := [at for at, count in counts if count and ("steps" in entry or entry["epochs"][at])]:
+        place = f"by step {entry['steps'][short[0]]}" if "steps" in entry else f"on task {short[0]}"
+        return f"ran out of free neurons {place}"
     free = entry.get("free_neurons") if entry["status"] == "done" else None
     if free and missed and free[missed[-1]] < free[0] / 2:
         return f"may be running out of free neurons: {free[missed[-1]]:.0f} after task {missed[-1]}"
@@ -72,8 +73,13 @@ def warn_about(entry: Entry) -> None:
     elif missed:
         tasks = ", ".join(map(str, missed))
         log.warning("warning: %s missed the target accuracy on task(s) %s", name, tasks)
-    if "max_clusters" in entry and entry["clusters"][-1] == entry["max_clusters"]:
-        log.warning("warning: %s used every cluster; raise task.max_clusters", name)
+    if entry.get("room_is_full"):
+        log.warning(
+            "warning: %s found more than its room of %d tasks, so the further ones shared one "
+            "spare place; raise task.max_clusters",
+            name,
+            entry["max_clusters"],
+        )
     if shortage := _neuron_shortage(entry, missed):
         fix = "widen model.hidden, or lower train.protect_neurons"
         log.warning("warning: %s %s; %s", name, shortage, fix)
@@ -101,7 +107,8 @@ class Progress:
             for run, record in zip(runs, wave.records, strict=True):
                 self._tell_listeners(RunSpec.of(run), record)
         turns = setup.protocol.turns(setup.tasks)
-        score = f"{'training' if setup.tasks.is_whole else 'validation'} {setup.loss.score_name}"
+        rows = "training" if setup.protocol.is_tested(setup) else "online"
+        score = f"{rows if setup.tasks.is_whole else 'validation'} {setup.loss.score_name}"
         shown = int(np.argmin(wave.position.finished))
         record = wave.records[shown]
         task = record.curve_tasks[-1][-1]

@@ -167,14 +167,13 @@ class Wave:
         return [_of_run(leaves, run) | record.saved() for run, record in enumerate(self.records)]
 
     def outcomes(self, setup: Setup) -> list[Outcome]:
-        variables = _fetch(self.state.variables)
+        variables, places = _fetch((self.state.variables, self.state.place))
         outcomes = []
         for run, record in enumerate(self.records):
             arrays, epochs = record.finished(setup.protocol.turns(setup.tasks))
             diverged = self.position.diverged[run]
-            outcomes.append(
-                Outcome(_of_run(variables, run), arrays, epochs, diverged, setup.first_task)
-            )
+            own, place = _of_run((variables, places), run)
+            outcomes.append(Outcome(own, arrays, epochs, diverged, setup.first_task, place))
         return outcomes
 
     def learned_states(self) -> list[Arrays]:

@@ -191,7 +191,7 @@ class Workers:
         alike: dict[Hashable, list[Run]] = collections.defaultdict(list)
         for run in runs:
             start = starts.get(run)
-            carried = start and (start.carries_strategy, start.carries_inference)
+            carried = start and (start.carries_strategy(tasks[run]), start.carries_inference)
             alike[run in saved, carried, shapes_of(inputs[run].tasks)].append(run)
 
         def warm_start(members: Sequence[Run], place: int, fresh: State) -> Warm:

@@ -1,5 +1,6 @@
 """Task sequences, and the vectors that tell a model which task it is on."""
 
+from adn_jax.tasks.arrivals import as_stream
 from adn_jax.tasks.assembly import stack
 from adn_jax.tasks.cues import cue_vectors, with_cues
 from adn_jax.tasks.graphs import STUDY_GRAPHS, FunctionGraph, function_graph, random_graph
@@ -16,6 +17,7 @@ __all__ = [
     "Inference",
     "Split",
     "Tasks",
+    "as_stream",
     "cue_vectors",
     "function_graph",
     "labelled_tasks",

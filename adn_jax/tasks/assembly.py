@@ -12,6 +12,8 @@ import numpy as np
 from adn_jax.errors import InputError
 from adn_jax.tasks.sequence import SPLITS, Split, Tasks
 
+_OF_ALL_TASKS = ("x", "scaling", "groups", "ranks", "earlier_classes")
+
 
 class Rows(NamedTuple):
     """Some rows of one task, as indices into `Tasks.x`, with their labels."""
@@ -108,7 +110,9 @@ def reorder(tasks: Tasks, order: Sequence[int]) -> Tasks:
 
 
 def picked(tasks: Tasks, order: Sequence[int]) -> Tasks:
-    shared = {name: getattr(tasks, name) for name in ("x", "scaling", "groups", "earlier_classes")}
+    if tasks.arrivals is not None:
+        raise InputError("these tasks are already a stream; call as_stream last, or use `visits`")
+    shared = {name: getattr(tasks, name) for name in _OF_ALL_TASKS}
     by_task = dataclasses.replace(tasks, **dict.fromkeys(shared))
     chosen = jax.tree.map(lambda leaf: leaf[np.array(order)], by_task)
 
@@ -118,15 +122,6 @@ def picked(tasks: Tasks, order: Sequence[int]) -> Tasks:
     names = tasks.names
     names = names._replace(tasks=in_order(names.tasks), class_groups=in_order(names.class_groups))
     return dataclasses.replace(chosen, names=names, **shared)
-
-
-def in_order_of_data(tasks: Tasks) -> Tasks:
-    """Sorts each task's training rows into the order that they have in `tasks.x`."""
-    train = tasks.train
-    is_row = np.arange(train.capacity) < np.asarray(train.counts)[:, None]
-    order = np.argsort(np.where(is_row, train.rows, len(tasks.x)), axis=1, kind="stable")
-    place = np.arange(tasks.num_tasks)[:, None], order
-    return tasks.replace(train=train.replace(rows=train.rows[place], labels=train.labels[place]))
 
 
 def stack(sequences: Sequence[Tasks]) -> Tasks:

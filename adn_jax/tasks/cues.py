@@ -13,6 +13,7 @@ from adn_jax.tasks.sequence import Split, Tasks
 
 Cue = str | chex.Array | None
 SCENARIOS = ("shared_head", "task", "domain", "class")
+_LEAST_ROOM = 8
 
 
 def cue_vectors(
@@ -84,6 +85,16 @@ def classes_by_task(tasks: Tasks) -> jax.Array | None:
 _has_class = jax.jit(Split.has_class, static_argnums=1)
 
 
+def default_room(tasks: Tasks) -> int:
+    return max(2 * tasks.num_tasks, _LEAST_ROOM)
+
+
+def _most_vectors(size: int, ones: int, correlation: float, kind: str) -> int:
+    """Returns how many of `cue_vectors` fit into their entries."""
+    common = round(correlation * ones)
+    return size - 1 if kind == "dense" or common == ones else (size - common) // (ones - common)
+
+
 def with_cues(
     tasks: Tasks,
     seed: int = 0,
@@ -98,6 +109,7 @@ def with_cues(
     correlation: float = 0.9,
     task_vector_scale: float = 1.0,
     max_clusters: int | None = None,
+    for_stream: bool = False,
 ) -> Tasks:
     """Gives each task a context for the dendrites and a vector to append to the input.
 
@@ -106,8 +118,8 @@ def with_cues(
         seed: The vectors are those that a run of this seed draws.
         contexts, task_vectors: `"u"` (uncorrelated), `"c"` (correlated), `"one_hot"`, `"mean"`
             (the task's mean training input), None, or your own array `[task, size]`. With the
-            contexts `"clustered"`, no task is ever given: training clusters its batches, and a
-            row's context is the mean of its cluster.
+            contexts `"clustered"`, no task is ever given: training finds the tasks, and a row's
+            context is the mean input of its found task.
         scenario: `"shared_head"` has one head, and `"task"` has one per task, which answers only
             with that task's classes. Under `"domain"` and `"class"`, a test row gets the cues of
             the task whose mean input is nearest.
@@ -115,7 +127,10 @@ def with_cues(
         vector_ones, vector_kind: The `ones` and `kind` of `cue_vectors`.
         correlation: The cosine between two C vectors.
         task_vector_scale: A factor on the task vectors.
-        max_clusters: The room for clustered contexts. The default is two for each task.
+        max_clusters: The room for found tasks. The default is two for each true one and at least
+            8, as far as there are cues for them.
+        for_stream: Whether to draw cues for all that room, as clustered contexts do too. Without
+            it, a stream can find only as many tasks as there are.
 
     >>> from adn_jax import tasks
     >>> tasks.with_cues(tasks.parity(0), seed=0, contexts="c", task_vectors=None).contexts.shape
@@ -126,25 +141,48 @@ def with_cues(
     if scenario == "class" and tasks.train.labels.ndim > 2:
         raise InputError("`scenario=class` needs tasks with class labels; use task or domain")
 
-    def build(cue: Cue, size: int, purpose: Purpose) -> tuple[chex.Array | None, int | None]:
+    cues = {"contexts": contexts, "task_vectors": task_vectors}
+    kinds = {name: cue.lower() if isinstance(cue, str) else None for name, cue in cues.items()}
+    sizes = {"contexts": context_size, "task_vectors": task_vector_size}
+    finds_tasks = for_stream or kinds["contexts"] == "clustered"
+    if kinds["contexts"] == "clustered":
+        kinds["contexts"] = "mean"
+
+    def cosine(name: str) -> float:
+        return correlation if kinds[name] == "c" else 0.0
+
+    room, count = None, tasks.num_tasks
+    if finds_tasks:
+        fitting = [
+            _most_vectors(sizes[name], vector_ones, cosine(name), vector_kind)
+            for name in cues
+            if kinds[name] in ("u", "c")
+        ]
+        fitting += [len(cue) for cue in cues.values() if not isinstance(cue, str | None)]  # pyright: ignore[reportArgumentType]
+        count = max_clusters + 1 if max_clusters else min([default_room(tasks) + 1, *fitting])
+        room = max_clusters or max(count - 1, tasks.num_tasks)
+        count = count if max_clusters else max(count, tasks.num_tasks)
+
+    def build(name: str, purpose: Purpose) -> tuple[chex.Array | None, int | None]:
         """Returns the cue's array, and a bound on the non-zero entries of its rows."""
+        cue = cues[name]
         if not isinstance(cue, str):
-            return None if cue is None else _own_cue(cue, tasks.num_tasks), None
-        match cue.lower():
+            return None if cue is None else _own_cue(cue, tasks.num_tasks, finds_tasks), None
+        match kinds[name]:
             case "none":
                 return None, None
             case "mean":
                 return input_means(tasks), None
             case "one_hot":
-                return np.eye(tasks.num_tasks, dtype=np.float32), 1
-            case "u" | "c" as letter:
+                return np.eye(count if room is None else room + 1, dtype=np.float32), 1
+            case "u" | "c":
                 try:
                     vectors = cue_vectors(
                         host_rng(seed, purpose),
-                        tasks.num_tasks,
-                        size=size,
+                        count,
+                        size=sizes[name],
                         ones=vector_ones,
-                        correlation=correlation if letter == "c" else 0.0,
+                        correlation=cosine(name),
                         kind=vector_kind,
                     )
                 except InputError as error:
@@ -154,10 +192,9 @@ def with_cues(
                 return vectors, vector_ones if vector_kind == "binary" else None
         raise InputError(f"unknown cue '{cue}'; use u, c, one_hot, mean, None or an array")
 
-    is_clustered = isinstance(contexts, str) and contexts.lower() == "clustered"
-    contexts = "mean" if is_clustered else contexts
-    contexts, active_context = build(contexts, context_size, Purpose.CONTEXTS)
-    vectors, active_vector = build(task_vectors, task_vector_size, Purpose.TASK_VECTORS)
+    contexts, active_context = build("contexts", Purpose.CONTEXTS)
+    vectors, active_vector = build("task_vectors", Purpose.TASK_VECTORS)
+    scales = {"contexts": 1.0, "task_vectors": task_vector_scale}
     return tasks.replace(
         contexts=contexts,
         active_context=active_context,
@@ -166,12 +203,13 @@ def with_cues(
         head_per_task=scenario == "task",
         head_classes=classes_by_task(tasks) if scenario == "task" else None,
         means=input_means(tasks) if scenario in ("domain", "class") else None,
-        clusters=(max_clusters or 2 * tasks.num_tasks) if is_clustered else None,
+        clusters=room,
+        mean_cues=tuple((name, scales[name]) for name in cues if kinds[name] == "mean"),
     )
 
 
-def _own_cue(cue: chex.Array, num_tasks: int) -> chex.Array:
+def _own_cue(cue: chex.Array, num_tasks: int, may_have_more: bool) -> chex.Array:
     cue = jnp.asarray(cue, jnp.float32)
-    if cue.ndim != 2 or len(cue) != num_tasks:
+    if cue.ndim != 2 or len(cue) < num_tasks or (len(cue) > num_tasks and not may_have_more):
         raise InputError(f"a cue has a row per task, shape ({num_tasks}, size), not {cue.shape}")
     return cue

@@ -51,6 +51,7 @@ class Labelled(NamedTuple):
     tasks: np.ndarray | None = None  # [row] numbers or names, where the rows mix several tasks
     lines: np.ndarray | None = None  # [row] line numbers, if from a text file
     groups: np.ndarray | None = None  # [row] numbers or names, where rows belong together
+    ranks: np.ndarray | None = None  # [row] places in the data, once a task column has divided it
 
     def place(self, row: int) -> str:
         """Says where a user can find the row, for a message."""
@@ -158,7 +159,7 @@ def numbered(labels: np.ndarray, names: list[str]) -> np.ndarray:
     return numbers[np.searchsorted(distinct, labels)]
 
 
-def by_task(dataset: Dataset) -> list[Dataset]:
+def by_task(dataset: Dataset, rows_before: int = 0) -> list[Dataset]:
     """Splits a dataset by the values of its task column. Without one, it is a single task."""
     columns = {key: part.tasks for key, part in dataset.parts.items() if part.tasks is not None}
     if not columns:
@@ -170,9 +171,13 @@ def by_task(dataset: Dataset) -> list[Dataset]:
             "limit of 1,000 tasks; choose another column"
         )
     numbers = {key: numbered(column, names) for key, column in columns.items()}
+    ranked = {
+        key: part._replace(ranks=rows_before + np.arange(len(part.x)))
+        for key, part in dataset.parts.items()
+    }
     datasets = []
     for task, name in enumerate(names):
-        parts = {key: part.take(numbers[key] == task) for key, part in dataset.parts.items()}
+        parts = {key: part.take(numbers[key] == task) for key, part in ranked.items()}
         for key, part in parts.items():
             if not len(part.x):
                 raise InputError(f"{dataset.name}: task {name} has no {key} rows; add some")

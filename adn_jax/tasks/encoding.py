@@ -76,9 +76,14 @@ def _mean_and_deviation(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return mean, np.where(high > low, deviation, 1)
 
 
-def fitted(tasks: Tasks, rows: np.ndarray, scale: Scale, scales_targets: bool) -> Scaling | None:
-    """Fits the scaling of tasks whose `x` are still values, on some of their `rows`."""
-    names, sample = tasks.names, np.asarray(tasks.x)[rows]
+def fitted(
+    tasks: Tasks, scale: Scale, scales_targets: bool, has_more: bool = False
+) -> Scaling | None:
+    """Fits the scaling of tasks whose `x` are still values, on their training rows.
+
+    With `has_more`, further rows will train, so a category that these lack stays in use.
+    """
+    names, sample = tasks.names, np.asarray(tasks.x)[training_rows(tasks)]
     if scale == "none" and not (any(names.categories) or names.flagged):
         return None
     if scale == "all" and not (any(names.categories) or names.flagged):
@@ -92,7 +97,7 @@ def fitted(tasks: Tasks, rows: np.ndarray, scale: Scale, scales_targets: bool) -
         )
         if scale == "none":  # Only a column with holes is centred, so that they become its mean.
             mean, deviation = mean * np.isin(numbers, names.flagged), np.ones_like(deviation)
-        is_ever_on = _indicators(sample, names, np).any(axis=0)
+        is_ever_on = _indicators(sample, names, np).any(axis=0) | has_more
         scaling = Scaling(
             np.append(mean, np.zeros(len(is_ever_on))),
             np.append(deviation, np.where(is_ever_on, 1, np.inf)),

@@ -81,10 +81,19 @@ class CombinedData:
     kind: LabelKind
     names: Names
     groups: np.ndarray | None = None  # [row] numbers, where rows belong together
+    ranks: np.ndarray | None = None  # [row] places in the data, if a task column has divided it
+    is_whole: bool = False
 
     @property
     def needs_split(self) -> bool:
         return any(task.needs_split for task in self.tasks)
+
+    def whole(self) -> "CombinedData":
+        """Holds no row out, unless the data brings test rows of its own."""
+        if any(parts.validation or parts.test for parts in self.tasks):
+            return self
+        tasks = [parts._replace(validation=parts.train, test=parts.train) for parts in self.tasks]
+        return dataclasses.replace(self, tasks=tasks, is_whole=True)
 
     def shuffled(self, split_seed: int) -> "CombinedData":
         """Shuffles the training rows of the tasks that need no split, as a split would have."""
@@ -138,6 +147,8 @@ class CombinedData:
             input_shape=self.input_shape,
             names=self.names,
             groups=self.groups,
+            ranks=self.ranks,
+            is_whole=self.is_whole,
         )
         return tasks.replace(x=self.x)
 
@@ -243,6 +254,7 @@ def combine(datasets: Sequence[Dataset], kind: LabelKind = "classes") -> Combine
     shapes = {part.x.shape[1:] for _, _, part in parts}
     shape = shapes.pop() if len(shapes) == 1 else ()
     x = np.concatenate(inputs) if len(inputs) > 1 else inputs[0]
+    ranks = [part.ranks for _, _, part in parts if part.ranks is not None]
     return CombinedData(
         x=x,
         tasks=[Parts(d.name, **{key: next(rows) for key in d.parts}) for d in datasets],
@@ -252,6 +264,7 @@ def combine(datasets: Sequence[Dataset], kind: LabelKind = "classes") -> Combine
         kind=kind,
         names=_names(datasets),
         groups=_groups([part for _, _, part in parts]),
+        ranks=np.concatenate(ranks) if len(ranks) == len(parts) else None,
     )
 
 

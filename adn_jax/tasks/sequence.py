@@ -45,6 +45,7 @@ class Split(flax.struct.PyTreeNode):
         labels: The classes `[task, position]`, or the bits or values `[task, position, output]`.
         counts: The number of real rows of each task.
         padded: Whether a task may have fewer rows than `capacity`.
+        origins: For the rows of found tasks, the true task whose order of features each has.
 
     >>> from adn_jax.tasks import modular_addition
     >>> train = modular_addition(0, primes=(7, 5)).train
@@ -56,6 +57,7 @@ class Split(flax.struct.PyTreeNode):
     labels: Array
     counts: Array
     padded: bool = flax.struct.field(pytree_node=False)
+    origins: Array | None = None
 
     @property
     def capacity(self) -> int:
@@ -71,6 +73,14 @@ class Split(flax.struct.PyTreeNode):
         is_row = jnp.arange(self.capacity) < jnp.asarray(self.counts)[:, None]
         task = jnp.arange(len(is_row))[:, None]
         return jnp.zeros((len(is_row), outputs), bool).at[task, self.labels].max(is_row)
+
+
+class Arrivals(NamedTuple):
+    """The training rows in the order of a stream, and the places at which another task begins."""
+
+    tasks: Array
+    positions: Array
+    changes: Array
 
 
 class Scaling(NamedTuple):
@@ -140,12 +150,15 @@ class Tasks:
         names: The names of the user's columns and tasks.
         head_classes: The classes with which each task's own head may answer, as Booleans
             `[task, output]`. The others get a logit of -1e9.
-        clusters: If contexts are found by clustering the batches, the most clusters. `contexts`
-            are then the tasks' mean inputs, which only probes read.
+        clusters: If tasks are found and not told, the room for them. The cues are then those of
+            the found tasks, and of one spare place.
         is_boolean: Whether the labels are a Boolean function of the inputs, and so free of noise.
         groups: A number `[row]` that the rows of one group share, or 0 for a row of none.
         places: In a warm start, the number that each listed task has here, unless that is its own.
         earlier_classes: Marks the classes `[output]` that the net of such a start has trained on.
+        arrivals: The order of a stream, unless it brings the tasks whole and in turn.
+        ranks: Where each row of `x` stood in the user's data, if a task column has divided that.
+        mean_cues: The cues that are mean inputs, each with its factor. A found task gets its own.
 
     >>> from adn_jax.tasks import parity, with_cues
     >>> tasks = with_cues(parity(0, num_samples=10), contexts="one_hot")
@@ -178,10 +191,19 @@ class Tasks:
     groups: Array | None = None
     places: tuple[int, ...] = dataclasses.field(default=(), metadata={"static": True})
     earlier_classes: Array | None = None
+    arrivals: Arrivals | None = None
+    ranks: Array | None = None
+    mean_cues: tuple[tuple[str, float], ...] = dataclasses.field(
+        default=(), metadata={"static": True}
+    )
 
     def replace(self, **changes: Any) -> "Tasks":
         """Returns a changed copy. Replacing an array drops the bound on its non-zero entries."""
-        outdated = {bound: None for array, bound in _BOUNDS.items() if array in changes}
+        outdated: dict[str, Any] = {
+            bound: None for array, bound in _BOUNDS.items() if array in changes
+        }
+        if self.clusters is None:
+            outdated["mean_cues"] = tuple(own for own in self.mean_cues if own[0] not in changes)
         return dataclasses.replace(self, **(outdated | changes))
 
     @property
@@ -198,14 +220,18 @@ class Tasks:
         return sorted(self.places or range(self.num_tasks))
 
     @property
+    def num_cues(self) -> int:
+        """The number of tasks that a model can tell apart."""
+        return self.num_tasks if self.clusters is None else self.clusters + 1
+
+    @property
     def model_outputs(self) -> int:
-        return self.outputs * (self.num_tasks if self.head_per_task else 1)
+        return self.outputs * (self.num_cues if self.head_per_task else 1)
 
     @property
     def has_cues(self) -> bool:
         """Whether a model's inputs or head depend on the task."""
-        has_contexts = self.contexts is not None and not self.clusters
-        return has_contexts or self.task_vectors is not None or self.head_per_task
+        return self.contexts is not None or self.task_vectors is not None or self.head_per_task
 
     def batch(self, split: Split, task: Index, positions: Array | None = None) -> Batch:
         """Returns the rows at `positions`, by default all. `task` is one index, or one per row."""
@@ -215,8 +241,9 @@ class Tasks:
         positions = jnp.where(valid, positions, 0)
         x = jnp.asarray(self.x)[jnp.asarray(split.rows)[task, positions]]
         if self.columns is not None:
-            columns = jnp.asarray(self.columns)[task]
-            x = jnp.take_along_axis(x, columns, axis=1) if task.ndim else x[:, columns]
+            origin = task if split.origins is None else jnp.asarray(split.origins)[task, positions]
+            columns = jnp.asarray(self.columns)[origin]
+            x = jnp.take_along_axis(x, columns, axis=1) if origin.ndim else x[:, columns]
         return Batch(x, jnp.asarray(split.labels)[task, positions], valid, task)
 
     def model_inputs(self, x: Array, task: Index) -> tuple[jax.Array, jax.Array | None]:

@@ -92,7 +92,7 @@ def _read(share: float, snapshot: Snapshot) -> dict[str, jax.Array | list[jax.Ar
         assert layer.segments is not None and layer.activations is not None
         place, gating = dendrite_paths(snapshot.variables).index(layer.segments), layer.gating
         mean, now, before = means[layer.activations], weights[place], snapshot.reference[place]
-        contexts = jnp.asarray(snapshot.tasks.contexts)
+        contexts = snapshot.contexts
         _, neurons = jax.lax.top_k(mean, subnet_size(mean.shape[1], share))
         segment = probes.chosen_segments(now, contexts, gating)[task, neurons]
         gates_before.append(probes.gates(before, contexts, gating).T[neurons])

@@ -18,8 +18,8 @@ from adn_jax.models.interface import Params, Variables
 from adn_jax.strategies import Lesson, Strategy
 from adn_jax.strategies.hooks import HOOKS
 from adn_jax.tasks import Batch, Tasks
-from adn_jax.tasks.clusters import LEAST_ROWS
 from adn_jax.training import inferring, schedule_free
+from adn_jax.training.finding import as_found
 from adn_jax.training.lessons import lesson_of
 from adn_jax.training.optimizers import extra_arguments, has_part, reset_where
 from adn_jax.training.setup import Setup
@@ -28,8 +28,13 @@ from adn_jax.training.state import State
 Use = Callable[[Setup, State], object]
 
 
+def used(use: Use, setup: Setup, state: State) -> object:
+    """Uses a part on the tasks that the learner sees."""
+    return use(*as_found(setup, state))
+
+
 def trace(use: Use, setup: Setup, state: State) -> None:
-    jax.eval_shape(functools.partial(use, setup), state)
+    jax.eval_shape(functools.partial(used, use, setup), state)
 
 
 def _shapes(tree: object) -> str:
@@ -63,7 +68,9 @@ def check_tasks(tasks: object) -> None:
         raise InputError(f"tasks.x has shape {tasks.x.shape}; pass stacked tasks through jax.vmap")
     for name in ("contexts", "task_vectors", "means"):
         cue = getattr(tasks, name)
-        if cue is not None and (cue.ndim != 2 or len(cue) != tasks.num_tasks):
+        if cue is not None and (
+            cue.ndim != 2 or (len(cue) != tasks.num_tasks and not tasks.clusters)
+        ):
             wanted = f"({tasks.num_tasks}, size)"
             raise InputError(f"tasks.{name} must have shape {wanted}, not {cue.shape}")
 
@@ -169,10 +176,8 @@ def use_schedule(setup: Setup, state: State) -> chex.ArrayTree:
     return factor
 
 
-def use_strategy(setup: Setup, state: State, hides_task: bool = False) -> chex.ArrayTree:
+def use_strategy(setup: Setup, state: State) -> chex.ArrayTree:
     lesson = lesson_of(setup, state)
-    if hides_task:  # Any computation with this fails.
-        lesson = lesson._replace(task=object())
     batch = _example_batch(setup, state)
     arguments = dict.fromkeys(("params", "grads", "data_grads", "updates"), state.params) | {
         "state": state.strategy_state,
@@ -250,22 +255,6 @@ def _check_answer(kind: str, answer: Any, setup: Setup, state: State, what: str)
                 raise InputError(f"{what} of named numbers, not {_shapes(answer)}")
         case _:
             _require_shape(jnp.asarray(answer), (), what)
-
-
-def check_clusters(setup: Setup) -> None:
-    """Refuses whatever would tell the task after all, or leave the batches nothing to show."""
-    tasks = setup.tasks
-    obstacles = {
-        "a task vector tells the task; set `task_vector=none`": tasks.task_vectors is not None,
-        "a head for each task tells the task; use `scenario=domain`": tasks.head_per_task,
-        "the strategy gates by task; use another": setup.strategy.gates_by_task,
-        f"a batch needs {LEAST_ROWS} rows to show its cluster; raise `batch_size`": (
-            setup.batch_size < LEAST_ROWS
-        ),
-    }
-    for obstacle, is_there in obstacles.items():
-        if tasks.clusters and is_there:
-            raise InputError(f"`context=clustered` finds contexts without labels, but {obstacle}")
 
 
 def check_strategy(strategy: object) -> None:

@@ -12,7 +12,7 @@ from adn_jax.tasks import Batch
 from adn_jax.training import schedule_free
 from adn_jax.training.lessons import apply_hook, step_lesson
 from adn_jax.training.optimizers import extra_arguments, reset_where
-from adn_jax.training.setup import Engine, Predictor, Setup, Steps, Totals
+from adn_jax.training.setup import Engine, Predictor, Setup, Steps, Totals, counted_loop
 from adn_jax.training.state import State
 
 Tree = TypeVar("Tree")
@@ -35,17 +35,11 @@ def train_step(
     """Takes one optimiser step. `epoch_share` is the share of the epoch's steps that are done."""
     strategy, memory = setup.strategy, state.strategy_state
     params = schedule_free.training_params(state.opt_state, state.params, trainable)
-    cued, cluster = setup, None
-    if setup.tasks.clusters:
-        clusters, cluster = state.inference.with_batch(drawn.x, drawn.valid)
-        state = state.replace(inference=clusters)
-        cued = setup.by_cluster(state)
     lesson = step_lesson(setup, state, drawn, key)
     batch = cast(Batch, lesson.batch)
 
     def data_loss(params: Params) -> tuple[jax.Array, tuple[Totals, Output]]:
-        task = batch.task if cluster is None else cluster
-        output = cued.forward(state.with_params(params), batch.x, task, key)
+        output = setup.forward(state.with_params(params), batch.x, batch.task, key)
         loss, totals = setup.batch_loss(output.logits, batch)
         return loss, (totals, output)
 
@@ -92,9 +86,9 @@ def _train_steps(setup: Setup, state: State, steps: Steps) -> tuple[State, Total
         batch, key = steps.batch(index), steps.key(index)
         share = index / steps.count
         after, totals = train_step(setup, before, batch, steps.trainable, key, share)
-        return after, so_far.plus(totals)
+        return after, steps.tally(so_far, index, totals)
 
-    return steps.loop(step, (state, Totals.zero()))
+    return counted_loop(steps.count, steps.most, step, (state, steps.no_totals))
 
 
 def _predictor(setup: Setup, state: State, task: jax.Array) -> Predictor:

@@ -13,6 +13,7 @@ from adn_jax.errors import InputError
 from adn_jax.losses import DONT_CARE, valid_sum
 from adn_jax.tasks import Batch, Split, Tasks
 from adn_jax.training import inferring
+from adn_jax.training.finding import as_found
 from adn_jax.training.setup import Predictor, Setup, Totals
 from adn_jax.training.state import State
 
@@ -39,6 +40,26 @@ def split_mean(tasks: Tasks, split: Split, task: jax.Array, total: Callable[[Bat
 def per_task(tasks: Tasks, measure: Callable[[jax.Array], Tree]) -> Tree:
     """Stacks `measure(task)` for every task."""
     return jax.lax.map(measure, jnp.arange(tasks.num_tasks))
+
+
+def cue_of(setup: Setup, state: State, task: jax.Array) -> jax.Array:
+    """Returns the number of the cues that a true task gets where it is not inferred row by row.
+
+    Among found tasks, that is the one in training or else the one that most of its rows suggest.
+    """
+    if not setup.finds_tasks:
+        return task
+    own, seen = as_found(setup, state)
+    if not setup.knows_task:
+        return seen.task
+    batch = setup.tasks.batch(setup.tasks.validation, task, jnp.arange(_LAST_BLOCK_ROWS))
+    guesses = inferring.guess(own, jax.lax.stop_gradient(seen), batch.x)
+    suggested = jnp.bincount(guesses, 1 * batch.valid, length=own.tasks.num_tasks).argmax()
+    return jnp.where(task == setup.protocol.latest_task(setup, state), seen.task, suggested)
+
+
+def predictor(setup: Setup, state: State, task: jax.Array) -> Predictor:
+    return setup.engine.predictor(*as_found(setup, state), cue_of(setup, state, task))
 
 
 def _label_variance(split: Split, task: jax.Array) -> jax.Array:
@@ -70,7 +91,7 @@ def _row_mean(
     task: jax.Array,
     measure: Callable[[jax.Array, jax.Array], jax.Array],
 ) -> jax.Array:
-    predict = setup.engine.predictor(setup, state, task)
+    predict = predictor(setup, state, task)
 
     def total(batch: Batch) -> jax.Array:
         logits, _ = predict(batch.x)
@@ -81,7 +102,7 @@ def _row_mean(
 
 def score(setup: Setup, state: State, split: Split, task: jax.Array) -> jax.Array:
     """Computes the score on one task, with the model told which task it is."""
-    mean = _row_mean(setup, state, split, task, setup.during(state.task).row_scores)
+    mean = _row_mean(setup, state, split, task, setup.during(state).row_scores)
     return reported_score(setup, mean, split, task)
 
 
@@ -133,7 +154,7 @@ def _row_scores(
 
 def losses(setup: Setup, state: State, split: Split) -> jax.Array:
     """Computes each task's mean loss, with the model told which task it is."""
-    loss = setup.during(state.task).loss.value
+    loss = setup.during(state).loss.value
     return per_task(setup.tasks, lambda task: _row_mean(setup, state, split, task, loss))
 
 
@@ -146,11 +167,11 @@ def means_over_tasks(setup: Setup, state: State, split: Split) -> Totals:
     """Computes the loss and the score in one pass, as means over all tasks."""
 
     def of_task(task: jax.Array) -> Totals:
-        predict = setup.engine.predictor(setup, state, task)
+        predict = predictor(setup, state, task)
 
         def total(batch: Batch) -> Totals:
             _, totals = setup.batch_loss(predict(batch.x)[0], batch)
-            return totals
+            return totals.summed()
 
         means = split_mean(setup.tasks, split, task, total)
         return means._replace(score=reported_score(setup, means.score, split, task))
@@ -173,7 +194,7 @@ def mean_activity(
     setup: Setup, state: State, split: Split, task: jax.Array, measure: Callable[[jax.Array], Tree]
 ) -> list[Tree]:
     """Averages `measure(activations)` over a task's rows, for each exposed layer."""
-    predict = setup.engine.predictor(setup, state, task)
+    predict = predictor(setup, state, task)
 
     def of_examples(layer: jax.Array, examples: int) -> Tree:
         if layer.shape[:-1] in ((), (examples,)):
@@ -221,20 +242,21 @@ def due(setup: Setup, state: State, evaluate: str) -> Span:
     if evaluate == "all":
         return 0, setup.tasks.num_tasks
     latest, has_trained = setup.protocol.latest_task(setup, state), state.epoch > 0
-    is_last = state.task_done & (latest + 1 == setup.tasks.num_tasks)
+    furthest = setup.protocol.furthest_task(setup, state)
+    is_last = state.task_done & (furthest + 1 == setup.tasks.num_tasks)
     is_alone = (evaluate == "ends") & has_trained & ~is_last
-    return jnp.where(is_alone, latest, 0), latest + has_trained
+    return jnp.where(is_alone, latest, 0), jnp.where(is_alone, latest, furthest) + has_trained
 
 
 def scores(setup: Setup, state: State, split: Split, evaluate: str = "all") -> Scores:
     """Scores the tasks that `evaluate`, one of `EVALUATIONS`, asks for at this point."""
     tasks, (first, end) = setup.tasks, due(setup, state, evaluate)
-    setup, weights = setup.during(state.task), _balancing(setup, split)
-    if setup.infers_task or tasks.clusters:
+    setup, weights = setup.during(state), _balancing(setup, split)
+    if setup.infers_task:
         return _inferred_scores(setup, state, split, (first, end), weights)
 
     def told(state: State, task: jax.Array) -> list[jax.Array]:
-        predict = setup.engine.predictor(setup, state, task)
+        predict = predictor(setup, state, task)
 
         def total(batch: Batch) -> list[jax.Array]:
             by_row = _row_scores(setup, weights, predict(batch.x)[0], batch)
@@ -277,12 +299,12 @@ class _Sorted(NamedTuple):
 
 def _sorted_by_guess(setup: Setup, state: State, split: Split, span: Span) -> _Sorted:
     tasks, positions = setup.tasks, blocks(split)
-    options = tasks.clusters or tasks.num_tasks
+    options, (cued, seen) = tasks.num_cues, as_found(setup, state)
 
     def add(task: jax.Array, found: _Sorted) -> _Sorted:
         def guess(block: jax.Array) -> jax.Array:
             batch = tasks.batch(split, task, block)
-            return jnp.where(batch.valid, inferring.guess(setup, state, batch.x), options)
+            return jnp.where(batch.valid, inferring.guess(cued, seen, batch.x), options)
 
         guesses = jax.lax.map(guess, positions).ravel()
         return _Sorted(
@@ -303,7 +325,7 @@ def _inferred_scores(
     by_guess = _sorted_by_guess(setup, state, split, span)
     totals = by_guess.counts.sum(axis=0)
     (guesses,) = jnp.nonzero(totals, size=len(totals))
-    cued = setup.by_cluster(state) if tasks.clusters else setup
+    cued, seen = as_found(setup, state)
     large = blocks(split).shape[1]
     sizes = (large, _LAST_BLOCK_ROWS) if large > 2 * _LAST_BLOCK_ROWS else (large,)
 
@@ -320,7 +342,7 @@ def _inferred_scores(
 
     def add_guess(index: jax.Array, sums: jax.Array) -> jax.Array:
         guess, done = guesses[index], 0
-        predict = setup.engine.predictor(cued, state, guess)
+        predict = setup.engine.predictor(cued, seen, guess)
         for size in sizes:
             left = totals[guess] - done
             count = divide_up(left, size) if size == sizes[-1] else left // size
@@ -336,18 +358,18 @@ def _inferred_scores(
     )
     balanced = None if weights is None else sums[1] / rows
     return Scores(
-        accuracy, balanced, None if tasks.clusters else jnp.diagonal(by_guess.counts) / rows
+        accuracy, balanced, None if setup.finds_tasks else jnp.diagonal(by_guess.counts) / rows
     )
 
 
 def differentiable_scores(setup: Setup, state: State, split: Split) -> jax.Array:
     """Scores each task under inferred cues too, but by slower loops that have a gradient."""
-    setup = setup.during(state.task)
-    cued = setup.by_cluster(state) if setup.tasks.clusters else setup
+    setup = setup.during(state)
+    cued, seen = as_found(setup, state)
 
     def total(batch: Batch) -> jax.Array:
-        guesses = inferring.guess(setup, jax.lax.stop_gradient(state), batch.x)
-        outputs = outputs_by_task(cued, state, batch.x, guesses)
+        guesses = inferring.guess(cued, jax.lax.stop_gradient(seen), batch.x)
+        outputs = outputs_by_task(cued, seen, batch.x, guesses)
         return valid_sum(setup.row_scores(outputs, batch.labels), batch.valid)
 
     def of_task(task: jax.Array) -> jax.Array:
@@ -371,7 +393,7 @@ def inferred_tasks(setup: Setup, state: State, x: jax.Array) -> jax.Array:
         )
     if not setup.infers_task:
         return jnp.zeros(x.shape[0], jnp.int32)
-    return inferring.guess(setup, state, x).astype(jnp.int32)
+    return inferring.guess(*as_found(setup, state), x).astype(jnp.int32)
 
 
 def outputs_by_task(setup: Setup, state: State, x: jax.Array, task: jax.Array) -> jax.Array:
@@ -387,9 +409,7 @@ def outputs_by_task(setup: Setup, state: State, x: jax.Array, task: jax.Array) -
         return jax.lax.cond(rows.any(), with_rows, lambda same: same, outputs), None
 
     unknown = jnp.full((x.shape[0], setup.tasks.outputs), jnp.nan, jnp.float32)
-    contexts = setup.tasks.contexts  # Where these are clusters, they outnumber the tasks.
-    numbers = jnp.arange(setup.tasks.num_tasks if contexts is None else len(contexts))
-    return jax.lax.scan(add_task, unknown, numbers)[0]
+    return jax.lax.scan(add_task, unknown, jnp.arange(setup.tasks.num_tasks))[0]
 
 
 def predict(setup: Setup, state: State, x: jax.Array, task: jax.Array | None) -> jax.Array:
@@ -397,6 +417,8 @@ def predict(setup: Setup, state: State, x: jax.Array, task: jax.Array | None) ->
     if x.ndim < 2 or (x := x.reshape(x.shape[0], -1)).shape[1] != features:
         raise InputError(f"x must have shape (rows, {features}), not {x.shape}")
     x = x.astype(jnp.float32)
+    if setup.finds_tasks:  # The net has never been told a true task, so a given one says nothing.
+        return outputs_by_task(*as_found(setup, state), x, inferred_tasks(setup, state, x))
     if task is None:
         task = inferred_tasks(setup, state, x)
     elif jnp.shape(task) not in ((), x.shape[:1]):

@@ -1,7 +1,7 @@
 """Keeps `state.inference`, from which a net infers the cues of a row whose task is not given.
 
-That is each task's summary under an `Inference`, or the clusters of clustered contexts. It is None
-for the nearest mean input, which the tasks hold themselves.
+That is each task's summary under an `Inference`. It is None for the nearest mean input, which the
+tasks hold themselves. Where tasks are found, `state.inference` holds the summaries beside them.
 """
 
 from typing import Any
@@ -16,8 +16,8 @@ from adn_jax.errors import InputError, explained
 from adn_jax.layers.watching import Request
 from adn_jax.models.interface import Params, requesting
 from adn_jax.randomness import Purpose, key_for
-from adn_jax.tasks.clusters import Clusters
 from adn_jax.tasks.inference import nearest_mean
+from adn_jax.training.finding import as_found, put_back
 from adn_jax.training.optimizers import extra_arguments
 from adn_jax.training.setup import Setup
 from adn_jax.training.state import State
@@ -75,21 +75,38 @@ def summary_of(setup: Setup, state: State, task: jax.Array) -> Any:
         return jax.tree.map(jnp.asarray, summary)
 
 
-def nothing_known(setup: Setup, state: State) -> Any:
-    """Returns `state.inference` as it is before any row has been seen."""
-    tasks = setup.tasks
-    if tasks.clusters:
-        return Clusters.empty(tasks.clusters, tasks.x.shape[1])
+def knowing_nothing(setup: Setup, state: State) -> State:
+    """Returns the state with its summaries as they are before any row has been seen."""
     if setup.inference is None:
-        return None
-    shapes = jax.eval_shape(lambda state: summary_of(setup, state, state.task), state)
-    return jax.tree.map(lambda one: jnp.zeros((tasks.num_tasks, *one.shape), one.dtype), shapes)
+        return state
+    own, seen = as_found(setup, state, at_end=True)
+    shapes = jax.eval_shape(lambda seen: summary_of(own, seen, seen.task), seen)
+    blank = jax.tree.map(
+        lambda one: jnp.zeros((own.tasks.num_tasks, *one.shape), one.dtype), shapes
+    )
+    return put_back(setup, state, seen.replace(inference=blank))
+
+
+def _with_found_summary(setup: Setup, state: State) -> State:
+    """Summarises the found task, unless it has come back with fewer rows than it once had."""
+    (own, seen), found = as_found(setup, state, at_end=True), state.inference
+    rows = jnp.asarray(own.tasks.train.count(found.task))
+    is_better = (rows > 0) & (rows >= found.summarised[found.task])
+    place = jnp.where(is_better, found.task, own.tasks.num_tasks)
+    summaries, summarised = jax.tree.map(
+        lambda stack, new: stack.at[place].set(new, mode="drop"),
+        (found.summaries, found.summarised),
+        (summary_of(own, seen, found.task), rows),
+    )
+    return state.replace(inference=found._replace(summaries=summaries, summarised=summarised))
 
 
 def with_summaries(setup: Setup, state: State, earlier: int = 0) -> State:
     """Summarises the tasks in training, and so many `earlier` ones."""
     if setup.inference is None:
         return state
+    if setup.finds_tasks:
+        return _with_found_summary(setup, state)
 
     def put(offset: jax.Array, summaries: Any) -> Any:
         task = state.task - earlier + offset
@@ -117,8 +134,10 @@ def task_scores(setup: Setup, state: State, x: jax.Array) -> jax.Array:
 
 
 def guess(setup: Setup, state: State, x: jax.Array) -> jax.Array:
-    """Returns each row's cluster, or else its best task among those begun so far."""
-    if setup.tasks.clusters:
-        return state.inference.nearest(x)
-    is_begun = jnp.arange(setup.tasks.num_tasks) <= setup.protocol.latest_task(setup, state)
+    """Returns each row's best task among those begun so far. Found ones must be `as_found`."""
+    numbers = jnp.arange(setup.tasks.num_tasks)
+    if (found := setup.found) is None:
+        is_begun = numbers <= setup.protocol.latest_task(setup, state)
+    else:
+        is_begun = (found.moments.rows if setup.inference is None else found.summarised) > 0
     return jnp.where(is_begun, task_scores(setup, state, x), -jnp.inf).argmax(axis=1)

@@ -30,11 +30,12 @@ def lesson_of(setup: Setup, state: State) -> Lesson:
         task=state.task,
         key=key_for(state.key, Purpose.STRATEGY, state.task),
         batch_size=setup.batch_size,
-        loss=setup.during(state.task).loss,
+        loss=setup.during(state).loss,
         logits=logits,
         win_rates=win_rates,
         masks=state.variables.get("masks", {}),
         layers=lambda: setup.network(state.variables).layers,
+        ended=None if setup.found is None else setup.found.ended,
     )
 
 

@@ -1,5 +1,6 @@
 """The training of one run: steps make epochs, and epochs make tasks."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -15,15 +16,11 @@ from adn_jax.models.interface import Variables
 from adn_jax.randomness import Purpose, key_data, key_for
 from adn_jax.strategies.base import Memory
 from adn_jax.tasks import Batch
-from adn_jax.training import (
-    best_epochs,
-    checks,
-    evaluation,
-    inferring,
-)
+from adn_jax.training import best_epochs, boundaries, checks, evaluation, inferring
 from adn_jax.training.batches import with_noise
 from adn_jax.training.dense import train_step
-from adn_jax.training.lessons import apply_hook, lesson_of, trainable_params
+from adn_jax.training.finding import as_found, nothing_found, put_back
+from adn_jax.training.lessons import lesson_of, trainable_params
 from adn_jax.training.setup import Setup, Totals
 from adn_jax.training.state import EpochInfo, History, State, StepInfo
 
@@ -65,7 +62,8 @@ def init(
         state = best_epochs.with_starts(setup.restarts, key_data(key), start)
     else:
         state = start(key_data(key))
-    state = inferring.with_summaries(setup, state, setup.first_task if inference is None else 0)
+    if setup.protocol.tells_boundaries:
+        state = inferring.with_summaries(setup, state, setup.first_task if inference is None else 0)
     return setup.protocol.first_state(setup, state)
 
 
@@ -92,35 +90,44 @@ def _start(
         finished=no,
         diverged=no,
     )
+    if setup.finds_tasks:
+        found = nothing_found(setup.tasks) if inference is None else inference
+        state = setup.protocol.with_found(setup, state, found)
     if not is_checked:
         checks.trace(checks.use_model, setup, state)
     if inference is None:
-        inference = inferring.nothing_known(setup, state)
-    state = state.replace(inference=inference)
+        state = inferring.knowing_nothing(setup, state)
+    else:
+        state = state.replace(inference=inference)
     with explained("the optimiser's init", "pass an Optax optimiser"):
         state = state.replace(opt_state=setup.optimizer.init(state.params))
     if not is_checked:
         checks.check_optimizer_state(state.opt_state)
     with explained("the strategy's init", "it is called as init(params, lesson)"):
-        memory = setup.strategy.init(state.params, lesson_of(setup, state))
+        memory = setup.strategy.init(state.params, lesson_of(*as_found(setup, state)))
         state = state.replace(strategy_state=jax.tree.map(jnp.asarray, memory))
     if not is_checked:
         for use in checks.USES_BESIDE_THE_MODEL:
             checks.trace(use, setup, state)
-        setup.protocol.check_strategy(setup, state)
-    if strategy_state is None:
+    if strategy_state is None or (setup.finds_tasks and inference is None):
         state = _after_earlier_tasks(setup, state)
-    else:
+    if strategy_state is not None:
         state = state.replace(strategy_state=strategy_state, task=zero + setup.first_task)
-    return apply_hook(setup.strategy.start_task, state, lesson_of(setup, state))
+    return boundaries.start(setup, _entered(setup, state))
+
+
+def _entered(setup: Setup, state: State) -> State:
+    """Finds the task of the turn that begins, unless it is told."""
+    return setup.protocol.entered(setup, state) if setup.finds_tasks else state
 
 
 def _after_earlier_tasks(setup: Setup, state: State) -> State:
     """Calls the strategy's `end_task` for each task before the first, which counts as learned."""
 
     def pass_task(_: jax.Array, state: State) -> State:
-        state = apply_hook(setup.strategy.end_task, state, lesson_of(setup, state))
-        return state.replace(task=state.task + 1)
+        if setup.finds_tasks:
+            state = inferring.with_summaries(setup, _entered(setup, state))
+        return boundaries.end(setup, state).replace(task=state.task + 1)
 
     return jax.lax.fori_loop(0, setup.first_task, pass_task, state) if setup.first_task else state
 
@@ -129,11 +136,15 @@ def step(setup: Setup, state: State, batch: Batch) -> tuple[State, StepInfo]:
     if setup.restarts > 1:
         raise InputError("each restart draws its own batches, so use epoch, or `restarts=1`")
     checks.check_batch(setup.tasks, batch)
+    setup.protocol.check_single_steps(setup)
     key = setup.protocol.step_key(setup, state, state.step)
-    trainable = trainable_params(setup, state)
     share = state.step / divide_up(setup.protocol.epoch_rows(setup, state), len(batch.x))
-    batch = with_noise(setup, batch, key)
-    state, totals = train_step(setup.during(state.task), state, batch, trainable, key, share)
+    batch, (own, seen) = with_noise(setup, batch, key), as_found(setup.during(state), state)
+    if setup.finds_tasks:
+        batch, factor = batch._replace(task=seen.task), setup.rate_factor(state, share)
+        own = dataclasses.replace(own, schedule=setup.schedule and (lambda _: factor))
+    seen, totals = train_step(own, seen, batch, trainable_params(own, seen), key, share)
+    state, totals = put_back(setup, state, seen), totals.summed()
     rows = jnp.maximum(batch.valid.sum(), 1)
     score = evaluation.training_score(setup, totals.score / rows, state.task)
     state = _stopped_if_diverged(state, totals)
@@ -149,21 +160,19 @@ def _stopped_if_diverged(state: State, totals: Totals) -> State:
 
 
 def epoch(setup: Setup, state: State, differentiable: bool = True) -> tuple[State, EpochInfo]:
-    setup, protocol = setup.during(state.task), setup.protocol
+    protocol = setup.protocol
     rows, epochs = protocol.epoch_rows(setup, state), state.epoch + 1
 
     def train(state: State) -> tuple[State, Totals]:
-        return setup.engine.train_steps(setup, state, protocol.steps(setup, state, differentiable))
+        own, seen = as_found(setup.during(state), state)
+        seen, totals = own.engine.train_steps(own, seen, protocol.steps(own, seen, differentiable))
+        return put_back(setup, state, seen), totals
 
     state, totals, validation = protocol.epoch(setup, state, train)
-    learned = protocol.has_learned(setup, state, totals, validation)
-    if end_epoch := setup.strategy.end_epoch:
-        lesson = lesson_of(setup, state)
-        spent = epochs / setup.max_epochs
-        memory, params, goes_on = end_epoch(
-            state.strategy_state, state.params, lesson, learned, spent
-        )
-        state = state.with_params(params).replace(strategy_state=memory)
+    learned = protocol.has_learned(setup.during(state), state, totals, validation)
+    train_score = protocol.training_score(setup, state, totals.score / rows)
+    if protocol.tells_boundaries:
+        state, goes_on = boundaries.end_epoch(setup, state, learned, epochs / setup.max_epochs)
         learned &= jnp.logical_not(goes_on)
     state = state.replace(
         epoch=epochs,
@@ -171,7 +180,6 @@ def epoch(setup: Setup, state: State, differentiable: bool = True) -> tuple[Stat
         task_done=learned | (epochs >= setup.max_epochs),
     )
     state = _stopped_if_diverged(state, totals)
-    train_score = evaluation.training_score(setup, totals.score / rows, state.task)
     return state, EpochInfo(totals.loss / rows, train_score, validation)
 
 
@@ -201,11 +209,12 @@ def end_task(setup: Setup, state: State) -> State:
             # No validation has judged the single steps since the last epoch, so they stay.
             best = best_epochs.best_variables(state)
             state = state.replace(variables=optax.tree.where(state.step > 0, state.variables, best))
-        state = apply_hook(setup.strategy.end_task, state, lesson_of(setup, state))
+        state = boundaries.end(setup, state)
         return inferring.with_summaries(setup, state) if has_new_features else state
 
     has_new_features = setup.inference_on == "trunk"
-    if state.best_state is None and not (setup.strategy.end_task or has_new_features):
+    has_work = setup.strategy.end_task or has_new_features or setup.finds_tasks
+    if state.best_state is None and not (has_work and setup.protocol.tells_boundaries):
         return state
     return jax.lax.cond(state.finished, lambda same: same, end, state)
 
@@ -222,13 +231,13 @@ def start_next(setup: Setup, state: State) -> State:
     )
     if setup.reset_optimizer and setup.restarts == 1:
         state = state.replace(opt_state=setup.optimizer.init(state.params))
-    if setup.strategy.start_task is None and setup.inference is None:
+    checks.trace(inferring.check_trunk_stays, setup, state)
+    has_work = setup.strategy.start_task or setup.inference is not None or setup.finds_tasks
+    if not (has_work and setup.protocol.tells_boundaries):
         return state
-    inferring.check_trunk_stays(setup, state)
 
     def start(state: State) -> State:
-        state = inferring.with_summaries(setup, state)
-        return apply_hook(setup.strategy.start_task, state, lesson_of(setup, state))
+        return boundaries.start(setup, inferring.with_summaries(setup, _entered(setup, state)))
 
     return jax.lax.cond(finished, lambda same: same, start, state)
 

@@ -1,6 +1,7 @@
 """Probes that read a state, ours and users' alike. They cannot change the training."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -15,9 +16,11 @@ from adn_jax.models.interface import by_path
 from adn_jax.models.tracing import dendrite_paths
 from adn_jax.tasks import Tasks
 from adn_jax.training import evaluation
+from adn_jax.training.finding import as_found
 from adn_jax.training.setup import Setup
 from adn_jax.training.state import State
 
+_PLASTICITY_ROWS = 1000
 Readings = dict[str, jax.Array]
 Tree = TypeVar("Tree")
 
@@ -47,6 +50,15 @@ class Snapshot:
     @property
     def tasks(self) -> Tasks:
         return self.setup.tasks
+
+    @property
+    def contexts(self) -> jax.Array:
+        """The context `[task, size]` that each task gets, also where tasks are found."""
+        cued, _ = as_found(self.setup, self.state)
+        contexts = jnp.asarray(cued.tasks.contexts)
+        if not self.setup.finds_tasks:
+            return contexts
+        return contexts[self.per_task(functools.partial(evaluation.cue_of, self.setup, self.state))]
 
     @property
     def layers(self) -> tuple[TracedLayer, ...]:
@@ -95,14 +107,14 @@ class Probe(NamedTuple):
     Args:
         read: a pure function from a `Snapshot` to named arrays.
         when: a run reads the probe before training, and then after each `"task"`, or with
-            `"epoch"` every `record.every` epochs.
+            `"epoch"` every `record.every` epochs, or with `"test"` whenever it is tested.
         reference: picks what `read` needs of the untrained variables.
 
     >>> size = Probe(lambda snapshot: {"size": jnp.abs(snapshot.variables["params"]["w"]).sum()})
     """
 
     read: Callable[[Snapshot], dict[str, Any]]
-    when: Literal["task", "epoch"] = "task"
+    when: Literal["task", "epoch", "test"] = "task"
     reference: Callable[[Variables], chex.ArrayTree] = lambda variables: ()
 
 
@@ -121,10 +133,13 @@ def _old_tasks(snapshot: Snapshot) -> Readings:
 
 def _scores(snapshot: Snapshot) -> Readings:
     setup, state = snapshot.setup, snapshot.state
-    readings = _test_scores(snapshot, setup.evaluate)
-    if setup.tasks.clusters:
-        readings["clusters"] = state.inference.found
-    readings |= setup.protocol.other_scores(setup, state)
+    readings: Readings = {}
+    if setup.protocol.is_tested(setup):
+        readings = _test_scores(snapshot, setup.evaluate) | setup.protocol.other_scores(
+            setup, state
+        )
+    if setup.finds_tasks:
+        readings |= {"clusters": state.inference.found, "room_is_full": state.inference.is_full}
     if report := setup.strategy.report:
         for name, value in report(state.strategy_state).items():
             readings[f"strategy/{name}"] = value
@@ -147,7 +162,7 @@ def _gates(snapshot: Snapshot) -> Readings:
     weights = dendrite_weights(snapshot.variables)
     for layer, (traced, place) in enumerate(dendrite_layers(snapshot)):
         segments, gating = weights[place], traced.gating
-        contexts = jnp.asarray(snapshot.tasks.contexts)
+        contexts = snapshot.contexts
         readings[f"gates_{layer}"] = probes.gates(segments, contexts, gating)
         readings[f"segment_gates_{layer}"] = probes.segment_gates(segments, contexts)
         readings[f"chosen_segments_{layer}"] = probes.chosen_segments(segments, contexts, gating)
@@ -160,14 +175,45 @@ def _movement(snapshot: Snapshot) -> Readings:
     for _, place in dendrite_layers(snapshot):
         now, before = weights[place], snapshot.reference[place]
         dwm.append(probes.weight_movement(now, before))
-        dam.append(probes.activation_movement(now, before, jnp.asarray(snapshot.tasks.contexts)))
+        dam.append(probes.activation_movement(now, before, snapshot.contexts))
     return _by_layer("dwm", dwm) | _by_layer("dam", dam)
 
 
-SCORES = Probe(_scores)  # Every run records this, since its results are made from it.
+def _plasticity(snapshot: Snapshot) -> Readings:
+    setup, state = snapshot.setup, snapshot.state
+    batch = setup.protocol.current_rows(setup, state, _PLASTICITY_ROWS)
+    _, hidden = evaluation.predictor(setup, state, setup.protocol.latest_task(setup, state))(
+        batch.x
+    )
+    # Tokens and positions count as further rows, and padding as rows of zeros.
+    rows = [
+        jnp.where(batch.valid[:, None, None], own.reshape(len(own), -1, own.shape[-1]), 0).reshape(
+            -1, own.shape[-1]
+        )
+        for own in hidden
+    ]
+    weights, masks = by_path(state.params), by_path(state.variables.get("masks"))
+    kernels = dict.fromkeys(own.kernel for own in snapshot.layers if own.kernel in weights)
+    sizes = [jnp.abs(weights[path]).mean(where=masks.get(path)) for path in kernels if path]
+    return (
+        _by_layer("dead_units", list(map(probes.dead_share, rows)))
+        | _by_layer("effective_rank", list(map(probes.effective_rank, rows)))
+        | _by_layer("weight_size", sizes)
+    )
+
+
+def is_score(name: str) -> bool:
+    """Tells the readings that an entry is made from apart from those of `record.probes`."""
+    others = ("validation_matrix", "train_accuracy", "best_start", "best_epoch", "position")
+    is_known = name in (*evaluation.Scores._fields, *others, "clusters", "room_is_full")
+    return is_known or name.startswith("strategy/")
+
+
+SCORES = Probe(_scores, "test")  # Every run records this, since its results are made from it.
 PROBES = {
     "activations": Probe(_activations),
     "gates": Probe(_gates),
     "movement": Probe(_movement, "epoch", dendrite_weights),
     "old_tasks": Probe(_old_tasks, "epoch"),
+    "plasticity": Probe(_plasticity, "test"),
 }

@@ -7,39 +7,38 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from adn_jax.layers.watching import Request
-from adn_jax.losses import Loss, among_classes, valid_mean, valid_sum
+from adn_jax.losses import Loss, among_classes, valid_mean
 from adn_jax.models.calling import is_stock
 from adn_jax.models.interface import Model, Output, Params, Variables, requesting
 from adn_jax.models.tracing import Network, dendrite_paths, trace_network
 from adn_jax.randomness import key_for
 from adn_jax.strategies import Strategy
 from adn_jax.tasks import Batch, Inference, Tasks
+from adn_jax.tasks.finder import Found
 from adn_jax.training.optimizers import Schedule
 from adn_jax.training.state import State, model_state
 
 if TYPE_CHECKING:  # A protocol's methods take the setup that holds it.
     from adn_jax.training.protocols import Protocol
 
+SAMPLE_ROWS = 4096  # By default, a hook at the end of a stretch of a stream sees so many rows.
 Carry = TypeVar("Carry")
 # A predictor maps rows to one task's logits and each exposed layer's activations.
 Predictor = Callable[[jax.Array], tuple[jax.Array, list[jax.Array]]]
 
 
 class Totals(NamedTuple):
-    """The loss and the score, summed over rows."""
+    """The loss and the score, of each row of a batch or summed over rows."""
 
     loss: jax.Array
     score: jax.Array
 
-    @classmethod
-    def zero(cls) -> "Totals":
-        return cls(jnp.zeros(()), jnp.zeros(()))
-
-    def plus(self, other: "Totals") -> "Totals":
-        return Totals(self.loss + other.loss, self.score + other.score)
+    def summed(self) -> "Totals":
+        return Totals(self.loss.sum(), self.score.sum())
 
     def of_rows(self, drawn: Batch, trained: Batch) -> "Totals":
         """Scales the totals of a batch to the rows that it replaced, by which the curves divide."""
@@ -48,6 +47,26 @@ class Totals(NamedTuple):
 
 
 Train = Callable[[State], tuple[State, Totals]]  # It takes the steps of one epoch.
+
+
+def _plus_rows(so_far: Totals, index: jax.Array, rows: Totals) -> Totals:
+    return jax.tree.map(jnp.add, so_far, rows.summed())
+
+
+def counted_loop(
+    count: int | jax.Array,
+    most: int | None,
+    step: Callable[[jax.Array, Carry], Carry],
+    carry: Carry,
+) -> Carry:
+    """Takes `count` steps. With a fixed bound `most` on it, the loop can be differentiated."""
+    if most is None or isinstance(count, int):
+        return jax.lax.fori_loop(0, count, step, carry)
+
+    def step_if_due(index: jax.Array, carry: Carry) -> Carry:
+        return jax.lax.cond(index < count, step, lambda _, same: same, index, carry)
+
+    return jax.lax.fori_loop(0, most, step_if_due, carry)
 
 
 class Steps(NamedTuple):
@@ -59,6 +78,7 @@ class Steps(NamedTuple):
         key: returns the random key of a step.
         trainable: Booleans like the params, or None if all of them train.
         most: a fixed bound on `count`, which lets the loop be differentiated.
+        tally: adds the rows of a step to the totals, which begin as `no_totals`.
     """
 
     count: int | jax.Array  # pyright: ignore[reportIncompatibleMethodOverride]
@@ -66,15 +86,8 @@ class Steps(NamedTuple):
     key: Callable[[jax.Array], chex.PRNGKey]
     trainable: Params | None
     most: int | None
-
-    def loop(self, step: Callable[[jax.Array, Carry], Carry], carry: Carry) -> Carry:
-        if self.most is None or isinstance(self.count, int):
-            return jax.lax.fori_loop(0, self.count, step, carry)
-
-        def step_if_due(index: jax.Array, carry: Carry) -> Carry:
-            return jax.lax.cond(index < self.count, step, lambda _, same: same, index, carry)
-
-        return jax.lax.fori_loop(0, self.most, step_if_due, carry)
+    tally: Callable[[Totals, jax.Array, Totals], Totals] = _plus_rows
+    no_totals: Totals = Totals(np.float32(0), np.float32(0))  # pyright: ignore[reportArgumentType]
 
 
 def _argsort(ranks: jax.Array) -> jax.Array:
@@ -135,14 +148,17 @@ class Setup:
     inference: Inference | None = None
     inference_on: str = "inputs"
     evaluate: str = "all"
-    test_every: int = 0  # On a stream, an epoch has so many steps.
+    test_every: int = 0  # On a stream, an epoch has so many steps. With 0, it has the default's.
+    sample_rows: int = SAMPLE_ROWS
+    is_differentiated: bool = False  # A stream then takes loops of fixed length, which are slow.
+    found: Found | None = None  # If `tasks` are the found ones, this says what is known of them.
 
-    def during(self, task: jax.Array) -> "Setup":
-        """Returns the setup with the loss and score that hold while `task` trains."""
+    def during(self, state: State) -> "Setup":
+        """Returns the setup with the loss and score that hold at this point of training."""
         # A task's frozen neurons could never learn to turn down a class that was hidden from them.
         if self.seen_classes is None or self.strategy.isolates_tasks:
             return self
-        seen = self.seen_classes[task]
+        seen = self.protocol.classes_seen(self, state)
         return dataclasses.replace(self, loss=among_classes(self.loss, seen), seen_classes=None)
 
     def rate_factor(self, state: State, epoch_share: jax.Array) -> chex.Numeric | None:
@@ -150,10 +166,9 @@ class Setup:
             return None
         return self.schedule(jnp.minimum(self.protocol.progress(self, state, epoch_share), 1))
 
-    def by_cluster(self, state: State) -> "Setup":
-        """Returns the setup that takes a cluster's number in place of a task's."""
-        tasks = self.tasks.replace(contexts=state.inference.means, clusters=None)
-        return dataclasses.replace(self, tasks=tasks)
+    @property
+    def finds_tasks(self) -> bool:
+        return self.tasks.clusters is not None
 
     @property
     def knows_task(self) -> bool:
@@ -162,7 +177,8 @@ class Setup:
 
     @property
     def infers_task(self) -> bool:
-        return self.knows_task and (self.tasks.means is not None or self.inference is not None)
+        has_rule = self.finds_tasks or self.tasks.means is not None or self.inference is not None
+        return self.knows_task and has_rule
 
     def model_inputs(self, x: jax.Array, task: jax.Array) -> tuple[jax.Array, jax.Array | None]:
         x, context = self.tasks.model_inputs(x.reshape(x.shape[0], *self.input_shape), task)
@@ -197,12 +213,7 @@ class Setup:
     def forward(
         self, state: State, x: jax.Array, task: jax.Array, key: chex.PRNGKey | None = None
     ) -> Output:
-        """Applies the model under the cues of `task`. With a `key`, it runs as in training.
-
-        Under clustered contexts `task` is not read, and each row gets its nearest cluster's.
-        """
-        if self.tasks.clusters:
-            return self.by_cluster(state).forward(state, x, state.inference.nearest(x), key)
+        """Applies the model under the cues of `task`. With a `key`, it runs as in training."""
         if gate := self.strategy.gate:
             state = state.with_params(gate(state.strategy_state, state.params, task))
         variables = requesting(state.variables, self._request(state, task))
@@ -228,8 +239,8 @@ class Setup:
         return jnp.asarray(self.loss.score(logits, labels), jnp.float32)
 
     def batch_loss(self, logits: jax.Array, batch: Batch) -> tuple[jax.Array, Totals]:
-        """Returns the mean loss of the rows that are not padding, and their totals."""
+        """Returns the mean loss of the rows that are not padding, and each row's totals."""
         losses = self.loss.value(logits, batch.labels)
         scores = self.row_scores(logits, batch.labels)
-        totals = Totals(valid_sum(losses, batch.valid), valid_sum(scores, batch.valid))
+        totals = Totals(jnp.where(batch.valid, losses, 0), jnp.where(batch.valid, scores, 0))
         return valid_mean(losses, batch.valid), totals

@@ -11,6 +11,7 @@ import optax
 from adn_jax.models.interface import Params, Variables, own_collections
 from adn_jax.randomness import Purpose, key_for
 from adn_jax.strategies.base import Memory
+from adn_jax.tasks.finder import Moments
 from adn_jax.training import schedule_free
 
 
@@ -34,6 +35,32 @@ class Starts(flax.struct.PyTreeNode):
         return cls(states, jnp.full((), jnp.inf, jnp.float32), best_start=zero, best_epoch=zero)
 
 
+class Place(NamedTuple):
+    """Where a run stands in its stream, counted in batches.
+
+    Attributes:
+        arrived, trained: how many have been scored, and how many of those have trained.
+        alarm: the one that has alarmed the finder, while it has not decided.
+        held: the moments of the rows since then, on which it will decide.
+        begun, decided: where the current stretch began, and where the finder said so.
+        is_settled: whether the strategy's `end_epoch` has been called in this stretch.
+        starts: the found task of each batch that began a stretch, and -1 for the others.
+        scores: the sum of the online scores of each true task's rows.
+        known_from: if unseen classes are hidden, the batches after which each is known.
+    """
+
+    arrived: jax.Array
+    trained: jax.Array
+    alarm: jax.Array
+    held: Moments
+    begun: jax.Array
+    decided: jax.Array
+    is_settled: jax.Array
+    starts: jax.Array
+    scores: jax.Array
+    known_from: jax.Array | None
+
+
 class State(flax.struct.PyTreeNode):
     """All that training changes, as one pytree. `learner.init` makes the first one.
 
@@ -54,7 +81,9 @@ class State(flax.struct.PyTreeNode):
         best_state: the model's other collections at that epoch.
         starts: where that epoch came from, and any restarts. `variables` are the leading start's.
         inference: each task's summary under the learner's `inference`, with a leading axis of
-            tasks; or the clusters of clustered contexts.
+            tasks. Where tasks are found, it has their number `found`, their `means`, the current
+            `task` and those `summaries`.
+        place: on a stream, how far it has come.
     """
 
     variables: Variables
@@ -72,6 +101,7 @@ class State(flax.struct.PyTreeNode):
     best_state: Variables | None = None
     starts: Starts | None = None
     inference: Any = None
+    place: Place | None = None
 
     @property
     def params(self) -> Params:

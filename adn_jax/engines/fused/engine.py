@@ -132,7 +132,7 @@ def _train_steps(rates: Rates, setup: Setup, state: State, steps: Steps) -> tupl
     params, mu, nu = (_nested(model, flat, params) for flat in trained)
     adam = optax.ScaleByAdamState(adam.count + steps.count, mu, nu)
     state = state.with_params(params).replace(opt_state=with_adam_state(state.opt_state, adam))
-    return state, totals
+    return state, totals.summed()
 
 
 def _predictor(setup: Setup, state: State, task: jax.Array) -> Predictor:

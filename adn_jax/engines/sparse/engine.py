@@ -72,12 +72,14 @@ def _trained_with_hooks(
     weights = _undifferentiable(rates, setup, weights)
     epoch = HookedEpoch.of(passes, state, weights)
 
-    def step(index: jax.Array, carry: Any) -> Any:
-        now = _rates_at(rates, setup, state, steps, index)
-        return epoch.step(carry, steps.batch(index), steps.key(index), now, count + index + 1)
+    def step(index: jax.Array, carried: tuple[Any, Totals]) -> tuple[Any, Totals]:
+        (carry, so_far), now = carried, _rates_at(rates, setup, state, steps, index)
+        batch, key = steps.batch(index), steps.key(index)
+        carry, totals = epoch.step(carry, batch, key, now, count + index + 1)
+        return carry, steps.tally(so_far, index, totals)
 
-    carry = jax.lax.fori_loop(0, steps.count, step, epoch.start())
-    return state.replace(strategy_state=carry.memory), epoch.end(carry), carry.totals
+    carry, totals = jax.lax.fori_loop(0, steps.count, step, (epoch.start(), steps.no_totals))
+    return state.replace(strategy_state=carry.memory), epoch.end(carry), totals
 
 
 def _trained(
@@ -100,12 +102,12 @@ def _trained(
         )
         if trunk_weights:
             own_trunk = own_trunk.stepped(grads, now, count + index + 1)
-        return layers, own_trunk, so_far.plus(totals)
+        return layers, own_trunk, steps.tally(so_far, index, totals)
 
     layers = [network.pack(state, weights, plan) for plan in plans]
     layers, _ = _undifferentiable(rates, setup, (layers, trunk_weights))
     layers = [own._replace(matrix=passes.ops.for_scattered_reads(own.matrix)) for own in layers]
-    start = layers, first_trunk, Totals.zero()
+    start = layers, first_trunk, steps.no_totals
     layers, last_trunk, totals = jax.lax.fori_loop(0, steps.count, step, start)
     variables = {**state.variables, **last_trunk.statistics}
     weights = weights | last_trunk.weights

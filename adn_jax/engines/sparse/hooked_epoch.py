@@ -41,7 +41,6 @@ class Carry(NamedTuple):
     skipped: dict[str, Skipped]
     idle: Skipped  # These are the updates of the rows that no task's cue meets.
     memory: Memory
-    totals: Totals
 
     def matrix(self, plan: Plan) -> Weights:
         whole = self.lazy.get(plan.kernel) or self.eager[plan.kernel]
@@ -145,7 +144,7 @@ class HookedEpoch:
         }
         skipped = {path: Skipped.nothing(len(matrix.value)) for path, matrix in lazy.items()}
         memory = self.state.strategy_state
-        return Carry(eager, lazy, skipped, Skipped.nothing(1), memory, Totals.zero())
+        return Carry(eager, lazy, skipped, Skipped.nothing(1), memory)
 
     def end(self, carry: Carry) -> dict[str, Weights]:
         """Returns whole arrays again, with all skipped updates applied."""
@@ -254,7 +253,7 @@ class HookedEpoch:
 
     def step(
         self, carry: Carry, drawn: Batch, key: jax.Array, rates: Rates, count: jax.Array
-    ) -> Carry:
+    ) -> tuple[Carry, Totals]:
         """Takes the step that `dense.train_step` defines."""
         setup, values = self.passes.setup, {path: own.value for path, own in carry.eager.items()}
         state = self.state.with_params(self._like_params(values))
@@ -298,7 +297,7 @@ class HookedEpoch:
         carry, updates = self._updated(carry, pulled, grads, rates, count)
         stepped = {path: own.value for path, own in carry.eager.items()}
         memory, _ = hooks.after(*map(self._like_params, (data_grads, updates, stepped)))
-        return carry._replace(memory=memory, totals=carry.totals.plus(totals))
+        return carry._replace(memory=memory), totals
 
     def _updated(
         self, carry: Carry, pulled: list[_Pulled], grads: Arrays, rates: Rates, count: jax.Array

@@ -67,13 +67,12 @@ def needs(trial: Trial) -> Iterator[Needs]:
         "between": is_stock(setup.model.source) or bool(_own_tail(trial))
     }
     yield {
-        "the continual protocol": setup.protocol.name == "continual",
+        "the continual protocol, or a stream": setup.protocol.name == "continual",
         "AdamW, or Adam without decay, and no Optax schedule (ours work)": is_adamw,
         # Otherwise an idle row's skipped updates would grow without bound.
         "betas with β1² < β2": rates is None or rates.b1**2 < rates.b2,
         "an optimiser that is reset for each task": setup.reset_optimizer,
         "float32 precision": trial.precision == "float32",
-        "one context for a whole task, which clustered ones are not": not setup.tasks.clusters,
         "a strategy without reset_optimizer": not strategy.reset_optimizer,
         "a strategy whose gate is one Silencing": isinstance(strategy.gate, Silencing | None),
         "a strategy whose gradient hook is one Projection": isinstance(

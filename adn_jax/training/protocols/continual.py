@@ -1,7 +1,7 @@
 """One task after another. The other protocols say only where they depart from this one."""
 
 import functools
-from typing import Literal
+from typing import Any, Literal
 
 import chex
 import jax
@@ -9,7 +9,8 @@ import jax.numpy as jnp
 
 from adn_jax.errors import InputError
 from adn_jax.strategies import Strategy
-from adn_jax.tasks import Batch, Tasks
+from adn_jax.tasks import Batch, Split, Tasks
+from adn_jax.tasks.finder import Found, Moments
 from adn_jax.training import batches, evaluation, loop
 from adn_jax.training.setup import Setup, Steps, Totals, Train
 from adn_jax.training.state import History, State
@@ -24,15 +25,22 @@ class Protocol:
         name: its name in a config.
         mixes_tasks: whether all tasks make up one turn, so that a batch has a task for each row.
         ends_at_target: whether a turn can end before `max_epochs`.
+        tells_boundaries: whether the loop calls the hooks at a task's start and end.
         scored_after: whether a run is tested after each `"task"` or each `"epoch"`.
     """
 
     name = "continual"
     mixes_tasks = False
     ends_at_target = True
+    tells_boundaries = True
     scored_after: Literal["task", "epoch"] = "task"
 
-    def check_options(self, strategy: Strategy, restarts: int, hides_classes: bool) -> None:
+    @property
+    def over_found_tasks(self) -> "Protocol":
+        """The protocol that the learner sees, where tasks are found."""
+        return self
+
+    def check_options(self, strategy: Strategy, restarts: int) -> None:
         """Refuses the arguments of `learner` that this protocol cannot follow."""
         if restarts > 1:
             raise InputError(
@@ -44,12 +52,12 @@ class Protocol:
         if setup.tasks.is_whole:
             raise InputError(
                 "`train_fraction=1` leaves no rows on which to measure forgetting; "
-                "use a smaller fraction, or `protocol=multi_task`"
+                "use a smaller fraction, `protocol=multi_task`, or `protocol=stream`"
             )
         return setup
 
-    def check_strategy(self, setup: Setup, state: State) -> None:
-        """Refuses a strategy that has passed its own checks, but needs what it is not told."""
+    def check_single_steps(self, setup: Setup) -> None:
+        """Refuses a batch that a user has drawn, if the learner could not tell its task."""
 
     def tasks_per_turn(self, tasks: Tasks) -> int:
         return tasks.num_tasks if self.mixes_tasks else 1
@@ -68,6 +76,37 @@ class Protocol:
 
     def batch(self, tasks: Tasks, task: jax.Array, positions: jax.Array) -> Batch:
         return tasks.batch(tasks.train, task, positions)
+
+    def with_found(self, setup: Setup, state: State, found: Found) -> State:
+        """Gives a fresh state the tasks found so far."""
+        return state.replace(inference=found)
+
+    def entered(self, setup: Setup, state: State) -> State:
+        """Lets the finder say whether the turn's rows are of a task that it knows."""
+        tasks, found = setup.tasks, state.inference
+
+        def add(so_far: Moments, block: jax.Array) -> tuple[Moments, None]:
+            batch = tasks.batch(tasks.train, state.task, block)
+            return so_far.plus(Moments.of(batch, tasks.outputs)), None
+
+        nothing = Moments.empty(found.moments.mean.shape[1])
+        found = found.given(jax.lax.scan(add, nothing, evaluation.blocks(tasks.train))[0])
+        return state.replace(
+            inference=found._replace(turns=found.turns.at[found.task].set(state.task))
+        )
+
+    def found_rows(self, setup: Setup, state: State, at_end: bool) -> tuple[Split, Any]:
+        """Returns the training rows of each found task, and the `Tasks.columns` to go with them."""
+        tasks, found = setup.tasks, state.inference
+        rows, columns = jax.tree.map(
+            lambda own: jnp.asarray(own)[found.turns], (tasks.train, tasks.columns)
+        )
+        return rows.replace(counts=rows.counts * (found.moments.rows > 0)), columns
+
+    def classes_seen(self, setup: Setup, state: State) -> jax.Array:
+        """Marks the classes that are no longer hidden."""
+        assert setup.seen_classes is not None
+        return setup.seen_classes[state.task]
 
     def epoch_rows(self, setup: Setup, state: State) -> jax.Array:
         """Returns how many rows the next epoch trains on."""
@@ -91,6 +130,19 @@ class Protocol:
         """Returns the last task that training has reached. It is for testing alone."""
         return state.task
 
+    def furthest_task(self, setup: Setup, state: State) -> jax.Array:
+        """Returns the highest task that has begun, which differs once an earlier one comes back."""
+        return self.latest_task(setup, state)
+
+    def is_tested(self, setup: Setup) -> bool:
+        """Whether a run has scores beside those of its training."""
+        return True
+
+    def current_rows(self, setup: Setup, state: State, count: int) -> Batch:
+        """Returns up to `count` rows of the latest task, for a probe."""
+        tasks, positions = setup.tasks, jnp.arange(min(count, setup.tasks.test.capacity))
+        return tasks.batch(tasks.test, self.latest_task(setup, state), positions)
+
     def first_state(self, setup: Setup, state: State) -> State:
         """Adds whatever else the protocol keeps to a fresh state."""
         return state
@@ -98,8 +150,18 @@ class Protocol:
     def epoch(self, setup: Setup, state: State, train: Train) -> tuple[State, Totals, jax.Array]:
         """Trains an epoch with `train`, and returns the validation score after it too."""
         state, totals = train(state)
-        task = self.latest_task(setup, state.replace(epoch=state.epoch + 1))
-        return state, totals, evaluation.score(setup, state, setup.tasks.validation, task)
+        return state, totals, self.validation_score(setup, state)
+
+    def validation_score(self, setup: Setup, state: State) -> jax.Array:
+        """Scores the task of the epoch that has just trained, under the cues that it had."""
+        later = state.replace(epoch=state.epoch + 1)
+        return evaluation.score(
+            setup, later, setup.tasks.validation, self.latest_task(setup, later)
+        )
+
+    def training_score(self, setup: Setup, state: State, mean: jax.Array) -> jax.Array:
+        """Turns the mean score of the rows of that epoch into the score to report."""
+        return evaluation.training_score(setup, mean, state.task)
 
     def has_learned(
         self, setup: Setup, state: State, totals: Totals, validation: jax.Array

@@ -18,12 +18,12 @@ class MultiTask(Protocol):
     name = "multi_task"
     mixes_tasks = True
 
-    def check_options(self, strategy: Strategy, restarts: int, hides_classes: bool) -> None:
+    def check_options(self, strategy: Strategy, restarts: int) -> None:
         if strategy.has_hooks:
             raise InputError("strategies need one task after another; use `protocol=continual`")
 
     def prepared(self, setup: Setup) -> Setup:
-        if setup.tasks.clusters:
+        if setup.finds_tasks:
             raise InputError(
                 "`context=clustered` finds contexts without labels, but multi-task batches mix "
                 "the tasks; use another `protocol`"
@@ -55,6 +55,7 @@ class MultiTask(Protocol):
         )
 
     def epoch(self, setup: Setup, state: State, train: Train) -> tuple[State, Totals, jax.Array]:
+        setup = setup.during(state)
         if setup.restarts > 1:
             return best_epochs.train_starts(setup, state, train)
         state, totals = train(state)

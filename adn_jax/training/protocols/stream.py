@@ -1,7 +1,9 @@
-"""One pass over all rows in order, with no boundary told. An epoch lasts from test to test."""
+"""One pass over all rows, as the continual protocol over the tasks that are found in them.
+
+To the loop a stream is one turn, whose epochs last from test to test.
+"""
 
 import dataclasses
-import functools
 from typing import Any
 
 import chex
@@ -10,125 +12,149 @@ import jax.numpy as jnp
 
 from adn_jax.arithmetic import divide_up
 from adn_jax.errors import InputError
-from adn_jax.strategies import Strategy
-from adn_jax.strategies.hooks import HOOKS
-from adn_jax.tasks import Batch, Tasks
-from adn_jax.training import batches, checks, evaluation, loop
-from adn_jax.training.lessons import trainable_params
+from adn_jax.tasks import Batch, Split, Tasks, arrivals
+from adn_jax.tasks.cues import default_room
+from adn_jax.tasks.finder import BLOCK_ROWS, Found
+from adn_jax.tasks.inference import mean_row
+from adn_jax.training import batches, evaluation, loop, one_pass, timetable
 from adn_jax.training.protocols.continual import Protocol
-from adn_jax.training.setup import Setup, Steps, Totals
+from adn_jax.training.setup import Setup, Totals, Train
 from adn_jax.training.state import EpochInfo, History, State
 
-STREAM_TESTS = 20  # By default a stream is tested about this often.
+
+def _rows_after(setup: Setup, epochs: jax.Array) -> jax.Array:
+    return timetable.rows_after(setup, timetable.steps_after(setup, epochs))
 
 
-def place_in_stream(tasks: Tasks, positions: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Returns the task of each position of the stream, and the position within that task."""
-    counts = jnp.asarray(tasks.train.counts)
-    ends = jnp.cumsum(counts)
-    task = jnp.sum(positions[..., None] >= ends[:-1], axis=-1)
-    return task, positions - (ends - counts)[task]
-
-
-def _streamed(setup: Setup, epochs: jax.Array) -> jax.Array:
-    """Returns how many rows have passed after so many epochs."""
-    rows = epochs * setup.test_every * setup.batch_size
-    return jnp.minimum(rows, jnp.sum(setup.tasks.train.counts))
-
-
-def _needs_boundaries(reason: str) -> InputError:
-    return InputError(
-        f"a stream does not tell where tasks end, but this strategy {reason}; "
-        "use reservoir or derpp, or `protocol=continual`"
-    )
+def _room(tasks: Tasks) -> int:
+    """Returns the room of tasks that were not built for a stream, which their cues may bound."""
+    if tasks.head_per_task:  # The last head is the spare one.
+        return tasks.num_tasks - 1
+    given = {name for name in ("contexts", "task_vectors") if getattr(tasks, name) is not None}
+    return tasks.num_tasks if given - dict(tasks.mean_cues).keys() else default_room(tasks)
 
 
 class Stream(Protocol):
     name = "stream"
     mixes_tasks = True
     ends_at_target = False
+    tells_boundaries = False
     scored_after = "epoch"
 
-    def check_options(self, strategy: Strategy, restarts: int, hides_classes: bool) -> None:
-        for name, hook in HOOKS.items():
-            if hook.needs_boundaries and getattr(strategy, name):
-                raise _needs_boundaries(f"acts by task, in its hook {name}")
-        if hides_classes:
-            raise InputError("a stream does not tell when classes come; use `unseen_classes=keep`")
-        super().check_options(strategy, restarts, hides_classes)
+    @property
+    def over_found_tasks(self) -> Protocol:
+        return Protocol()
 
     def prepared(self, setup: Setup) -> Setup:
-        setup = super().prepared(setup)
-        if setup.inference is not None:
-            raise InputError(
-                "a rule of `inference` summarises each task's rows, but a stream does not tell "
-                "where tasks end; use `inference=mean` on the inputs, or `context=clustered`"
+        if not setup.finds_tasks:
+            setup = dataclasses.replace(
+                setup, tasks=setup.tasks.replace(clusters=_room(setup.tasks))
             )
-        steps = divide_up(self.capacity(setup.tasks), setup.batch_size)
-        every = min(setup.test_every or divide_up(steps, STREAM_TESTS), steps)
-        return dataclasses.replace(setup, test_every=every, max_epochs=divide_up(steps, every))
+        return dataclasses.replace(setup, max_epochs=timetable.most_tests(setup))
 
-    def check_strategy(self, setup: Setup, state: State) -> None:
-        try:
-            checks.trace(functools.partial(checks.use_strategy, hides_task=True), setup, state)
-        except (InputError, TypeError):
-            raise _needs_boundaries("must know which task is in training") from None
+    def capacity(self, tasks: Tasks) -> int:
+        return arrivals.most_rows(tasks)
 
     def batch(self, tasks: Tasks, task: jax.Array, positions: jax.Array) -> Batch:
-        # Batch statistics see the padding too, so it repeats the stream's last rows.
-        total = jnp.sum(tasks.train.counts)
-        real = jnp.where(positions < total, positions, (-1 - positions) % total)
-        batch = tasks.batch(tasks.train, *place_in_stream(tasks, real))
-        return batch._replace(valid=positions < total)
+        return timetable.batch_at(tasks, positions)
+
+    def with_found(self, setup: Setup, state: State, found: Found) -> State:
+        return state.replace(inference=found, place=one_pass.first_place(setup, found))
+
+    def entered(self, setup: Setup, state: State) -> State:
+        found, opening = state.inference, timetable.batch_at(setup.tasks, jnp.arange(BLOCK_ROWS))
+        first = jax.lax.stop_gradient(mean_row(opening.x, opening.valid))
+        cue = jnp.where(found.ended[found.task], found.cues[found.task], first)
+        return state.replace(inference=found._replace(cues=found.cues.at[found.task].set(cue)))
+
+    def found_rows(self, setup: Setup, state: State, at_end: bool) -> tuple[Split, Any]:
+        assert state.place is not None
+        if at_end:
+            rows = one_pass.stretch_sample(setup, state.place, state.inference.task)
+        else:
+            rows = one_pass.rows_by_found_task(setup, state.place)
+        return rows, setup.tasks.columns
+
+    def classes_seen(self, setup: Setup, state: State) -> jax.Array:
+        assert state.place is not None and state.place.known_from is not None
+        return state.place.known_from <= state.place.arrived
 
     def epoch_rows(self, setup: Setup, state: State) -> jax.Array:
-        return _streamed(setup, state.epoch + 1) - _streamed(setup, state.epoch)
+        return _rows_after(setup, state.epoch + 1) - _rows_after(setup, state.epoch)
+
+    def check_single_steps(self, setup: Setup) -> None:
+        if one_pass.follows_tasks(setup):
+            raise InputError(
+                "a stream finds the tasks of its own rows only; use epoch, or `protocol=continual`"
+            )
 
     def step_key(self, setup: Setup, state: State, index: jax.Array) -> chex.PRNGKey:
-        # How often a stream is tested must not change what it draws.
-        return batches.step_key(state.replace(epoch=0), state.epoch * setup.test_every + index)
-
-    def steps(self, setup: Setup, state: State, differentiable: bool) -> Steps:
-        key, size = functools.partial(self.step_key, setup, state), setup.batch_size
-
-        def batch(step: jax.Array) -> Batch:
-            positions = _streamed(setup, state.epoch) + step * size + jnp.arange(size)
-            drawn = self.batch(setup.tasks, state.task, positions)
-            return batches.with_noise(setup, drawn, key(step))
-
-        count = divide_up(self.epoch_rows(setup, state), size)
-        most = setup.test_every if differentiable else None
-        return Steps(count, batch, key, trainable_params(setup, state), most)
+        step = timetable.steps_after(setup, state.epoch) + index
+        return batches.step_key(state.replace(epoch=0), step)
 
     def progress(self, setup: Setup, state: State, epoch_share: jax.Array) -> jax.Array:
-        # The last epoch may be a short one.
         own = epoch_share * divide_up(self.epoch_rows(setup, state), setup.batch_size)
-        steps = divide_up(jnp.sum(setup.tasks.train.counts), setup.batch_size)
-        return (state.epoch * setup.test_every + own) / steps
+        return (timetable.steps_after(setup, state.epoch) + own) / timetable.total_steps(setup)
 
     def place(self, setup: Setup, epochs: int) -> str:
-        return f"step {epochs * setup.test_every:,}"
+        return f"test {epochs}"
 
     def latest_task(self, setup: Setup, state: State) -> jax.Array:
-        task, _ = place_in_stream(setup.tasks, _streamed(setup, state.epoch) - 1)
-        return task
+        return arrivals.origins(setup.tasks, jnp.maximum(_rows_after(setup, state.epoch) - 1, 0))[0]
+
+    def furthest_task(self, setup: Setup, state: State) -> jax.Array:
+        if (order := setup.tasks.arrivals) is None:
+            return self.latest_task(setup, state)
+        has_come = jnp.arange(len(order.tasks)) < _rows_after(setup, state.epoch)
+        return jnp.max(order.tasks, where=has_come, initial=0)
+
+    def is_tested(self, setup: Setup) -> bool:
+        return not setup.tasks.is_whole
+
+    def current_rows(self, setup: Setup, state: State, count: int) -> Batch:
+        if self.is_tested(setup):
+            return super().current_rows(setup, state, count)
+        end = jnp.maximum(_rows_after(setup, state.epoch), BLOCK_ROWS)
+        places = jnp.minimum(end, arrivals.length(setup.tasks)) - 1 - jnp.arange(count)
+        return timetable.batch_at(setup.tasks, jnp.maximum(places, 0))._replace(valid=places >= 0)
+
+    def epoch(self, setup: Setup, state: State, train: Train) -> tuple[State, Totals, jax.Array]:
+        stop = timetable.steps_after(setup, state.epoch + 1)
+        state, totals = one_pass.up_to(setup, state, stop)
+        if not self.is_tested(setup):
+            mean = totals.score / self.epoch_rows(setup, state)
+            return state, totals, self.training_score(setup, state, mean)
+        return state, totals, self.validation_score(setup, state)
+
+    def training_score(self, setup: Setup, state: State, mean: jax.Array) -> jax.Array:
+        if not setup.loss.explains_variance:
+            return mean
+        # R² is against the epoch's own targets, since later ones have not arrived.
+        places = jnp.arange(arrivals.most_rows(setup.tasks))
+        first, end = (_rows_after(setup, state.epoch + later) for later in (0, 1))
+        labels = jnp.asarray(setup.tasks.train.labels)[arrivals.origins(setup.tasks, places)]
+        is_own = (places >= first) & (places < end)
+        return 1 + mean / jnp.var(labels, axis=0, where=is_own[:, None]).mean()
 
     def has_learned(
         self, setup: Setup, state: State, totals: Totals, validation: jax.Array
     ) -> jax.Array:
-        return _streamed(setup, state.epoch + 1) == jnp.sum(setup.tasks.train.counts)
+        return _rows_after(setup, state.epoch + 1) == arrivals.length(setup.tasks)
 
     def train(self, setup: Setup, state: State) -> tuple[State, History]:
-        untrained, _ = evaluation.tested(setup, state)
+        untested = (jnp.full(setup.tasks.num_tasks, jnp.nan),) * 2
+
+        def tested(state: State) -> tuple[jax.Array, ...]:
+            return evaluation.tested(setup, state) if self.is_tested(setup) else untested
 
         def goes_on(state: State) -> tuple[State, tuple[Any, EpochInfo]]:
             state, info = loop.epoch(setup, state)
-            return state, (evaluation.tested(setup, state), info)
+            return state, (tested(state), info)
 
         def is_over(state: State) -> tuple[State, tuple[Any, EpochInfo]]:
-            scores, nothing = jnp.full_like(untrained, jnp.nan), jnp.float32(jnp.nan)
-            return state, ((scores, scores), EpochInfo(nothing, nothing, nothing))
+            return state, (untested, EpochInfo(*[jnp.float32(jnp.nan)] * 3))
 
+        untrained, _ = tested(state)
         state, ((test, validation), infos) = jax.lax.scan(
             lambda state, _: jax.lax.cond(state.task_done, is_over, goes_on, state),
             state,
