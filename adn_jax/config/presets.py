@@ -75,7 +75,6 @@ _PROTECTED_IMAGES = _IMAGES | {
 _STREAMED_IMAGES = _PROTECTED_IMAGES | {
     "train.protocol": "stream",
     "train.schedule": "constant",
-    "train.max_epochs": 1,
 }
 
 PRESETS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -233,8 +232,8 @@ PRESETS: dict[str, tuple[str, dict[str, Any]]] = {
             "train.protect_candidates": 40,
             "record.evaluate": "ends",
             # What experiments/streams/found_permutations.py chose.
-            "train.learning_rate": 2e-3,
-            "train.batch_size": 32,
+            "train.learning_rate": 4e-3,
+            "train.batch_size": 64,
         },
     ),
     "stream_classes": (

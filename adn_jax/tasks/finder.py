@@ -4,7 +4,8 @@ Two sets of rows differ if some input's or label's mean differs by more than sam
 Each column is judged on its own scale, so no unit of measurement hides another.
 """
 
-import math
+import functools
+import statistics
 from typing import Any, NamedTuple
 
 import jax
@@ -14,9 +15,10 @@ from adn_jax.tasks.sequence import Batch
 
 BLOCK_ROWS = 32  # The finder judges at least so many rows at once.
 # For independent Gaussian rows, these bound the chance of a false alarm and of a false change.
-_ALARM, _CHANGE = 1e-3, 1e-5
-# A blend of two tasks must show this share of the spread that mixing their rows adds.
-_BLEND_SPREAD = 0.5
+_ALARM, _CHANGE = 1e-2, 1e-5
+# Rows with less than this share of one task are simply of the other, if they can pass for it.
+_LEAST_SHARE = 0.2
+_TURNING_SHARE = 0.6  # It lies beyond a half, so that a slow change does not flicker.
 
 
 class Moments(NamedTuple):
@@ -73,23 +75,27 @@ def _ratio(above: jax.Array, below: jax.Array) -> jax.Array:
     return jnp.where(below > 0, above / jnp.where(below > 0, below, 1), 0)
 
 
-def evidence(known: Moments, new: Moments) -> jax.Array:
-    """Computes the largest squared z-score by which a column of `new` departs from `known`."""
-    rounding = jnp.finfo(jnp.float32).eps * jnp.abs(known.mean)
-    gap = jnp.maximum(jnp.abs(new.mean - known.mean) - rounding, 0)
-    # A rare flag or an outlier widens the new rows' own variance. The logarithmic mean of the two
-    # variances allows for that, about as the tail of a Poisson count asks.
-    pooled = known.plus(new).variance
-    excess = jnp.maximum(_ratio(new.variance, pooled) - 1, 1e-3)
+def evidence(first: Moments, second: Moments) -> jax.Array:
+    """Computes the largest squared z-score by which a column differs between two sets of rows."""
+    many, few = (
+        jax.tree.map(functools.partial(jnp.where, first.rows >= second.rows), *pair)
+        for pair in ((first, second), (second, first))
+    )
+    rounding = jnp.finfo(jnp.float32).eps * jnp.abs(many.mean)
+    gap = jnp.maximum(jnp.abs(few.mean - many.mean) - rounding, 0)
+    # A rare flag or an outlier widens a small sample's own variance. The logarithmic mean of the
+    # two variances allows for that, about as the tail of a Poisson count asks.
+    pooled = many.plus(few).variance
+    excess = jnp.maximum(_ratio(few.variance, pooled) - 1, 1e-3)
     variance = pooled * excess / jnp.log1p(excess)
     # Where neighbours are alike, as in a time series, so many rows say as much as a single one.
-    run = jnp.maximum(2 * _ratio(known.variance, known.roughness) - 1, 1)
-    noise = sum(jnp.minimum(run / jnp.maximum(own.rows, 1), 1) for own in (known, new))
-    return jnp.where(known.rows * new.rows > 0, _ratio(gap**2, variance * noise).max(), 0)
+    run = jnp.maximum(2 * _ratio(many.variance, many.roughness) - 1, 1)
+    noise = sum(jnp.minimum(run / jnp.maximum(own.rows, 1), 1) for own in (many, few))
+    return jnp.where(few.rows > 0, _ratio(gap**2, variance * noise).max(), 0)
 
 
 def _limit(moments: Moments, chance: float) -> float:
-    return 2 * math.log(moments.mean.shape[-1] / chance)
+    return statistics.NormalDist().inv_cdf(chance / 2 / moments.mean.shape[-1]) ** 2
 
 
 def is_alarming(current: Moments, block: Moments) -> jax.Array:
@@ -97,20 +103,24 @@ def is_alarming(current: Moments, block: Moments) -> jax.Array:
     return evidence(current, block) > _limit(block, _ALARM)
 
 
-def _blend(first: Moments, middle: Moments, second: Moments) -> tuple[jax.Array, jax.Array]:
-    """Tells whether `middle` is a mixture of the others' rows, and gives the share of `second`."""
+def _as_blend(first: Moments, middle: Moments, second: Moments) -> tuple[jax.Array, jax.Array]:
+    """Returns the `evidence` that `middle` is no mixture of the others, and `second`'s share."""
     gap = second.mean - first.mean
     weights = _ratio(jnp.ones(()), first.mixed(second, jnp.array(0.5)).variance)
     moves = weights * gap**2
     share = _ratio(jnp.sum(weights * gap * (middle.mean - first.mean)), moves.sum())
     mixture = first.mixed(second, jnp.clip(share, 0, 1))
-    mixture = mixture._replace(rows=jnp.minimum(first.rows, second.rows))
+    noise = _ratio((1 - share) ** 2, first.rows) + _ratio(share**2, second.rows)
+    mixture = mixture._replace(rows=_ratio(jnp.ones(()), noise), roughness=mixture.variance)
     # A task of its own may lie between two others, but it lacks the spread of their mixture.
     missing = jnp.sum(moves * weights * (mixture.variance - middle.variance))
     added = share * (1 - share) * jnp.sum(moves**2)
-    is_between = (share > 0) & (share < 1) & (mixture.rows > 0)
-    is_near = evidence(mixture, middle) <= _limit(middle, _CHANGE)
-    return is_between & is_near & (missing < (1 - _BLEND_SPREAD) * added), share
+    by_chance = jnp.sqrt(_ratio(jnp.array(8), middle.rows)) * jnp.sum(
+        moves * weights * mixture.variance
+    )
+    has_spread = missing < jnp.maximum(added / 2, by_chance)
+    is_between = (share > 0) & (share < 1) & (first.rows * second.rows > 0)
+    return jnp.where(is_between & has_spread, evidence(mixture, middle), jnp.inf), share
 
 
 class Found(NamedTuple):
@@ -175,18 +185,20 @@ class Found(NamedTuple):
         against = jnp.where(is_known, against, jnp.inf)
         limit = _limit(new, _CHANGE)
         known = jnp.where(against[self.task] <= limit, self.task, against.argmin())
-        is_old = against[known] <= limit
-
         # On the way to a known task, the rows go to the nearer end, and describe neither.
-        are_ends, shares = jax.vmap(_blend, (None, None, 0))(current, new, self.moments)
-        end = are_ends.argmax()
-        is_on_the_way = ~is_old & are_ends.any()
+        as_blends, shares = jax.vmap(_as_blend, (None, None, 0))(current, new, self.moments)
+        end = as_blends.argmin()
+        is_on_the_way = (as_blends[end] <= limit) & (
+            jnp.abs(shares[end] - 0.5) < 0.5 - _LEAST_SHARE
+        )
+        is_old = (against[known] <= limit) & ~is_on_the_way
+        is_on_the_way = ~is_old & (as_blends[end] <= limit)
         # A task that was found on the way to these rows is theirs.
-        was_on_the_way = _blend(self.of_task(self.previous), current, new)[0]
+        was_on_the_way = _as_blend(self.of_task(self.previous), current, new)[0] <= limit
 
         task = jnp.select(
             [is_old, is_on_the_way, was_on_the_way],
-            [known, jnp.where(shares[end] > 0.5, end, self.task), self.task],
+            [known, jnp.where(shares[end] > _TURNING_SHARE, end, self.task), self.task],
             self.found,
         ).astype(jnp.int32)
         before = self.of_task(task)

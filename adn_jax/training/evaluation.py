@@ -53,7 +53,7 @@ def cue_of(setup: Setup, state: State, task: jax.Array) -> jax.Array:
     if not setup.knows_task:
         return seen.task
     batch = setup.tasks.batch(setup.tasks.validation, task, jnp.arange(_LAST_BLOCK_ROWS))
-    guesses = inferring.guess(own, jax.lax.stop_gradient(seen), batch.x)
+    guesses = inferring.guess(own, seen, batch.x)
     suggested = jnp.bincount(guesses, 1 * batch.valid, length=own.tasks.num_tasks).argmax()
     return jnp.where(task == setup.protocol.latest_task(setup, state), seen.task, suggested)
 

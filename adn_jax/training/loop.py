@@ -90,6 +90,7 @@ def _start(
         finished=no,
         diverged=no,
     )
+    inference = jax.tree.map(jnp.asarray, inference)
     if setup.finds_tasks:
         found = nothing_found(setup.tasks) if inference is None else inference
         state = setup.protocol.with_found(setup, state, found)

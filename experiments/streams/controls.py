@@ -2,6 +2,7 @@
 
 import dataclasses
 import resource
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -22,6 +23,8 @@ STORED_ROW_BYTES = PIXELS + 1 + FLOAT_BYTES * CLASSES
 FIRING_SHARE = 0.1
 RIDGE_PENALTIES = (1e-4, 1e-2, 1.0)  # These are shares of a unit's mean sum of squares.
 _BLOCK_ROWS = 4096
+# These make a stream's preset train each task in one pass that it is told the ends of.
+TOLD = {"train.protocol": "continual", "train.max_epochs": 1}
 HEADER = ["Method", "Final accuracy, %", "Seeds", "Parameters", "Kept per task"]
 
 
@@ -46,6 +49,13 @@ def bytes_per_task(config: ConfigDict) -> int:
     """Returns what a protected ADN keeps for each task: its neurons, its gates and its summary."""
     weights = net_parameters(config.train.protect_neurons) + sum(config.model.hidden)
     return FLOAT_BYTES * weights + summary_bytes(config)
+
+
+def bytes_on_stream(config: ConfigDict, num_tasks: int) -> int:
+    """Adds the finder's moments and cues, and the sample of the current task's rows."""
+    of_finder = FLOAT_BYTES * (3 * (PIXELS + CLASSES) + PIXELS)
+    sample = config.train.sample_rows * (PIXELS + 1)
+    return num_tasks * (bytes_per_task(config) + of_finder) + sample
 
 
 def derpp_at_equal_memory(config: ConfigDict, num_tasks: int) -> dict[str, Any]:
@@ -170,6 +180,28 @@ def finals(runs: Runs) -> np.ndarray:
 def percent(runs: Runs) -> str:
     values = finals(runs)
     return f"{values.mean():.2f}" + (f" ± {values.std(ddof=1):.2f}" if len(values) > 1 else "")
+
+
+def online(runs: Runs) -> str:
+    return (
+        percent([{"final": run["online_accuracy"]} for run in runs])
+        if "online_accuracy" in runs[0]
+        else ""
+    )
+
+
+def listed(values: Iterable[float], form: str) -> str:
+    return ", ".join(f"{value:{form}}" for value in values)
+
+
+def changes_seen(runs: Runs) -> str:
+    found = [delay is not None for run in runs for delay in run["delays"]]
+    return f"{sum(found)} of {len(found)}"
+
+
+def delays(runs: Runs) -> str:
+    found = [delay for run in runs for delay in run["delays"] if delay is not None]
+    return f"{min(found):,}–{max(found):,}"
 
 
 def size_text(size: float) -> str:

@@ -17,7 +17,7 @@ from experiments.common.arms import SELECTORS, settings_of
 from experiments.dendrites import choose_reading, claims
 from experiments.modular import search, truth_tables
 from experiments.strategies import published_baselines
-from experiments.streams import classes_in_turn, hundred_tasks
+from experiments.streams import classes_in_turn, found_classes, found_permutations, hundred_tasks
 from tests.helpers import ROOT
 
 MODULES = [module for study in manual.STUDIES for module in manual.modules_of(study)]
@@ -76,7 +76,9 @@ def test_the_preset_for_tables_carries_what_its_search_chose():
     assert {key: values[key] for key in truth_tables.GRID} == truth_tables.chosen()
 
 
-@pytest.mark.parametrize("module", [hundred_tasks, classes_in_turn])
+@pytest.mark.parametrize(
+    "module", [hundred_tasks, classes_in_turn, found_permutations, found_classes]
+)
 def test_the_presets_of_long_streams_carry_what_their_searches_chose(module):
     assert settings_of(adn.preset(module.PRESET)).items() >= module.chosen().items()
 

@@ -70,6 +70,7 @@ CASES = {
             "record.test_every": 1,
         },
         stop_step=2,
+        correction="a stream finds its own tasks",
     ),
     "buffer": Case("demo", SUMS | {"train.strategy": ("derpp",), "train.replay_capacity": 8}),
     "table": Case("own_data", _TABLE, correction="ids are left out"),
