@@ -138,7 +138,7 @@ def test_continual_backprop_redraws_the_least_useful_unit_and_forgets_its_moment
 
 @pytest.mark.slow
 def test_the_rule_of_one_s_own_tells_tasks_of_two_spreads_apart():
-    assert script(*blocks("streams.md", "python"))["run"]["task_inference"][-1] == [1, 1]
+    assert script(*blocks("sequences.md", "python"))["run"]["task_inference"][-1] == [1, 1]
 
 
 @pytest.mark.slow

@@ -251,7 +251,7 @@ PRESETS: dict[str, tuple[str, dict[str, Any]]] = {
             "train.batch_size": 32,
             # What experiments/streams/found_classes.py chose.
             "task.subspace_centres": 16,
-            "train.learning_rate": 2e-3,
+            "train.learning_rate": 1e-3,
         },
     ),
 }

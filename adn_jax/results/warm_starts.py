@@ -47,6 +47,7 @@ from adn_jax.tasks import Tasks
 from adn_jax.tasks.seen import Earlier
 from adn_jax.training import loop
 from adn_jax.training.protocols import PROTOCOLS
+from adn_jax.training.setup import Setup
 from adn_jax.training.state import State
 
 _CHECKED_ROWS = 32  # So many rows of each old task show whether its outputs have changed.
@@ -165,15 +166,7 @@ class WarmStart:
         learner = self.study.learner(condition, tasks)
         key = jnp.asarray(seed_key_data(self.run.seed))
         setup, fresh = learner.setup(tasks), learner.init(key, tasks)
-        strategy, may_find = setup.strategy, setup.finds_tasks or self._has_found_tasks
-        keeps_found = setup.finds_tasks and self._has_found_tasks and self.carries_inference
-        if strategy.isolates_tasks:
-            keeps_found &= self.carries_strategy(tasks)
-        if setup.knows_task and may_find and not keeps_found:
-            raise InputError(
-                f"{KEY}: a net's cues stand either for tasks that it was told or for those that it "
-                f"found; use the protocol, context, inference and strategy of {self.source.path}"
-            )
+        strategy, keeps_cues = setup.strategy, self._keeps_cues(setup)
         variables, memory, inference = self.start(fresh, tasks)
         starts_afresh = {
             "train.strategy": strategy.has_hooks and memory is None,
@@ -189,7 +182,8 @@ class WarmStart:
             strategy_state=fresh.strategy_state if memory is None else memory,
             inference=fresh.inference if inference is None else inference,
         )
-        self._check_outputs(functools.partial(learner.predict, state, tasks), tasks)
+        if keeps_cues:
+            self._check_outputs(functools.partial(learner.predict, state, tasks), tasks)
         if strategy.isolates_tasks and strategy.report and memory is not None:
             begun = learner.call(loop.init, tasks, key, variables, True, memory, inference)
             if strategy.report(begun.strategy_state).get("short_of_neurons"):
@@ -197,6 +191,24 @@ class WarmStart:
                     f"{KEY}: {name_of(self.entry)} has too few free neurons left for task "
                     f"{begun.task}; lower train.protect_neurons, or start from a wider net"
                 )
+
+    def _keeps_cues(self, setup: Setup) -> bool:
+        """Whether each cue stands for the task that it did. If not, it warns or refuses."""
+        strategy = setup.strategy
+        if not (setup.knows_task and (setup.finds_tasks or self._has_found_tasks)):
+            return True
+        keeps_found = setup.finds_tasks and self._has_found_tasks and self.carries_inference
+        if keeps_found and (self.carries_strategy(setup.tasks) or not strategy.isolates_tasks):
+            return True
+        if strategy.isolates_tasks or strategy.gates_by_task:
+            raise InputError(
+                f"{KEY}: this strategy keeps apart either tasks that were told or those that were "
+                f"found; use the protocol, context, inference and strategy of {self.source.path}"
+            )
+        self.study.cache.warn(
+            f"{KEY}: the tasks are not found as they were there, so an old task may get other cues"
+        )
+        return False
 
     def _check_outputs(self, new_net: Callable[..., jax.Array], tasks: Tasks) -> None:
         if (old_net := self._old_net()) is None:

@@ -1,4 +1,4 @@
-"""Long sequences and single passes, with no task label. See docs/streams.md."""
+"""Long sequences and streams, with no task label. See docs/sequences.md and docs/streams.md."""
 
 EXPERIMENTS = (
     *("hundred_tasks", "classes_in_turn", "clustered_contexts"),

@@ -6,8 +6,8 @@
 Training takes about 40 core-minutes. `adn run` trains the preset `stream_permuted`.
 
 A control is as good if its mean final accuracy is at most 0.2 points below ours. Settings come from
-the validation rows of seeds 100 and 101: the largest batch that comes within 0.1 points of the best,
-since it is the quickest, with its best rate.
+the validation rows of seeds 100 and 101: the largest batch that comes within 0.1 points of the
+best, since it is the quickest, with its best rate.
 """
 
 from typing import Any

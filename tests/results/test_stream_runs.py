@@ -200,7 +200,7 @@ def test_a_stream_goes_on_from_the_tasks_that_another_has_found(tmp_path):
         run["clusters"][-1] == 3 and run["stretch_tasks"][-1] == 2 and run["accuracy"][-1][2] > 0.7
     )
     assert run["free_neurons"][-1] >= first["free_neurons"][-1] - 16
-    with pytest.raises(adn.InputError, match="tasks that it was told or for those that it found"):
+    with pytest.raises(adn.InputError, match="tasks that were told or those that were found"):
         adn.dry_run(config(later | {"train.protocol": "continual"}))
 
 

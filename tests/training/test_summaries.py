@@ -8,7 +8,7 @@ import pytest
 
 import adn_jax as adn
 from adn_jax.tasks import inference
-from adn_jax.tasks.clusters import Clusters
+from adn_jax.tasks.finder import Found, Moments
 from tests.helpers import assert_close, cpu_only, train
 
 KEY = jax.random.key(0)
@@ -67,14 +67,18 @@ def test_a_large_constant_column_does_not_hide_the_task(rule):
     assert outputs.argmax(axis=1).tolist() == [0] * 100 + [1] * 100
 
 
-def test_a_large_constant_column_does_not_hide_a_cluster():
-    x, clusters, chosen = beside_a_constant(96), Clusters.empty(4, 4), []
-    with_batch = jax.jit(Clusters.with_batch)
-    for batch in [*x.reshape(6, 32, 4)] * 2:
-        clusters, number = with_batch(clusters, batch, np.ones(32, bool))
-        chosen.append(int(number))
+def test_a_large_constant_column_does_not_hide_a_found_task():
+    @jax.jit
+    def given(found, x):
+        return found.given(
+            Moments.of(adn.tasks.Batch(x, np.zeros(32, int), np.ones(32, bool), 0), 2)
+        )
+
+    found, chosen = Found.empty(4, 4, 2), []
+    for batch in [*beside_a_constant(96).reshape(6, 32, 4)] * 2:
+        found = given(found, batch)
+        chosen.append(int(found.task))
     assert chosen == [0, 0, 0, 1, 1, 1] * 2
-    assert clusters.nearest(x.reshape(-1, 4)).tolist() == [0] * 96 + [1] * 96
 
 
 @pytest.mark.slow
