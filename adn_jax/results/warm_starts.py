@@ -227,7 +227,10 @@ class WarmStart:
         """Returns the source as a function of rows and a task. It borrows the user's objects."""
         source, condition = self.source, self.run.condition
         settings = {**source.condition(self.entry).settings, "train.loss": None}
-        settings |= {"task.inference": "mean", "task.inference_on": "inputs"}  # The task is given.
+        if self._has_found_tasks:
+            settings["task.inference"] = condition.settings["task.inference"]
+        else:  # The task is given.
+            settings |= {"task.inference": "mean", "task.inference_on": "inputs"}
         if holds_object(describe(settings["train.strategy"])):
             settings["train.strategy"] = condition.settings["train.strategy"]
         own_model = functools.partial(self.study.model, condition)

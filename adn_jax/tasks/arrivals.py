@@ -30,7 +30,7 @@ def as_stream(
         seed: The seed of that mixing.
 
     >>> from adn_jax.tasks import parity
-    >>> back = as_stream(parity(0, num_samples=100), visits=[0, 1, 0], visit_rows=[40, 10, 20])
+    >>> back = as_stream(parity(0, num_tasks=2, num_samples=100), [0, 1, 0], [40, 10, 20])
     >>> back.arrivals.changes.tolist()
     [40, 50]
     """

@@ -95,6 +95,17 @@ def _most_vectors(size: int, ones: int, correlation: float, kind: str) -> int:
     return size - 1 if kind == "dense" or common == ones else (size - common) // (ones - common)
 
 
+def _room_and_vectors(tasks: Tasks, wanted: int | None, limits: list[int]) -> tuple[int, int]:
+    """Returns the room for found tasks, and the number of vectors to draw for it and its spare.
+
+    The default room yields to the `limits` on vectors, but not below the number of true tasks.
+    """
+    if wanted:
+        return wanted, wanted + 1
+    fitting = min([default_room(tasks) + 1, *limits])
+    return max(fitting - 1, tasks.num_tasks), max(fitting, tasks.num_tasks)
+
+
 def with_cues(
     tasks: Tasks,
     seed: int = 0,
@@ -153,15 +164,10 @@ def with_cues(
 
     room, count = None, tasks.num_tasks
     if finds_tasks:
-        fitting = [
-            _most_vectors(sizes[name], vector_ones, cosine(name), vector_kind)
-            for name in cues
-            if kinds[name] in ("u", "c")
-        ]
-        fitting += [len(cue) for cue in cues.values() if not isinstance(cue, str | None)]  # pyright: ignore[reportArgumentType]
-        count = max_clusters + 1 if max_clusters else min([default_room(tasks) + 1, *fitting])
-        room = max_clusters or max(count - 1, tasks.num_tasks)
-        count = count if max_clusters else max(count, tasks.num_tasks)
+        rows = [len(cue) for cue in cues.values() if not isinstance(cue, str | None)]  # pyright: ignore[reportArgumentType]
+        for name in (name for name in cues if kinds[name] in ("u", "c")):
+            rows.append(_most_vectors(sizes[name], vector_ones, cosine(name), vector_kind))
+        room, count = _room_and_vectors(tasks, max_clusters, rows)
 
     def build(name: str, purpose: Purpose) -> tuple[chex.Array | None, int | None]:
         """Returns the cue's array, and a bound on the non-zero entries of its rows."""

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from adn_jax.tasks.sequence import Batch
 
 BLOCK_ROWS = 32  # The finder judges at least so many rows at once.
+_LEAST_ROWS = 8
 # For independent Gaussian rows, these bound the chance of a false alarm and of a false change.
 _ALARM, _CHANGE = 1e-2, 1e-5
 # Rows with less than this share of one task are simply of the other, if they can pass for it.
@@ -181,7 +182,8 @@ class Found(NamedTuple):
     def given(self, new: Moments) -> "Found":
         """Gives rows to the current task, to a known one, or else to a new one."""
         current, is_known = self.of_task(self.task), self.moments.rows > 0
-        against = jax.vmap(evidence, (0, None))(self.moments, new)
+        # A very few rows stay with the current task, since their mean would give them away.
+        against = jax.vmap(evidence, (0, None))(self.moments, new) * (new.rows >= _LEAST_ROWS)
         against = jnp.where(is_known, against, jnp.inf)
         limit = _limit(new, _CHANGE)
         known = jnp.where(against[self.task] <= limit, self.task, against.argmin())

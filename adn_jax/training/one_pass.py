@@ -13,7 +13,7 @@ import jax.numpy as jnp
 
 from adn_jax.arithmetic import divide_up
 from adn_jax.strategies.hooks import acts_by_task
-from adn_jax.tasks import Batch, Split, arrivals
+from adn_jax.tasks import Batch, arrivals
 from adn_jax.tasks.finder import BLOCK_ROWS, Found, Moments, is_alarming
 from adn_jax.training import batches, boundaries, inferring, timetable
 from adn_jax.training.finding import as_found, put_back
@@ -64,31 +64,6 @@ def first_place(setup: Setup, found: Found) -> Place:
         scores=jnp.zeros(tasks.num_tasks),
         known_from=known_from,
     )
-
-
-def stretch_sample(setup: Setup, place: Place, task: jax.Array) -> Split:
-    """Returns the latest rows that the current stretch has trained on, and none of other tasks."""
-    first, end = (timetable.rows_after(setup, steps) for steps in (place.begun, place.trained))
-    size, is_own = (
-        min(setup.sample_rows, arrivals.most_rows(setup.tasks)),
-        jnp.arange(setup.tasks.num_cues) == task,
-    )
-    places = jnp.broadcast_to(jnp.maximum(end - 1 - jnp.arange(size), first), (len(is_own), size))
-    return arrivals.rows_at(setup.tasks, places, is_own * jnp.minimum(end - first, size))
-
-
-def rows_by_found_task(setup: Setup, place: Place) -> Split:
-    """Returns each found task's rows up to the latest change, with the latest first."""
-    steps, size, count = jnp.arange(len(place.starts)), setup.batch_size, setup.tasks.num_cues
-    owners = place.starts[jax.lax.cummax(jnp.where(place.starts >= 0, steps, 0))]
-    owners = jnp.where(steps < place.decided, owners, count)
-    rows = timetable.rows_after(setup, steps + 1) - timetable.rows_after(setup, steps)
-    counts, own_steps = (jnp.bincount(owners, own, length=count) for own in (rows, None))
-    capacity = setup.tasks.train.capacity
-    step, row = jnp.divmod(jnp.maximum(counts[:, None] - 1 - jnp.arange(capacity), 0), size)
-    places = jnp.argsort(owners)[(jnp.cumsum(own_steps) - own_steps)[:, None] + step] * size + row
-    places = jnp.where(counts[:, None] > 0, places, 0)
-    return arrivals.rows_at(setup.tasks, places, jnp.minimum(counts, capacity))
 
 
 def _is_due(setup: Setup, arrived: jax.Array, alarm: jax.Array) -> jax.Array:
@@ -189,9 +164,8 @@ def _trained(setup: Setup, state: State, end: jax.Array) -> Carry:
 
     def schedule(share: jax.Array) -> jax.Array:
         assert setup.schedule is not None
-        return jnp.asarray(
-            setup.schedule((place.trained + share * count) / timetable.total_steps(setup))
-        )
+        taken = place.trained + share * count
+        return jnp.asarray(setup.schedule(taken / timetable.total_steps(setup)))
 
     own = dataclasses.replace(own, max_epochs=1, schedule=setup.schedule and schedule)
     seen = seen.replace(epoch=jnp.zeros_like(seen.epoch))
@@ -210,10 +184,8 @@ def _scored(setup: Setup, state: State, first: jax.Array, totals: Totals) -> Tot
         batch = timetable.batch_of_steps(setup, first + index)
         logits, _ = setup.engine.predictor(own, seen, seen.task)(batch.x)
         on_arrival = setup.during(state.replace(place=place._replace(arrived=first + index)))
-        # The loss of a hidden class would be infinite.
-        rows = Totals(
-            setup.batch_loss(logits, batch)[1].loss, on_arrival.batch_loss(logits, batch)[1].score
-        )
+        _, rows = setup.batch_loss(logits, batch)  # The loss of a hidden class would be infinite.
+        rows = rows._replace(score=on_arrival.batch_loss(logits, batch)[1].score)
         return _by_true_task(setup, first + index, so_far, rows)
 
     return counted_loop(place.arrived - first, _most_steps(setup), add, totals)
@@ -246,6 +218,7 @@ def _after_decision(setup: Setup, state: State, is_tested: jax.Array) -> State:
     state = _when(closes, functools.partial(boundaries.end, setup), state)
     if setup.inference is not None:
         state = _when(closes | is_tested, functools.partial(inferring.with_summaries, setup), state)
+    first_step = jnp.where(changes, place.alarm, _NEVER)
     kept = {name: getattr(state.inference, name) for name in ("ended", "summaries", "summarised")}
     place = place._replace(
         alarm=jnp.where(is_due, _NEVER, place.alarm),
@@ -253,9 +226,7 @@ def _after_decision(setup: Setup, state: State, is_tested: jax.Array) -> State:
         begun=jnp.where(changes, place.alarm, place.begun),
         decided=jnp.where(changes, place.arrived, place.decided),
         is_settled=~changes & (place.is_settled | settles),
-        starts=place.starts.at[jnp.where(changes, place.alarm, _NEVER)].set(
-            decided.task, mode="drop"
-        ),
+        starts=place.starts.at[first_step].set(decided.task, mode="drop"),
     )
     state = state.replace(inference=decided._replace(**kept), place=place)
     if not follows_tasks(setup):

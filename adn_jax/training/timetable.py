@@ -1,11 +1,12 @@
-"""Which rows each step of a stream brings, and after which steps it is tested."""
+"""Which rows a stream's steps and stretches have, and after which steps it is tested."""
 
 import jax
 import jax.numpy as jnp
 
 from adn_jax.arithmetic import divide_up
-from adn_jax.tasks import Batch, Tasks, arrivals
+from adn_jax.tasks import Batch, Split, Tasks, arrivals
 from adn_jax.training.setup import Setup
+from adn_jax.training.state import Place
 
 STREAM_TESTS = 20  # By default a stream is tested at least about this often.
 
@@ -62,3 +63,26 @@ def steps_after(setup: Setup, epochs: jax.Array) -> jax.Array:
     ends = arrivals.changes(setup.tasks)[: _tested_changes(setup)] // setup.batch_size
     tests = jnp.unique(jnp.append(regular, ends), size=most_tests(setup) + 1, fill_value=total)
     return tests[epochs]
+
+
+def stretch_sample(setup: Setup, place: Place, task: jax.Array) -> Split:
+    """Returns the latest rows that the current stretch has trained on, and none of other tasks."""
+    first, end = (rows_after(setup, steps) for steps in (place.begun, place.trained))
+    size = min(setup.sample_rows, arrivals.most_rows(setup.tasks))
+    is_own = jnp.arange(setup.tasks.num_cues) == task
+    places = jnp.broadcast_to(jnp.maximum(end - 1 - jnp.arange(size), first), (len(is_own), size))
+    return arrivals.rows_at(setup.tasks, places, is_own * jnp.minimum(end - first, size))
+
+
+def rows_by_found_task(setup: Setup, place: Place) -> Split:
+    """Returns each found task's rows up to the latest change, with the latest first."""
+    steps, size, count = jnp.arange(len(place.starts)), setup.batch_size, setup.tasks.num_cues
+    owners = place.starts[jax.lax.cummax(jnp.where(place.starts >= 0, steps, 0))]
+    owners = jnp.where(steps < place.decided, owners, count)
+    rows = rows_after(setup, steps + 1) - rows_after(setup, steps)
+    counts, own_steps = (jnp.bincount(owners, own, length=count) for own in (rows, None))
+    capacity = setup.tasks.train.capacity
+    step, row = jnp.divmod(jnp.maximum(counts[:, None] - 1 - jnp.arange(capacity), 0), size)
+    places = jnp.argsort(owners)[(jnp.cumsum(own_steps) - own_steps)[:, None] + step] * size + row
+    places = jnp.where(counts[:, None] > 0, places, 0)
+    return arrivals.rows_at(setup.tasks, places, jnp.minimum(counts, capacity))

@@ -193,8 +193,9 @@ def test_a_task_column_does_not_reorder_a_file():
 
 @pytest.mark.slow
 def test_a_stream_goes_on_from_the_tasks_that_another_has_found(tmp_path):
-    (first,) = train(config({"task.source": DATA[:2]}), tmp_path).runs
-    later = {"task.source": [DATA[2]], "train.init_from": str(tmp_path)}
+    rule = {"task.inference": "subspaces", "task.subspace_centres": 2}
+    (first,) = train(config(rule | {"task.source": DATA[:2]}), tmp_path).runs
+    later = rule | {"task.source": [DATA[2]], "train.init_from": str(tmp_path)}
     (run,) = train(config(later)).runs
     assert (
         run["clusters"][-1] == 3 and run["stretch_tasks"][-1] == 2 and run["accuracy"][-1][2] > 0.7

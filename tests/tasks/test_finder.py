@@ -7,7 +7,7 @@ import pytest
 
 import adn_jax as adn
 from adn_jax.tasks import Batch
-from adn_jax.tasks.finder import Moments
+from adn_jax.tasks.finder import Found, Moments
 
 RNG = np.random.default_rng(0)
 
@@ -117,3 +117,13 @@ def test_a_fade_mixes_the_rows_around_a_change_and_brings_each_once_in_its_order
 def test_an_impossible_order_is_refused(order, message):
     with pytest.raises(adn.InputError, match=message):
         adn.tasks.as_stream(adn.tasks.parity(0, num_tasks=2, num_samples=100), **order)
+
+
+def test_no_task_is_the_mean_of_a_single_row():
+    def of(rows, value):
+        return Moments.of(
+            Batch(np.full((rows, 2), value), np.zeros(rows, int), np.ones(rows, bool), 0), 2
+        )
+
+    found = Found.empty(3, 2, 2).given(of(100, 0.0))
+    assert found.given(of(1, 5.0)).found == 1 and found.given(of(8, 5.0)).found == 2

@@ -70,9 +70,9 @@ class Stream(Protocol):
     def found_rows(self, setup: Setup, state: State, at_end: bool) -> tuple[Split, Any]:
         assert state.place is not None
         if at_end:
-            rows = one_pass.stretch_sample(setup, state.place, state.inference.task)
+            rows = timetable.stretch_sample(setup, state.place, state.inference.task)
         else:
-            rows = one_pass.rows_by_found_task(setup, state.place)
+            rows = timetable.rows_by_found_task(setup, state.place)
         return rows, setup.tasks.columns
 
     def classes_seen(self, setup: Setup, state: State) -> jax.Array:

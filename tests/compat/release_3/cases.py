@@ -3,6 +3,7 @@
 Data files are named relative to the working directory.
 """
 
+import numpy as np
 import optax
 
 from ..fixtures import SHORT, SUMS, TEST_DATA, Case, Release
@@ -26,6 +27,8 @@ _TABLE = SHORT | {
     "model.kappa": 0.25,
     "model.dendrite_sparsity": 0.0,
 }
+_ROWS = np.random.RandomState(0).normal(size=(80, 3))
+_FAR_APART = [(_ROWS + shift, _ROWS[:, 0] > 0) for shift in (-4, 4)]
 _UNDER_SI = SUMS | {"train.strategy": ("si",)}
 
 CASES = {
@@ -71,6 +74,17 @@ CASES = {
         },
         stop_step=2,
         correction="a stream finds its own tasks",
+    ),
+    "clusters": Case(
+        "own_data",
+        _TABLE
+        | {
+            "task.source": _FAR_APART,
+            "task.files": (),
+            "task.task_column": None,
+            "task.context": "clustered",
+        },
+        correction="a task is inferred without cancellation",
     ),
     "buffer": Case("demo", SUMS | {"train.strategy": ("derpp",), "train.replay_capacity": 8}),
     "table": Case("own_data", _TABLE, correction="ids are left out"),
