@@ -26,6 +26,7 @@ class Purpose(enum.IntEnum):
     RESTARTS = 9
     INFERENCE = 10
     FADE = 11
+    CLASS_ORDER = 12
 
 
 def key_data(key: Array) -> jax.Array:

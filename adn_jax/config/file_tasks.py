@@ -1,6 +1,5 @@
 """Builds tasks, still without cues, from a user's files, data frames or arrays."""
 
-import hashlib
 import itertools
 import logging
 from collections.abc import Callable, Hashable, Sequence
@@ -11,8 +10,7 @@ from adn_jax import losses
 from adn_jax.array_types import Array
 from adn_jax.config.settings import Data, Settings
 from adn_jax.errors import InputError, explained, listed
-from adn_jax.readers import boolean_files, labelled_files
-from adn_jax.readers.idx import files_in
+from adn_jax.readers import boolean_files, folders, labelled_files
 from adn_jax.readers.labelled_files import Known
 from adn_jax.tasks import encoding
 from adn_jax.tasks.boolean import BooleanFunction, named_function
@@ -21,6 +19,7 @@ from adn_jax.tasks.going_on import encoded_like
 from adn_jax.tasks.images import (
     Groups,
     equal_groups,
+    in_class_order,
     repeated_images,
     split_images,
     with_permutations,
@@ -138,8 +137,7 @@ def permuted(settings: Settings, reading: Reading) -> Tasks:
 def split_by_class(settings: Settings, reading: Reading) -> Tasks:
     """Gives each task a few of the classes."""
     combined, split = _one_set(settings, reading), split_of(settings, reading.seed)
-    groups = _class_groups(settings)
-    groups = groups or equal_groups(combined.classes or (), settings["task.num_tasks"] or 5)
+    groups = _groups_of_split(settings, combined.classes or (), reading.seed)
     reading.cache.warn(_left_out(combined, groups))
     ready = _ready_to_split(settings, reading, combined)
     tasks = split_images(ready, groups, *split, settings["task.scenario"] == "class")
@@ -209,20 +207,18 @@ def data_files(settings: Settings) -> list[str]:
 def file_digests(names: Sequence[str]) -> list[str]:
     """Returns hashes that identify the files of a config, wherever they lie."""
     digests = []
-    for given in map(Path, names):
-        for path in files_in(given) if given.is_dir() else [given]:
-            try:
-                with path.open("rb") as file:
-                    digests.append(hashlib.file_digest(file, "sha256").hexdigest())
-            except OSError as error:
-                raise InputError(f"{path}: {error.strerror}; check task.files") from None
+    for path in map(Path, names):
+        try:
+            digests += folders.digests_of(path)
+        except OSError as error:
+            raise InputError(f"{error.filename}: {error.strerror}; check task.files") from None
     return digests
 
 
 def _paths(settings: Settings) -> Paths:
     if not settings["task.files"]:
         raise InputError(
-            "no data given; set task.files to tables, .npz files, or a folder of IDX files"
+            "no data given; set task.files to tables, .npz files, or a folder of images"
         )
     return tuple(map(Path, settings["task.files"]))
 
@@ -345,6 +341,19 @@ def _combined_as_one(cache: DataCache, files: Files) -> CombinedData:
 def _class_groups(settings: Settings) -> Groups | None:
     groups = settings["task.class_groups"]
     return groups and first_tasks(groups, settings, "task.class_groups")
+
+
+def _groups_of_split(settings: Settings, classes: Sequence[str], seed: int) -> Groups:
+    order, first = settings["task.class_order"], settings["task.first_classes"]
+    if groups := _class_groups(settings):
+        if order or first:
+            raise InputError(
+                "task.class_groups lists every task's classes itself; leave out task.class_order "
+                "and task.first_classes"
+            )
+        return groups
+    count, least = settings["task.num_tasks"] or 5, 1 if settings["task.scenario"] == "class" else 2
+    return equal_groups(in_class_order(classes, order, seed), count, first, least)
 
 
 def _left_out(combined: CombinedData, groups: Groups) -> str | None:

@@ -39,6 +39,10 @@ def _mlp(settings: Settings, tasks: Tasks, functions: Functions) -> MLP:
     return MLP(tasks.model_outputs, **as_arguments(settings))
 
 
+def _linear(settings: Settings, tasks: Tasks, functions: Functions) -> MLP:
+    return MLP(tasks.model_outputs, hidden=())
+
+
 def _adn(settings: Settings, tasks: Tasks, functions: Functions) -> ADN:
     model = ADN(tasks.model_outputs, **as_arguments(settings))
     if model.activation == "kwta":
@@ -100,6 +104,7 @@ VARIANTS = {
     "c_u": Variant(("adn",), _adn, "c", "u"),
     "c_c": Variant(("adn",), _adn, "c", "c"),
     "dense": Variant(("mlp",), _mlp, None, "one_hot"),
+    "linear": Variant((), _linear, None, None),
     "modular": Variant(("modular",), functools.partial(_modular, shared=False), "one_hot", None),
     "shared": Variant(("shared",), functools.partial(_modular, shared=True), "one_hot", None),
 }

@@ -123,6 +123,14 @@ def columns(value: object) -> tuple[str, ...] | None:
     return tuple(_name(item, wanted) for item in _items(value)) or None
 
 
+def class_order(value: object) -> str | tuple[str, ...] | None:
+    """Parses `seed`, or a list of classes."""
+    names = tuple(
+        _name(item, "seed, or classes with commas between them") for item in _items(value)
+    )
+    return "seed" if names == ("seed",) else names or None
+
+
 def class_groups(value: object) -> tuple[tuple[str, ...], ...] | None:
     """Parses `0+1,2+3`, or a list of lists."""
     wanted = "groups of different classes, such as 0+1,2+3"

@@ -25,6 +25,7 @@ STRATEGIES: dict[str, Callable[..., Strategy]] = {
     "derpp": strategies.derpp,
     "agem": strategies.agem,
     "lwf": strategies.lwf,
+    "lda": strategies.lda,
     "xdg": strategies.xdg,
     "joint": strategies.joint,
     "protect": _protect,

@@ -50,7 +50,7 @@ def files_in(folder: Path) -> list[Path]:
         if len({names[match].removesuffix(".gz") for match in matches}) != 1:
             raise InputError(
                 f"{folder} has {len(matches)} files like {split}-{kind}-*; "
-                "it needs one, or list the files themselves in `files`"
+                "it needs MNIST's four IDX files, CIFAR's binary version, or images by class"
             )
         files.append(matches[0])
     return files

@@ -11,7 +11,8 @@ import numpy as np
 from adn_jax.errors import InputError, listed
 from adn_jax.readers.cells import spelt_like
 from adn_jax.readers.files import in_one_warning
-from adn_jax.readers.idx import files_in, is_idx, read_images
+from adn_jax.readers.folders import read_folder
+from adn_jax.readers.idx import is_idx, read_images
 from adn_jax.readers.labelled_tables import (
     LabelledTable,
     chosen_columns,
@@ -46,7 +47,7 @@ def _is_half_of_a_pair(path: Path, columns: Columns) -> bool:
 
 
 def sources_in(paths: Sequence[Path], columns: Columns) -> Iterator[Source]:
-    """Reads each table, `.npz` file, pair of `.npy` files and set of IDX files."""
+    """Reads each table, `.npz` file, pair of `.npy` files, set of IDX files and folder."""
     for path in paths:
         if path.exists() and not (path.is_file() or path.is_dir()):
             raise InputError(f"{path} is a pipe, but training reads its data again; save it first")
@@ -55,7 +56,7 @@ def sources_in(paths: Sequence[Path], columns: Columns) -> Iterator[Source]:
         return
     for path in (rest := iter(paths)):
         if path.is_dir():
-            yield str(path), {**read_images(files_in(path))}
+            yield str(path), {**read_folder(path)}
         elif path.suffix.lower() == ".npz":
             yield str(path), {**read_npz(path, columns)}
         elif _is_half_of_a_pair(path, columns):

@@ -13,11 +13,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from adn_jax.errors import InputError, listed
+from adn_jax.readers import cifar, pictures
 from adn_jax.readers.boolean_files import has_columns, read_function
 from adn_jax.readers.cells import Cells, spelt_like
 from adn_jax.readers.columns import feature_places, values_of
 from adn_jax.readers.files import warn
-from adn_jax.readers.idx import files_in, is_idx, read_idx
+from adn_jax.readers.folders import has_pictures, read_folder
+from adn_jax.readers.idx import files_in, is_idx, read_idx, read_images
 from adn_jax.readers.logic_files import is_pla
 from adn_jax.readers.npz import array_names, opened_npz, read_npy
 from adn_jax.readers.table_files import opened_table
@@ -40,6 +42,7 @@ class Wanted(NamedTuple):
         keep: further columns, whose cells are passed on as they are.
         classes: its names for them, if any.
         cells_per_row: how many numbers it makes of a row, which bounds the rows of a block.
+        shape: that of its rows, if they have several axes.
     """
 
     width: int
@@ -49,6 +52,7 @@ class Wanted(NamedTuple):
     keep: tuple[str, ...] = ()
     classes: tuple[str, ...] = ()
     cells_per_row: int = 1
+    shape: tuple[int, ...] | None = None
 
     def block_rows(self, columns: int) -> int:
         return max(BLOCK_CELLS // max(columns, self.cells_per_row, 1), 1)
@@ -85,7 +89,7 @@ def values_of_rows(rows: Any, wanted: Wanted, name: str = "rows") -> np.ndarray:
 
 
 def read_new_rows(path: Path, wanted: Wanted) -> Iterator[NewRows]:
-    """Reads a table, NumPy's arrays, IDX images or a truth table."""
+    """Reads a table, NumPy's arrays, images or a truth table."""
     with _as_a_file(path) as file:
         ending = file.suffix.lower()
         is_images = (
@@ -95,6 +99,8 @@ def read_new_rows(path: Path, wanted: Wanted) -> Iterator[NewRows]:
         )
         if ending == ".npz":
             yield from _from_arrays(file, wanted)
+        elif file.is_dir() and has_pictures(file) and not (wanted.keep or wanted.needs_task_column):
+            yield from _from_pictures(file, wanted)
         elif not is_images and has_columns(file) and not is_pla(file):
             names = {*wanted.names.features, *wanted.columns.names}
             with opened_table(file, names, sys.maxsize) as table:
@@ -121,11 +127,34 @@ def _as_a_file(path: Path) -> Iterator[Path]:
 
 def _from_images(path: Path, wanted: Wanted) -> Iterator[NewRows]:
     """Reads a file of images, or a folder's test images with their labels."""
-    images, labels = files_in(path)[2:] if path.is_dir() else (path, None)
-    x = read_idx(images) if is_idx(images) else read_npy(images, sys.maxsize)
-    names = labels and _as_names(read_idx(labels))
+    if path.is_dir():
+        test = (
+            read_folder(path)["test"]
+            if cifar.files_in(path)
+            else read_images(files_in(path)[2:])["train"]
+        )
+        x, names = test.x, _as_names(test.y[:, 0])
+    else:
+        x, names = read_idx(path) if is_idx(path) else read_npy(path, sys.maxsize), None
     for block in _blocks(len(x), wanted.block_rows(x[0].size)):
         yield NewRows(x[block], labels=None if names is None else names[block])
+
+
+def _from_pictures(folder: Path, wanted: Wanted) -> Iterator[NewRows]:
+    """Reads a folder's images, or those of its test split. Any folders of classes give labels."""
+    home = pictures.splits_in(folder).get("test", folder)
+    files = pictures.files_in(home)
+    labels = pictures.classes_of(home, files)
+    for block in _blocks(len(files), wanted.block_rows(wanted.width)):
+        x = pictures.read_pictures(files[block])
+        x = x.repeat(3, axis=-1) if 3 * x[0].size == wanted.width and x.shape[-1] == 1 else x
+        if wanted.shape not in (None, x.shape[1:]):
+            raise InputError(
+                f"{files[block][0]} has the shape {x.shape[1:]}, but the net takes {wanted.shape}; "
+                "make it like the training images"
+            )
+        names = np.array([path.relative_to(folder).as_posix() for path in files[block]])
+        yield NewRows(values_of_rows(x, wanted), labels=labels[block], kept=(("file", names),))
 
 
 def _from_function(path: Path, wanted: Wanted) -> Iterator[NewRows]:

@@ -79,6 +79,8 @@ def _figures_of(results: Results) -> dict[str, Figure]:
     tested = [run for run in done(results.runs) if "accuracy" in run]
     if with_matrices := [run for run in tested if not plots.has_only_ends(run)]:
         figures["accuracy_matrices"] = plots.accuracy_matrices(with_matrices)
+    if any(run.get("incremental_accuracy") is not None for run in tested):
+        figures["incremental_accuracy"] = plots.incremental_accuracy(results)
     if done(results.runs) and (results.path / "runs").is_dir():
         figures["learning_curves"] = plots.learning_curves(results)
     if readings := probe_curves(results):

@@ -106,6 +106,33 @@ def average_accuracy(runs: Runs) -> Figure:
     return figure
 
 
+def incremental_accuracy(runs: Runs) -> Figure:
+    """Plots the score on all test rows so far after each task, for classes in turn.
+
+    Args:
+        runs: A folder's `Results`, or a list of its runs. Diverged runs are left out.
+
+    >>> run = {"variant": "mlp", "overrides": {}, "status": "done", "incremental_curve": [1, 0.7]}
+    >>> incremental_accuracy([run]).axes[0].lines[0].get_ydata().tolist()
+    [1.0, 0.7]
+    """
+    figure, ((ax,),) = panels(size=(5.5, 3.8))
+    finished = [run for run in _finished(runs) if "incremental_curve" in run]
+    conditions = _drawn(figure, by_condition(finished))
+    for label, style in styles(conditions).items():
+        mean, deviation = mean_and_deviation(
+            _of_equal_length(conditions[label], "incremental_curve")
+        )
+        error_line(ax, range(len(mean)), mean, deviation, label, **style)
+    ax.set(
+        xlabel="after task",
+        ylabel=wrapped(f"{score_name(finished)} on the test rows so far (mean ± s.d.)"),
+    )
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    legend_beside(figure)
+    return figure
+
+
 def online_accuracy(runs: Runs) -> Figure:
     """Plots the score of each stream's rows as they arrived: by task, or else between its tests.
 

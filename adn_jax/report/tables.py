@@ -21,7 +21,7 @@ from adn_jax.store.content import MISSING
 
 SCORES_UP_TO_ONE = ("accuracy", "R²")
 _NO_METRICS = ("seed", "split", "classes", "unread", "test_rows", "max_clusters", "unequal_classes")
-_AFTER_EACH_TEST = ("average_accuracy", "steps", "online_curve")
+_AFTER_EACH_TEST = ("average_accuracy", "steps", "online_curve", "incremental_curve")
 _LONG = re.compile(r"(?<=[=,])-?\d+\.\d{7,}(e[-+]\d+)?")
 _MOST_TASKS_SHOWN = 10
 _MOST_TASK_COLUMNS = 20
@@ -138,6 +138,8 @@ def _continual_row(runs: Sequence[Entry], per_task: bool) -> _Row:
         **_other_means(runs),
         "forgetting": _over_seeds([run["forgetting"] for run in runs], lower_is_better=True),
     }
+    if runs[0].get("incremental_accuracy") is not None:
+        row[f"incremental {score}"] = _over_seeds([run.get("incremental_accuracy") for run in runs])
     if "online_accuracy" in runs[0]:
         row |= _stream_row(runs)
     else:

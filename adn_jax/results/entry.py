@@ -55,6 +55,10 @@ class Entry(TypedDict, total=False):
     backward_transfer: float | None
     forward_transfer: float | None
 
+    # Classes in turn have these too.
+    incremental_accuracy: float | None
+    incremental_curve: Scores
+
     # A stream has these. Its matrices have a row for each test, not for each task.
     steps: list[int]
     online_accuracy: float | None

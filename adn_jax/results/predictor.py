@@ -138,7 +138,10 @@ class Predictor:
         # A row becomes features, and then outputs.
         cells = max(net.tasks.x.shape[1], net.tasks.model_outputs)
         self.wanted = Wanted(
-            encoding.count_columns(net.tasks), net.tasks.names, cells_per_row=cells
+            encoding.count_columns(net.tasks),
+            net.tasks.names,
+            cells_per_row=cells,
+            shape=net.tasks.input_shape,
         )
 
     def __call__(self, rows: ArrayLike, task: Task = None) -> np.ndarray:

@@ -135,8 +135,20 @@ def _continual(
         "validation_accuracy": last,
         **metrics | {"average_accuracy": average},
     }
+    if settings["task.scenario"] == "class":
+        entry |= _incremental(accuracy, np.asarray(tasks.test.counts), outcome.first_task)
     further = _further_readings(arrays, "task/")
     return entry | {key: _after_each_task(outcome, name) for key, name in further.items()}
+
+
+def _incremental(accuracy: np.ndarray, rows: np.ndarray, first_task: int) -> dict[str, Any]:
+    """Scores all test rows of the tasks so far after each task that trained, and takes the mean."""
+    weights = np.tri(len(rows)) * rows
+    right = np.sum(accuracy * weights, axis=1, where=weights > 0)
+    curve = np.where(
+        np.arange(len(rows)) < first_task, np.nan, right / np.maximum(weights.sum(axis=1), 1)
+    )
+    return {"incremental_curve": curve, "incremental_accuracy": curve[first_task:].mean()}
 
 
 def _further_readings(arrays: Arrays, prefix: str) -> dict[str, str]:

@@ -328,5 +328,5 @@ def _sizes(folder: Path, entry: Entry) -> dict[str, Any]:
         names = ("pool", "module_inputs", "module_hidden")
         sizes = {f"model.{name}": size for name in names if (size := getattr(model, name))}
         return sizes | {"model.slots" if model.pool else "model.modules": model.layers}
-    names = [name for name in ("segments", "hidden") if hasattr(model, name)]
+    names = [name for name in ("segments", "hidden") if hasattr(model, name) and model.hidden]
     return {f"model.{name}": getattr(model, name) for name in names}

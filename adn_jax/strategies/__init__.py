@@ -6,6 +6,7 @@ from adn_jax.strategies.combination import combine
 from adn_jax.strategies.derpp import derpp, reservoir
 from adn_jax.strategies.hooks import Projection, Silencing
 from adn_jax.strategies.importance import ewc, si
+from adn_jax.strategies.lda import lda
 from adn_jax.strategies.lwf import lwf
 from adn_jax.strategies.protect import protect
 from adn_jax.strategies.rehearsal import joint, replay
@@ -21,6 +22,7 @@ __all__ = [
     "derpp",
     "ewc",
     "joint",
+    "lda",
     "lwf",
     "protect",
     "replay",

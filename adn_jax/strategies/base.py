@@ -34,6 +34,7 @@ class Lesson(NamedTuple):
         layers: `layers()` lists the model's layers, each as a `models.TracedLayer`.
         mixes_tasks: `mixes_tasks(params)` says whether `logits` takes a task for each row at no
             further cost, as on the sparse engine.
+        head_inputs: `head_inputs(params, batch)` gives what a plain linear head reads of the rows.
         ended: where tasks are found, marks those that have ended before, since one may come back.
 
     >>> def only_after_the_first_task(state, params, lesson):
@@ -55,6 +56,7 @@ class Lesson(NamedTuple):
     layers: Callable[[], tuple[TracedLayer, ...]] = tuple
     mixes_tasks: Callable[[Params], bool] = lambda params: False
     ended: jax.Array | None = None
+    head_inputs: Callable[[Params, Batch], jax.Array] | None = None
 
     @property
     def earlier(self) -> jax.Array:

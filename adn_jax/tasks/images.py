@@ -1,10 +1,11 @@
 """Task sequences made from one set of rows, by permuting features or splitting classes."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
 
-from adn_jax.errors import InputError
+from adn_jax.errors import InputError, listed
 from adn_jax.randomness import Purpose, host_rng
 from adn_jax.tasks.assembly import Rows
 from adn_jax.tasks.labelled import CombinedData, Splits
@@ -70,15 +71,42 @@ def with_permutations(tasks: Tasks, seed: int) -> Tasks:
     return tasks.replace(columns=np.array(columns, np.int32))
 
 
-def equal_groups(classes: Sequence[str], num_tasks: int) -> Groups:
-    """Divides the classes, in their order, into `num_tasks` groups of equal size."""
-    each, left_over = divmod(len(classes), num_tasks)
-    if left_over or each < 2:
+def in_class_order(
+    classes: Sequence[str], order: Sequence[str] | str | None, seed: int
+) -> Sequence[str]:
+    """Puts the classes in the order that is listed, or with `"seed"` in one that the seed draws."""
+    if order is None:
+        return classes
+    if order == "seed":
+        return host_rng(seed, Purpose.CLASS_ORDER).permutation(np.array(classes)).tolist()
+    if sorted(order) != sorted(classes):
+        odd = {*order} ^ {*classes} or {name for name in order if order.count(name) > 1}
         raise InputError(
-            f"`num_tasks={num_tasks}` does not split {len(classes)} classes into equal tasks "
-            "of two or more; use a divisor, or `class_groups`"
+            f"`class_order` must list each class of the data once, which fails for "
+            f"{listed(sorted(odd))}; fix the list, or use seed"
         )
-    return [classes[start : start + each] for start in range(0, len(classes), each)]
+    return order
+
+
+def equal_groups(
+    classes: Sequence[str], num_tasks: int, first_classes: int | None = None, least: int = 2
+) -> Groups:
+    """Divides the classes, in their order, into groups of equal size, of at least `least`.
+
+    With `first_classes`, the first group has so many, and the others share the rest.
+    """
+    first = len(classes) // num_tasks if first_classes is None else first_classes
+    each, left_over = divmod(len(classes) - first, max(num_tasks - 1, 1))
+    is_even = first_classes is not None or each == first
+    fits = not left_over and is_even and each >= least if num_tasks > 1 else not each
+    if not fits or first < least:
+        after = "" if first_classes is None else f", after `first_classes={first}`,"
+        raise InputError(
+            f"`num_tasks={num_tasks}` does not split {len(classes)} classes{after} into equal "
+            f"tasks of {'two' if least == 2 else 'one'} or more; use a divisor, or `class_groups`"
+        )
+    starts = [0, *range(first, len(classes), each or 1), len(classes)]
+    return [classes[start:end] for start, end in itertools.pairwise(starts)]
 
 
 def split_images(
@@ -94,8 +122,8 @@ def split_images(
     """
     classes = combined.classes or ()
     _check_groups(class_groups, classes, distinct_classes)
-    listed = {name for group in class_groups for name in group}
-    used = [name for name in classes if name in listed]
+    grouped = {name for group in class_groups for name in group}
+    used = [name for name in classes if name in grouped]
 
     def of_group(part: Rows, group: Sequence[str]) -> Rows:
         outputs = np.full(len(classes), -1, np.int32)

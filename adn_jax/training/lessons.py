@@ -1,9 +1,13 @@
 """Builds the `Lesson` that a strategy's hooks see, and puts their answers back into the state."""
 
+import functools
 from collections.abc import Callable
 
 import jax
 
+from adn_jax.errors import InputError
+from adn_jax.layers.watching import Request
+from adn_jax.models.interface import requesting
 from adn_jax.probes import fires
 from adn_jax.randomness import Purpose, key_for
 from adn_jax.strategies.base import Lesson, Memory, Params
@@ -15,6 +19,22 @@ from adn_jax.training.state import State
 Hook = Callable[[Memory, Params, Lesson], tuple[Memory, Params]]
 # Keys are folded with this index, so changing it would change what a seed draws.
 _STRATEGY_STREAM = 3
+
+
+def _head_inputs(setup: Setup, state: State, params: Params, batch: Batch) -> jax.Array:
+    state, tail = state.with_params(params), setup.network(state.variables).tail
+    if len(tail) == 1 and tail[0].inputs is None:
+        return setup.model_inputs(batch.x, batch.task)[0].reshape(len(batch.x), -1)
+    # A layer of ours shows its inputs, and any other reads the exposed layer before it.
+    call, place = None, None
+    if tail and tail[-1].inputs:
+        call, place = tail[-1].inputs, tail[-1].exposed_before
+    elif before_head := tail[:-1]:
+        place = before_head[-1].layer.activations
+    if place is None:
+        raise InputError("the head's inputs cannot be read; make it adn.layers.SparseLinear(n, 0)")
+    variables = requesting(state.variables, Request(expose=frozenset([call] if call else [])))
+    return setup.forward(state.replace(variables=variables), batch.x, batch.task).hidden[place]
 
 
 def lesson_of(setup: Setup, state: State) -> Lesson:
@@ -36,6 +56,7 @@ def lesson_of(setup: Setup, state: State) -> Lesson:
         masks=state.variables.get("masks", {}),
         layers=lambda: setup.network(state.variables).layers,
         ended=None if setup.found is None else setup.found.ended,
+        head_inputs=functools.partial(_head_inputs, setup, state),
     )
 
 
