@@ -151,16 +151,19 @@ def read_model(folder: Path, entry: Entry) -> nn.Module | None:
     return _CLASSES[stored["class"]](**fields)
 
 
+def _fact(folder: Path, entry: Entry, name: str) -> Any:
+    arrays = read_run(folder, entry, "net")
+    return json.loads(str(arrays["net"])).get(name) if arrays else None
+
+
 def gates_by_task(folder: Path, entry: Entry) -> bool | None:
     """Whether a run's outputs depend on its strategy. It is None if the file lacks the net."""
-    arrays = read_run(folder, entry, "net")
-    return json.loads(str(arrays["net"]))["gates_by_task"] if arrays else None
+    return _fact(folder, entry, "gates_by_task")
 
 
 def kind_of_strategy(folder: Path, entry: Entry) -> Json:
     """Returns the `kind_of` a run's strategy, which formats up to 3 did not store."""
-    arrays = read_run(folder, entry, "net")
-    return json.loads(str(arrays["net"])).get("strategy") if arrays else None
+    return _fact(folder, entry, "strategy")
 
 
 def read_net(folder: Path, entry: Entry, tasks: Tasks, hides_classes: bool) -> TrainedNet:

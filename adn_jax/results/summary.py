@@ -56,7 +56,7 @@ def summarise(run: Run, setup: Setup, model: object, tasks: Tasks, outcome: Outc
     if tasks.names.tasks:
         entry["task_names"] = tasks.names.tasks
     balanced = outcome.arrays.get(f"{setup.protocol.scored_after}/balanced_accuracy")
-    if balanced is not None:
+    if balanced is not None and setup.protocol.is_tested(setup):
         entry["balanced_accuracy"] = (
             None if outcome.diverged else np.mean(balanced[-1][tasks.present])
         )
