@@ -76,6 +76,14 @@ _STREAMED_IMAGES = _PROTECTED_IMAGES | {
     "train.protocol": "stream",
     "train.schedule": "constant",
 }
+_HUNDRED_PERMUTATIONS = {
+    "task.source": "permuted_images",
+    "task.num_tasks": 100,
+    "model.hidden": (4096, 4096),
+    "model.kappa": 40 / 4096,
+    "train.protect_neurons": 40,
+    "record.evaluate": "ends",
+}
 
 PRESETS: dict[str, tuple[str, dict[str, Any]]] = {
     "demo": (
@@ -193,13 +201,8 @@ PRESETS: dict[str, tuple[str, dict[str, Any]]] = {
     "permuted_mnist_100": (
         "a hundred pixel permutations of IDX images (task.files), under protect",
         _PROTECTED_IMAGES
+        | _HUNDRED_PERMUTATIONS
         | {
-            "task.source": "permuted_images",
-            "task.num_tasks": 100,
-            "model.hidden": (4096, 4096),
-            "model.kappa": 40 / 4096,
-            "train.protect_neurons": 40,
-            "record.evaluate": "ends",
             # What experiments/streams/hundred_tasks.py chose.
             "train.protect_candidates": 80,
             "train.learning_rate": 0.02,
@@ -223,14 +226,9 @@ PRESETS: dict[str, tuple[str, dict[str, Any]]] = {
     "stream_permuted": (
         "one pass over a hundred pixel permutations of IDX images (task.files), with none told",
         _STREAMED_IMAGES
+        | _HUNDRED_PERMUTATIONS
         | {
-            "task.source": "permuted_images",
-            "task.num_tasks": 100,
-            "model.hidden": (4096, 4096),
-            "model.kappa": 40 / 4096,
-            "train.protect_neurons": 40,
             "train.protect_candidates": 40,
-            "record.evaluate": "ends",
             # What experiments/streams/found_permutations.py chose.
             "train.learning_rate": 4e-3,
             "train.batch_size": 64,

@@ -17,8 +17,8 @@ BLOCK_ROWS = 32  # The finder judges at least so many rows at once.
 _LEAST_ROWS = 8
 # For independent Gaussian rows, these bound the chance of a false alarm and of a false change.
 _ALARM, _CHANGE = 1e-2, 1e-5
-# Rows with less than this share of one task are simply of the other, if they can pass for it.
-_LEAST_SHARE = 0.2
+# A blend whose shares are this near to a half counts as one, even if it could pass for a task.
+_MIDWAY = 0.3
 _TURNING_SHARE = 0.6  # It lies beyond a half, so that a slow change does not flicker.
 
 
@@ -116,9 +116,8 @@ def _as_blend(first: Moments, middle: Moments, second: Moments) -> tuple[jax.Arr
     # A task of its own may lie between two others, but it lacks the spread of their mixture.
     missing = jnp.sum(moves * weights * (mixture.variance - middle.variance))
     added = share * (1 - share) * jnp.sum(moves**2)
-    by_chance = jnp.sqrt(_ratio(jnp.array(8), middle.rows)) * jnp.sum(
-        moves * weights * mixture.variance
-    )
+    spread = jnp.sum(moves * weights * mixture.variance)
+    by_chance = 2 * spread * jnp.sqrt(2 / jnp.maximum(middle.rows, 1))  # Two standard errors.
     has_spread = missing < jnp.maximum(added / 2, by_chance)
     is_between = (share > 0) & (share < 1) & (first.rows * second.rows > 0)
     return jnp.where(is_between & has_spread, evidence(mixture, middle), jnp.inf), share
@@ -190,22 +189,19 @@ class Found(NamedTuple):
         # On the way to a known task, the rows go to the nearer end, and describe neither.
         as_blends, shares = jax.vmap(_as_blend, (None, None, 0))(current, new, self.moments)
         end = as_blends.argmin()
-        is_on_the_way = (as_blends[end] <= limit) & (
-            jnp.abs(shares[end] - 0.5) < 0.5 - _LEAST_SHARE
-        )
-        is_old = (against[known] <= limit) & ~is_on_the_way
-        is_on_the_way = ~is_old & (as_blends[end] <= limit)
+        is_blend, is_midway = as_blends[end] <= limit, jnp.abs(shares[end] - 0.5) < _MIDWAY
+        is_old = (against[known] <= limit) & ~(is_blend & is_midway)
         # A task that was found on the way to these rows is theirs.
         was_on_the_way = _as_blend(self.of_task(self.previous), current, new)[0] <= limit
 
         task = jnp.select(
-            [is_old, is_on_the_way, was_on_the_way],
+            [is_old, is_blend, was_on_the_way],
             [known, jnp.where(shares[end] > _TURNING_SHARE, end, self.task), self.task],
             self.found,
         ).astype(jnp.int32)
         before = self.of_task(task)
         moments = jax.tree.map(
-            lambda both, old, own: jnp.select([is_old, is_on_the_way], [both, old], own),
+            lambda both, old, own: jnp.select([is_old, is_blend], [both, old], own),
             *(before.plus(new), before, new),
         )
         cue = jnp.where(is_known[task], self.cues[task], new.mean[: self.cues.shape[1]])
