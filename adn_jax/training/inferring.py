@@ -121,23 +121,32 @@ def with_summaries(setup: Setup, state: State, earlier: int = 0) -> State:
     return state.replace(inference=jax.lax.fori_loop(0, count, put, state.inference))
 
 
+def _begun(setup: Setup, state: State) -> jax.Array:
+    if (found := setup.found) is None:
+        return jnp.arange(setup.tasks.num_tasks) <= setup.protocol.latest_task(setup, state)
+    return (found.moments.rows if setup.inference is None else found.summarised) > 0
+
+
 def task_scores(setup: Setup, state: State, x: jax.Array) -> jax.Array:
-    """Scores each row against every task, as `[row, task]`."""
+    """Scores each row against every task, as `[row, task]`. One that has not begun gets -inf."""
     if setup.inference is None:
         rule, summaries = nearest_mean(), jnp.asarray(setup.tasks.means)
     else:
         rule, summaries, x = setup.inference, state.inference, _features(setup, state, x)
+
+    def score(summary: Any) -> jax.Array:
+        scores = jnp.asarray(rule.score(summary, x), jnp.float32)
+        chex.assert_shape(scores, x.shape[:1])
+        return scores
+
+    def score_if_begun(task: tuple[jax.Array, Any]) -> jax.Array:
+        is_begun, summary = task
+        return jax.lax.cond(is_begun, score, lambda _: jnp.full(x.shape[:1], -jnp.inf), summary)
+
     with explained("the inference's score", "it is called as score(summary, x)"):
-        scores = jax.lax.map(lambda summary: rule.score(summary, x), summaries)
-        chex.assert_shape(scores, (setup.tasks.num_tasks, x.shape[0]))
-    return scores.T
+        return jax.lax.map(score_if_begun, (_begun(setup, state), summaries)).T
 
 
 def guess(setup: Setup, state: State, x: jax.Array) -> jax.Array:
     """Returns each row's best task among those begun so far. Found ones must be `as_found`."""
-    numbers = jnp.arange(setup.tasks.num_tasks)
-    if (found := setup.found) is None:
-        is_begun = numbers <= setup.protocol.latest_task(setup, state)
-    else:
-        is_begun = (found.moments.rows if setup.inference is None else found.summarised) > 0
-    return jnp.where(is_begun, task_scores(setup, state, x), -jnp.inf).argmax(axis=1)
+    return task_scores(setup, state, x).argmax(axis=1)
