@@ -46,13 +46,12 @@ def online_scores(
 def found_stretches(setup: Setup, place: Place) -> dict[str, Any]:
     """Lists the stretches, and how many rows after each true change the finder made one."""
     (starts,) = np.nonzero(place.starts >= 0)
-    later = starts[1:]
-    decided = np.asarray(
-        timetable.rows_after(setup, jnp.asarray(later) + one_pass.doubting_steps(setup))
+    due = jnp.asarray(starts[1:]) + one_pass.doubting_steps(setup)
+    decided, changes = map(
+        np.asarray, (timetable.rows_after(setup, due), arrivals.changes(setup.tasks))
     )
-    changes = np.asarray(arrivals.changes(setup.tasks))
-    # A decision answers the latest true change before the end of the block that alarmed.
-    answered = np.searchsorted(changes, (later + 1) * setup.batch_size) - 1
+    # A decision answers the latest true change before it, even if the alarm was a false one.
+    answered = np.searchsorted(changes, decided) - 1
     delays: list[int | None] = [None] * len(changes)
     for change, rows in reversed(list(zip(answered, decided, strict=True))):
         if change >= 0:

@@ -240,3 +240,12 @@ def test_the_probe_of_plasticity_reads_the_current_task_and_reaches_the_report(p
         assert int(last[f"probe/{name}"]["after_task"]) == len(run["accuracy"]) - 1
     assert last["probe/win_rate_0_mean"]["task"] == "2"
     assert (tmp_path / "report" / "probe_curves.png").exists()
+
+
+@pytest.mark.slow
+def test_a_change_just_after_a_false_alarm_counts_as_seen():
+    odd = DATA[0][0].copy()
+    odd[-32:, 0] += 3
+    changes = {"task.source": [(odd, DATA[0][1]), DATA[1]], "task.train_fraction": 1}
+    (run,) = train(adn.preset("own_data", PLAIN | changes)).runs
+    assert run["stretch_starts"] == [0, 608] and run["delays"] == [64]
