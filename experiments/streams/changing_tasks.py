@@ -3,7 +3,7 @@
     python -m experiments.streams.changing_tasks
     adn run experiments/streams/changing_tasks.py
 
-Training takes about 8 core-minutes. The settings are those of `stream_classes`, on Fashion-MNIST
+Training takes about 10 core-minutes. The settings are those of `stream_classes`, on Fashion-MNIST
 with seeds 0 to 2. `adn run` trains the stream with the slowest changes.
 """
 

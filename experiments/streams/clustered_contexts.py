@@ -3,7 +3,7 @@
     MNIST=FOLDER python -m experiments.streams.clustered_contexts
     MNIST=FOLDER adn run experiments/streams/clustered_contexts.py
 
-Training takes about 25 core-minutes. Nothing is tuned: the settings are those of `permuted_mnist`.
+Training takes about 5 core-minutes. Nothing is tuned: the settings are those of `permuted_mnist`.
 
 Published by Iyer et al.: 94.3% with contexts found by clustering, and 94.6% with labels. Ours
 agrees if its final accuracy is within one point of theirs.

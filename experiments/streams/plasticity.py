@@ -3,7 +3,7 @@
     MNIST=FOLDER python -m experiments.streams.plasticity
     MNIST=FOLDER adn run experiments/streams/plasticity.py
 
-Training takes about 30 core-minutes. `adn run` trains the MLP.
+Training takes about 56 core-minutes. `adn run` trains the MLP.
 
 The tasks and the 300-150 net are those of Elsayed and Mahmood (2024), but the batches have 16 rows
 and not one. Each method gets the rate with the best online accuracy on seed 100.
