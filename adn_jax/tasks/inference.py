@@ -17,6 +17,7 @@ _DIRECTION_ROUNDS = 6
 _HALF_VARIANCE = 2.0
 _LEAST_ROWS = 4  # A centre is the mean of at least so many different rows, so that it shows none.
 _BLOCK_VALUES = 2**23  # Rows go in blocks, with at most so many numbers by row and centre.
+_PRODUCT_ROUNDING = 1e-5  # This is about a hundred roundings of float32.
 Carry = TypeVar("Carry")
 Clustering = tuple[jax.Array, jax.Array]  # These are the centres, and each row's centre.
 
@@ -43,6 +44,22 @@ def nearness(mean: jax.Array, x: jax.Array) -> jax.Array:
     """Computes minus each row's squared distance from `mean`."""
     # Expanded into products, this would cancel in float32 where a column is far from zero.
     return -jnp.sum((x - mean) ** 2, axis=1)
+
+
+def clearly_nearest(
+    means: jax.Array, is_open: jax.Array, x: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Finds each row's nearest open mean by one product, which is far quicker than `nearness`.
+
+    It also tells whether every row's runner-up lies further behind than rounding could explain.
+    """
+    x, means = x - means[0], jnp.where(is_open[:, None], means - means[0], 0)
+    squares = jnp.sum(means**2, axis=1)
+    scores = 2 * jnp.matmul(x, means.T, precision="highest") - squares
+    scores = jnp.where(is_open, scores, -jnp.inf)
+    rounding = _PRODUCT_ROUNDING * (jnp.sum(x**2, axis=1, keepdims=True) + squares.max())
+    rivals = jnp.sum(scores >= scores.max(axis=1, keepdims=True) - rounding, axis=1)
+    return scores.argmax(axis=1), jnp.all(rivals == 1)
 
 
 def _origin(x: jax.Array, valid: jax.Array) -> jax.Array:

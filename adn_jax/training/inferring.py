@@ -16,7 +16,7 @@ from adn_jax.errors import InputError, explained
 from adn_jax.layers.watching import Request
 from adn_jax.models.interface import Params, requesting
 from adn_jax.randomness import Purpose, key_for
-from adn_jax.tasks.inference import nearest_mean
+from adn_jax.tasks.inference import clearly_nearest, nearest_mean
 from adn_jax.training.finding import as_found, put_back
 from adn_jax.training.optimizers import extra_arguments
 from adn_jax.training.setup import Setup
@@ -149,4 +149,11 @@ def task_scores(setup: Setup, state: State, x: jax.Array) -> jax.Array:
 
 def guess(setup: Setup, state: State, x: jax.Array) -> jax.Array:
     """Returns each row's best task among those begun so far. Found ones must be `as_found`."""
-    return task_scores(setup, state, x).argmax(axis=1)
+
+    def exactly() -> jax.Array:
+        return task_scores(setup, state, x).argmax(axis=1)
+
+    if setup.inference is not None:
+        return exactly()
+    nearest, is_clear = clearly_nearest(jnp.asarray(setup.tasks.means), _begun(setup, state), x)
+    return jax.lax.cond(is_clear, lambda: nearest, exactly)

@@ -3,7 +3,7 @@
     MNIST=FOLDER python -m experiments.benchmarks.long_streams
     MNIST=FOLDER adn run experiments/benchmarks/long_streams.py
 
-Measuring takes about 8 minutes on one core, and needs Linux. `adn run` trains the shortest stream,
+Measuring takes about 7 minutes on one core, and needs Linux. `adn run` trains the shortest stream,
 without timing it.
 """
 

@@ -3,7 +3,7 @@
     MNIST=FOLDER python -m experiments.streams.found_permutations
     MNIST=FOLDER adn run experiments/streams/found_permutations.py
 
-Training takes about 40 core-minutes. `adn run` trains the preset `stream_permuted`.
+Training takes about 37 core-minutes. `adn run` trains the preset `stream_permuted`.
 
 A control is as good if its mean final accuracy is at most 0.2 points below ours. Settings come from
 the validation rows of seeds 100 and 101: the largest batch that comes within 0.1 points of the

@@ -67,6 +67,17 @@ def test_a_large_constant_column_does_not_hide_the_task(rule):
     assert outputs.argmax(axis=1).tolist() == [0] * 100 + [1] * 100
 
 
+@pytest.mark.parametrize("gap", [0, 1e6])
+def test_the_quick_nearest_mean_is_exact_or_says_that_it_may_not_be(gap):
+    rng = np.random.default_rng(0)
+    means, x = rng.normal(size=(6, 9)).astype("f"), rng.normal(size=(40, 9)).astype("f")
+    means[1:, 0] += gap
+    x[:, 0] += gap
+    nearest, is_clear = inference.clearly_nearest(means, np.arange(6) < 5, x)
+    wanted = np.sum((x[:, None].astype(float) - means[:5]) ** 2, axis=2).argmin(axis=1)
+    assert is_clear == (gap == 0) == np.array_equal(nearest, wanted)
+
+
 def test_a_large_constant_column_does_not_hide_a_found_task():
     @jax.jit
     def given(found, x):
