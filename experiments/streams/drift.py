@@ -4,7 +4,7 @@
     ELECTRICITY=FILE adn run experiments/streams/drift.py
 
 The file is `elec.csv` from github.com/scikit-multiflow/streaming-datasets (Harries, 1999). Training
-takes about 2 core-minutes. Nothing is tuned: the settings are those of `own_data`.
+takes about 97 core-seconds. Nothing is tuned: the settings are those of `own_data`.
 """
 
 import os

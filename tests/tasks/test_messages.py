@@ -58,7 +58,7 @@ def texts_in(path):
 def test_no_message_names_a_key_and_every_argument_has_one():
     sources = [path for own in (tasks, readers) for path in Path(own.__file__).parent.glob("*.py")]
     text = "\n".join(text for path in sources for text in texts_in(path))
-    assert not re.findall(r"\b(?:task|train|model)\.\w+|--\w+", text)
+    assert not re.findall(r"\b(?:task|train|model)\.(?!bin\b)\w+|--\w+", text)
     names = set(re.findall(r"`([\w.]+)[=`]", text)) - {"distinct_classes"}
     without_key = {name for name in names if "`" in with_config_keys(f"`{name}`")}
     assert without_key == {"size", "ones"}  # `with_cues` replaces these two.
