@@ -20,7 +20,7 @@ def read_folder(folder: Path) -> dict[str, Labelled]:
     return idx.read_images(idx.files_in(folder))
 
 
-def _digest(path: Path) -> str:
+def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -28,8 +28,10 @@ def _digest(path: Path) -> str:
 def digests_of(path: Path) -> list[str]:
     """Hashes a file, or a folder's files. Images share one hash, in which their names count."""
     if not path.is_dir():
-        return [_digest(path)]
+        return [file_digest(path)]
     if not has_pictures(path):
-        return list(map(_digest, cifar.files_in(path) or idx.files_in(path)))
-    named = [(own.relative_to(path).as_posix(), _digest(own)) for own in pictures.files_in(path)]
+        return list(map(file_digest, cifar.files_in(path) or idx.files_in(path)))
+    named = [
+        (own.relative_to(path).as_posix(), file_digest(own)) for own in pictures.files_in(path)
+    ]
     return [hashlib.sha256(ascii(named).encode()).hexdigest()]

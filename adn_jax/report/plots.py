@@ -68,6 +68,16 @@ def has_only_ends(run: Entry) -> bool:
     return None in run.get("average_accuracy", ())
 
 
+def _draw_curves(ax: Axes, conditions: Conditions, key: str, by_task: bool = False) -> None:
+    """Draws each condition's mean and deviation of a list, by a stream's steps or by task."""
+    for label, style in styles(conditions).items():
+        runs = conditions[label]
+        mean, deviation = mean_and_deviation(_of_equal_length(runs, key))
+        tasks = range(len(mean))
+        x = tasks if by_task else max((run.get("steps", tasks) for run in runs), key=len)
+        error_line(ax, x, mean, deviation, label, **style)
+
+
 def draw_average_accuracy(ax: Axes, conditions: Conditions) -> None:
     """Draws the average score after each task, as the mean and deviation of each condition.
 
@@ -80,11 +90,7 @@ def draw_average_accuracy(ax: Axes, conditions: Conditions) -> None:
     >>> axes[0, 0].lines[0].get_ydata().tolist()
     [1.0, 0.75]
     """
-    for label, style in styles(conditions).items():
-        runs = conditions[label]
-        mean, deviation = mean_and_deviation(_of_equal_length(runs, "average_accuracy"))
-        x = max((run.get("steps", range(len(mean))) for run in runs), key=len)
-        error_line(ax, x, mean, deviation, label, **style)
+    _draw_curves(ax, conditions, "average_accuracy")
     runs = [run for members in conditions.values() for run in members]
     ax.set(xlabel=_axes(runs).average, ylabel=wrapped(f"average {score_name(runs)} (mean ± s.d.)"))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
@@ -118,12 +124,7 @@ def incremental_accuracy(runs: Runs) -> Figure:
     """
     figure, ((ax,),) = panels(size=(5.5, 3.8))
     finished = [run for run in _finished(runs) if "incremental_curve" in run]
-    conditions = _drawn(figure, by_condition(finished))
-    for label, style in styles(conditions).items():
-        mean, deviation = mean_and_deviation(
-            _of_equal_length(conditions[label], "incremental_curve")
-        )
-        error_line(ax, range(len(mean)), mean, deviation, label, **style)
+    _draw_curves(ax, _drawn(figure, by_condition(finished)), "incremental_curve")
     ax.set(
         xlabel="after task",
         ylabel=wrapped(f"{score_name(finished)} on the test rows so far (mean ± s.d.)"),
@@ -146,15 +147,7 @@ def online_accuracy(runs: Runs) -> Figure:
     figure, ((ax,),) = panels(size=(5.5, 3.8))
     conditions, finished = _drawn(figure, by_condition(_finished(runs))), _finished(runs)
     is_by_task = all(len(run.get("online_by_task", ())) > 1 for run in finished)
-    for label, style in styles(conditions).items():
-        members = conditions[label]
-        scores = _of_equal_length(members, "online_by_task" if is_by_task else "online_curve")
-        x = (
-            range(scores.shape[1])
-            if is_by_task
-            else max((run["steps"] for run in members), key=len)
-        )
-        error_line(ax, x, *mean_and_deviation(scores), label, **style)
+    _draw_curves(ax, conditions, "online_by_task" if is_by_task else "online_curve", is_by_task)
     if baselines := [
         own for run in finished if is_whole(run) and (own := run["last_label_accuracy"])
     ]:

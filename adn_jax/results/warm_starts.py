@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import hashlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -25,6 +24,7 @@ from adn_jax.losses import HIDDEN_LOGIT
 from adn_jax.models import Modular, Variables
 from adn_jax.randomness import seed_key_data
 from adn_jax.readers.files import in_one_warning
+from adn_jax.readers.folders import file_digest
 from adn_jax.results.conditions import show
 from adn_jax.results.entry import Entry, final_by_task
 from adn_jax.results.growing import grown
@@ -156,8 +156,7 @@ class WarmStart:
     def description(self) -> dict[str, str]:
         """Returns what the new run's entry says of its source."""
         folder, name = self.source.path, name_of(self.entry)
-        with arrays_path(folder, name).open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        digest = file_digest(arrays_path(folder, name))
         return {"folder": str(folder), "run": name, "sha256": digest}
 
     def check(self, tasks: Tasks) -> None:
