@@ -21,7 +21,7 @@ from adn_jax.models.calling import as_model, is_stock
 from adn_jax.models.convolutions import with_bfloat16_convolutions
 from adn_jax.models.tracing import remembered
 from adn_jax.strategies import Strategy
-from adn_jax.tasks import Batch, Inference, Split, Tasks, nearest_mean
+from adn_jax.tasks import Batch, Discriminant, Inference, Split, Tasks, nearest_mean
 from adn_jax.tasks.assembly import shapes_of
 from adn_jax.training import checks, evaluation, loop
 from adn_jax.training.anatomy import anatomy
@@ -267,7 +267,7 @@ def _check_choice(name: str, value: object, choices: Collection[str]) -> None:
         raise InputError(f"`{name}` must be {' or '.join(choices)}, not '{value!s:.40}'")
 
 
-def _with_inference(setup: Setup, inference: Inference | None, source: str) -> Setup:
+def _with_inference(setup: Setup, inference: Inference | Discriminant | None, source: str) -> Setup:
     """Gives the setup its rule, unless the net needs none or the tasks' means will do."""
     if not setup.knows_task or (inference is None and source == "inputs"):
         return setup
@@ -293,7 +293,7 @@ def learner(
     first_task: int = 0,
     restarts: int = 1,
     stop_at_zero_loss: bool = False,
-    inference: Inference | None = None,
+    inference: Inference | Discriminant | None = None,
     inference_on: str = "inputs",
     evaluate: str = "all",
     test_every: int | None = None,
@@ -361,7 +361,7 @@ def learner(
     _check_choice("inference_on", inference_on, INFERENCE_SOURCES)
     _check_choice("keep_epoch", keep_epoch or "fit", EPOCH_RULES)
     _check_choice("evaluate", evaluate, evaluation.EVALUATIONS)
-    if not isinstance(inference, Inference | None):
+    if not isinstance(inference, Inference | Discriminant | None):
         raise InputError(f"a rule is an Inference, as adn.tasks.subspaces(), not {inference!r:.40}")
     if not callable(schedule) and schedule not in SCHEDULES:
         raise InputError(

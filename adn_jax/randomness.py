@@ -27,6 +27,7 @@ class Purpose(enum.IntEnum):
     INFERENCE = 10
     FADE = 11
     CLASS_ORDER = 12
+    FEATURES = 13
 
 
 def key_data(key: Array) -> jax.Array:

@@ -5,7 +5,7 @@ import gzip
 import numpy as np
 
 import adn_jax as adn
-from adn_jax.config.file_tasks import DataCache
+from adn_jax.config.data_cache import DataCache
 from adn_jax.config.study import check_config
 from adn_jax.config.sweeps import Run
 from adn_jax.readers.labelled_files import datasets_of, sources_in

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from adn_jax.config.file_tasks import DataCache
+from adn_jax.config.data_cache import DataCache
 from adn_jax.config.objects import Same, describe, holds_object
 from adn_jax.config.study import Study
 from adn_jax.config.sweeps import Condition

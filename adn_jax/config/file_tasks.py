@@ -1,15 +1,15 @@
 """Builds tasks, still without cues, from a user's files, data frames or arrays."""
 
 import itertools
-import logging
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeVar, TypeVarTuple, cast
+from typing import Literal, NamedTuple, TypeVar
 
 from adn_jax import losses
 from adn_jax.array_types import Array
+from adn_jax.config.data_cache import DataCache
 from adn_jax.config.settings import Data, Settings
-from adn_jax.errors import InputError, explained, listed
+from adn_jax.errors import InputError, listed
 from adn_jax.readers import boolean_files, folders, labelled_files
 from adn_jax.readers.labelled_files import Known
 from adn_jax.tasks import encoding
@@ -38,39 +38,9 @@ from adn_jax.tasks.sequence import Scaling, Tasks
 Paths = tuple[Path, ...]
 Files = tuple[Paths, Paths, Columns, Known | None]  # Training files, test files, and their columns.
 T = TypeVar("T")
-Arguments = TypeVarTuple("Arguments")
 SPLIT_KEYS = ("task.train_fraction", "task.split_seed")
 FILE_KEYS = ("task.files", "task.test_files")
 _KINDS: dict[str, LabelKind] = {"bits": "bits", "values": "values"}
-
-
-class DataCache:
-    """Remembers what a study has read, so that each file is read, and warned about, once."""
-
-    def __init__(self) -> None:
-        self._results: dict[Hashable, object] = {}
-        self._latest_own: tuple[object, int, Any] | None = None
-
-    def once(self, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
-        key = function, arguments
-        if key not in self._results:
-            self._results[key] = function(*arguments)
-        return cast(T, self._results[key])
-
-    def warn(self, message: str | None) -> None:
-        if message:
-            self.once(logging.getLogger("adn_jax").warning, "warning: %s", message)
-
-    def own_data(self, source: object, seed: int) -> Any:
-        """Returns what a user's `task.source` gives for a seed. Only the latest answer is kept."""
-        latest = self._latest_own
-        if latest and latest[0] is source and latest[1] == seed:
-            return latest[2]
-        with explained("task.source", "it is called with the seed, and returns a list of (x, y)"):
-            data: Any = source(seed) if callable(source) else source
-            data = data if isinstance(data, Tasks) else [data] if is_frame(data) else list(data)
-        self._latest_own = source, seed, data
-        return data
 
 
 class Reading(NamedTuple):
@@ -78,13 +48,14 @@ class Reading(NamedTuple):
 
     Attributes:
         earlier: the tasks of the net that the run goes on from, whose encoding it takes over.
-        opening: on a stream, gives the rows of tasks that come first. No others may scale them.
+        opening: gives the training rows that come first, if no others may shape the encoding.
     """
 
     seed: int
     cache: DataCache
     earlier: Tasks | None = None
     opening: Callable[[Tasks], Tasks] | None = None
+    is_stream: bool = False
 
     @property
     def known(self) -> Known | None:
@@ -114,7 +85,8 @@ def _in_turn(settings: Settings, reading: Reading, combined: CombinedData) -> Ta
     scale = "none" if not settings["task.standardise"] else "all" if tasks.input_shape else "each"
     # A user's own loss may need the targets as they are.
     scales_targets = scale != "none" and isinstance(settings["train.loss"], str | None)
-    return _encoded(reading, tasks, scale, scales_targets)
+    # A function of the rows gets them as they are.
+    return _encoded(reading, tasks, "none" if settings["task.features"] else scale, scales_targets)
 
 
 def _encoded(reading: Reading, tasks: Tasks, scale: encoding.Scale, scales_targets: bool) -> Tasks:
@@ -142,7 +114,8 @@ def split_by_class(settings: Settings, reading: Reading) -> Tasks:
     ready = _ready_to_split(settings, reading, combined)
     tasks = split_images(ready, groups, *split, settings["task.scenario"] == "class")
     is_each = settings["task.standardise"] and combined.input_shape is None
-    return _scaled(reading, combined, tasks, "each" if is_each else "all")
+    scale = "none" if settings["task.features"] else "each" if is_each else "all"
+    return _scaled(reading, combined, tasks, scale)
 
 
 def _scaled(reading: Reading, combined: CombinedData, tasks: Tasks, scale: encoding.Scale) -> Tasks:
@@ -167,7 +140,7 @@ def _ready_to_split(settings: Settings, reading: Reading, combined: CombinedData
     if not (reading.earlier and len(combined.classes or ()) == 1):  # It may be a further class.
         reading.cache.warn(doubt_about_classes(combined))
     train_fraction, split_seed = split_of(settings, reading.seed)
-    if reading.opening and train_fraction == 1:
+    if reading.is_stream and train_fraction == 1:
         combined = combined.whole()
     return combined.split_by_group(train_fraction, split_seed).shuffled(split_seed)
 

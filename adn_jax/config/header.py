@@ -5,7 +5,7 @@ import functools
 import importlib.metadata
 import json
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +16,11 @@ from adn_jax.config.objects import Json, describe, holds_object
 from adn_jax.config.schema import SETTINGS
 from adn_jax.config.study import Study
 from adn_jax.errors import InputError
+from adn_jax.tasks.features import are_alike
 
 Header = dict[str, Any]
-Digests = dict[str, dict[str, str]]  # By condition, and then by the key that holds the object.
+# By condition, and then by the key that holds the object: a hash, or a function's fingerprint.
+Digests = Mapping[str, Mapping[str, Json]]
 # The versions of these shape a traced program.
 _TRACING_LIBRARIES = ("adn-jax", "jax", "flax", "optax")
 
@@ -82,7 +84,7 @@ def value_differences(stored: Header, wanted: Header) -> Iterator[str]:
 def digest_differences(stored: Header, digests: Digests) -> Iterator[str]:
     """Yields the user's objects that compute something else."""
     for key, before, now in _digest_pairs(stored, digests):
-        if before != now:
+        if not (before == now if isinstance(now, str) else are_alike(before, now)):
             is_swept = key in stored["config"]["sweep"]
             hint = " (in a sweep, a dict gives each new object a name of its own)" * is_swept
             yield f"{key} computes something else now{hint}"
@@ -116,7 +118,7 @@ def unchecked_objects(folder: Path, stored: Header, digests: Digests) -> str | N
     return f"{folder} {cause}, so a change of {names} would go unnoticed" if keys else None
 
 
-def _digest_pairs(stored: Header, digests: Digests) -> Iterator[tuple[str, str, str]]:
+def _digest_pairs(stored: Header, digests: Digests) -> Iterator[tuple[str, Json, Json]]:
     for condition, by_key in digests.items():
         before = stored["objects"]["digests"].get(condition, {})
         for key, digest in by_key.items():

@@ -11,7 +11,7 @@ from adn_jax.core import Learner, learner
 from adn_jax.errors import InputError
 from adn_jax.losses import Loss
 from adn_jax.strategies import Strategy, combine
-from adn_jax.tasks import subspaces
+from adn_jax.tasks import Discriminant, subspaces
 from adn_jax.training.loop import variables_at_start
 from adn_jax.training.protocols import PROTOCOLS
 from adn_jax.training.recording import PROBES, SCORES, Probe, Readings, Snapshot
@@ -26,13 +26,15 @@ def _parts_of_scenario(settings: Settings) -> tuple[str, ...]:
 
 def learner_parts(settings: Settings) -> tuple[str, ...]:
     """Names the owners of all keys that shape a condition's program, apart from its model's."""
+    of_scenario = _parts_of_scenario(settings)
     return (
         "learner",
         "probes",
         "strategy",
         *(member for member in settings["train.strategy"] if isinstance(member, str)),
         *optimizer_parts(settings["train.optimizer"]),
-        *_parts_of_scenario(settings),
+        *of_scenario,
+        *["lda_inference"] * ("inference" in of_scenario and settings["task.inference"] == "lda"),
     )
 
 
@@ -52,6 +54,8 @@ def _inference_arguments(settings: Settings) -> dict[str, Any]:
     rule = settings["task.inference"]
     if rule == "subspaces":
         rule = subspaces(settings["task.subspace_centres"], settings["task.subspace_directions"])
+    elif rule == "lda":
+        rule = Discriminant(settings["train.lda_shrinkage"], settings["task.scenario"] == "class")
     # The nearest mean is the learner's default.
     return {
         "inference": None if rule == "mean" else rule,
@@ -68,7 +72,7 @@ def build_learner(settings: Settings, model: object, traced: Settings) -> Learne
     arguments = as_arguments(owned(values, "learner"))
     arguments["first_task"] = arguments["first_task"] or 0
     if "inference" in learner_parts(settings):
-        arguments |= _inference_arguments(owned(values, "inference"))
+        arguments |= _inference_arguments(owned(values, "inference", "lda_inference", "tasks"))
     strategy = combine(*build_strategies(values))
     return learner(
         model, optimizer, strategy, hide_unseen_classes=hides_classes(settings), **arguments

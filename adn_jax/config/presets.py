@@ -223,6 +223,27 @@ PRESETS: dict[str, tuple[str, dict[str, Any]]] = {
             "train.protect_candidates": 100,
         },
     ),
+    "cold_start": (
+        "a folder of images (task.files) in ten steps of classes, by lda on codes of their patches",
+        {
+            "variants": ("linear",),
+            "seeds": 1,
+            "task.source": "split_images",
+            "task.num_tasks": 10,
+            "task.class_order": "seed",
+            "task.scenario": "class",
+            "task.task_vector": "none",
+            "task.train_fraction": 0.98,
+            "task.features": "patches",
+            "task.flips": True,
+            "task.patch_filters": 3072,
+            "train.strategy": ("lda",),
+            "train.batch_size": 256,
+            "train.max_epochs": 1,
+            "record.evaluate": "seen",
+            "train.lda_shrinkage": 0.03,  # What experiments/images/cold_start.py chose.
+        },
+    ),
     "stream_permuted": (
         "one pass over a hundred pixel permutations of IDX images (task.files), with none told",
         _STREAMED_IMAGES

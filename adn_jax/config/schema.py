@@ -37,9 +37,10 @@ from adn_jax.layers.masks import MASKS
 from adn_jax.losses import LOSSES, Loss
 from adn_jax.models import Modular
 from adn_jax.strategies import Strategy
-from adn_jax.tasks import Inference, Tasks
+from adn_jax.tasks import Discriminant, Inference, Tasks
 from adn_jax.tasks.cues import SCENARIOS
 from adn_jax.tasks.datasets import is_frame
+from adn_jax.tasks.discriminant import SHRINKAGE
 from adn_jax.training.best_epochs import EPOCH_RULES
 from adn_jax.training.evaluation import EVALUATIONS
 from adn_jax.training.inferring import INFERENCE_SOURCES
@@ -75,6 +76,7 @@ GROUPS = ("task", "model", "train", "record")
 _FILES = ("files", "permuted_images", "split_images")
 _TABLES = (*_FILES, "own_arrays")
 _IN_TURN = ("files", "own_arrays")
+_UNPERMUTED = (*_IN_TURN, "split_images")
 _SOURCES = (*SOURCES, "own_arrays")
 _MODULAR = ("modular", "shared")
 _DRAWN = ("u", "c")
@@ -133,6 +135,7 @@ def _reads_every_few_epochs(run: Facts) -> object:
     return _has_epochs(run) and any(probe.when == "epoch" for probe in probes)
 
 
+_has_patches = _where("task.features", "patches")
 _multi_task = _where("train.protocol", "multi_task")
 _stream = _where("train.protocol", "stream")
 _has_epochs = _where("train.protocol", "continual", "multi_task")
@@ -156,7 +159,9 @@ _strategy = choice(
     own=lambda value: isinstance(value, Strategy),
 )
 _loss = choice(*LOSSES, own=lambda value: callable(value) or isinstance(value, Loss))
-_inference = choice("mean", "subspaces", own=lambda value: isinstance(value, Inference))
+_inference = choice(
+    "mean", "subspaces", "lda", own=lambda value: isinstance(value, Inference | Discriminant)
+)
 _probe = choice(*PROBES, own=lambda value: isinstance(value, Probe))
 
 # fmt: off
@@ -176,7 +181,7 @@ SETTINGS = {
     "task.ignore_columns": Setting(None, optional(columns), "columns that are no features",
         _TABLES, _has_columns),
     "task.class_groups": Setting(None, optional(class_groups), "each task's classes: 0+1,2+3",
-        (*_IN_TURN, "split_images"), lambda run: run.setup.tasks.classes),
+        _UNPERMUTED, lambda run: run.setup.tasks.classes),
     "task.class_order": Setting(None, optional(class_order),
         "of the classes that are split: seed for a random one, or a list; none: by name",
         "split_images"),
@@ -184,7 +189,19 @@ SETTINGS = {
         "the classes of task 0; the other tasks share the rest", "split_images"),
     "task.standardise": Setting(False, boolean,
         "scale your features and regression targets by their training rows",
-        (*_IN_TURN, "split_images"), _can_scale_features),
+        _UNPERMUTED, _can_scale_features),
+    "task.features": Setting(None, optional(choice("patches", own=callable)),
+        "a fixed function of each row: codes of an image's patches, or your own", _UNPERMUTED),
+    "task.flips": Setting(False, boolean,
+        "mirror images train too; with task.features, the two images' features are averaged",
+        _UNPERMUTED),
+    "task.patch_filters": Setting(256, integer(1, 8192),
+        "patches: of the second layer; each gives 4 features", _UNPERMUTED, _has_patches),
+    "task.patch_threshold": Setting(0.5, number(0, 3),
+        "patches: what a response must exceed to win, in root mean squares; 0: a plain ReLU",
+        _UNPERMUTED, _has_patches),
+    "task.patch_rounds": Setting(10, integer(0, 1000), "patches: of k-means; 0: random filters",
+        _UNPERMUTED, _has_patches),
     "task.num_tasks": Setting(None, optional(integer(1, 1000)),
         "none: 4 parities, 10 permutations, 5 class splits, or all primes, graphs or files",
         _SOURCES),
@@ -367,8 +384,9 @@ SETTINGS = {
         "lwf", traced=True),
     "train.lwf_temperature": Setting(2.0, _positive, "divides the distilled logits",
         "lwf", traced=True),
-    "train.lda_shrinkage": Setting(0.01, _share, "towards the mean variance; 1: the nearest mean",
-        "lda", traced=True),
+    "train.lda_shrinkage": Setting(SHRINKAGE, _share,
+        "of lda, as a strategy or a task inference: towards the mean variance; 1: the nearest mean",
+        ("lda", "lda_inference"), lambda run: "lda" in run.parts or _infers_task(run), traced=True),
     "train.xdg_fraction": Setting(0.8, _below_one, "share of the units that a task silences",
         "xdg", traced=True),
     "train.protect_neurons": Setting(None, optional(integer()),

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from adn_jax.config.config_dicts import MODEL_FIELD, Config, flatten, is_mapping, make_config
-from adn_jax.config.file_tasks import DataCache, Reading, data_of
+from adn_jax.config.data_cache import DataCache
+from adn_jax.config.file_tasks import Reading, data_of
 from adn_jax.config.learners import build_learner, learner_parts
 from adn_jax.config.messages import naming_config_keys
 from adn_jax.config.models import VARIANTS, Variant, own_variant
@@ -106,8 +107,8 @@ class Study:
         return own_variant(name, self.models[name], condition.settings, list(condition.swept))
 
     @naming_config_keys()
-    def tasks(self, run: Run, earlier: Earlier | None = None) -> Tasks:
-        """Builds a run's tasks. `earlier` is the net that it goes on from."""
+    def tasks(self, run: Run, earlier: Earlier | None = None, as_outline: bool = False) -> Tasks:
+        """Builds a run's tasks. The other arguments are those of `build_tasks`."""
         # Only a first task that the user has set decides on places, and not one that follows them.
         first_task = self.completed(run.condition).settings["train.first_task"]
         settings = {**run.condition.settings, "train.first_task": first_task}
@@ -119,12 +120,12 @@ class Study:
             and self.cache.once(self._takes_tokens, run.condition)
         ):
             settings = {**settings, "task.standardise": False}
-        return build_tasks(settings, variant, run.seed, self.cache, earlier)
+        return build_tasks(settings, variant, run.seed, self.cache, earlier, as_outline)
 
     def _takes_tokens(self, condition: Condition) -> bool:
         """Tells whether a user's model takes whole numbers, which scaling would destroy."""
         plain = condition.with_settings({"task.standardise": False, "train.engine": "dense"})
-        tasks = self.tasks(Run(plain, self.seeds[0]))
+        tasks = self.tasks(Run(plain, self.seeds[0]), as_outline=True)
         return self.learner(plain, tasks).setup(tasks).takes_integers
 
     def model(self, condition: Condition, tasks: Tasks, traced: Settings | None = None) -> object:

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 
 from adn_jax.config import file_tasks
-from adn_jax.config.file_tasks import DataCache, Reading
+from adn_jax.config.data_cache import DataCache
+from adn_jax.config.features import with_features
+from adn_jax.config.file_tasks import Reading
 from adn_jax.config.models import Functions, Variant
 from adn_jax.config.objects import same
 from adn_jax.config.schema import keys_of, owned
@@ -11,7 +13,7 @@ from adn_jax.config.settings import Settings, as_arguments
 from adn_jax.config.sources import OWN_SOURCES, SOURCES
 from adn_jax.errors import InputError
 from adn_jax.tasks import Tasks, arrivals, with_cues
-from adn_jax.tasks.assembly import reorder
+from adn_jax.tasks.assembly import picked, reorder
 from adn_jax.tasks.cues import classes_by_task
 from adn_jax.tasks.going_on import with_cues_of
 from adn_jax.tasks.places import among_earlier
@@ -100,10 +102,12 @@ def build_tasks(
     seed: int,
     cache: DataCache,
     earlier: Earlier | None = None,
+    as_outline: bool = False,
 ) -> Tasks:
     """Builds a run's tasks in their training order, with the variant's cues.
 
     They take their encoding from any `earlier` net, and its tasks keep their places and cues.
+    `as_outline` leaves any `task.features` at zero.
     """
     source = source_of(settings, seed, cache)
     for key in file_tasks.FILE_KEYS:
@@ -120,9 +124,16 @@ def build_tasks(
             tasks = among_earlier(tasks, earlier, settings["train.first_task"])
         return _as_stream(owned(settings, "tasks"), source, seed, tasks) if is_stream else tasks
 
-    opening = (lambda tasks: arrivals.opening(in_order(tasks))) if is_stream else None
-    reading = Reading(seed, cache, earlier and earlier.tasks, opening)
-    tasks = in_order((SOURCES | OWN_SOURCES)[source](owned(settings, source), reading))
+    def opening(ordered: Tasks) -> Tasks:
+        return arrivals.opening(ordered) if is_stream else picked(ordered, [0])
+
+    of_source = owned(settings, source)
+    reading = Reading(seed, cache, earlier and earlier.tasks, is_stream=is_stream)
+    if is_stream or of_source.get("task.features"):
+        reading = reading._replace(opening=lambda tasks: opening(in_order(tasks)))
+    tasks = in_order((SOURCES | OWN_SOURCES)[source](of_source, reading))
+    if of_source.get("task.features") or of_source.get("task.flips"):
+        tasks = with_features(of_source, reading, tasks, opening(tasks), as_outline)
     cued = _with_cues(
         owned(settings, "tasks", "cues"), tasks.replace(ranks=None), variant, seed, cache
     )

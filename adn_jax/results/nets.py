@@ -21,7 +21,7 @@ from adn_jax.store.migrations import upgraded_clusters
 from adn_jax.strategies.combination import kind_of
 from adn_jax.tasks import Split, Tasks
 from adn_jax.tasks.seen import Earlier, SeenTask
-from adn_jax.tasks.sequence import SPLITS, Names, Scaling
+from adn_jax.tasks.sequence import SPLITS, Features, Names, Scaling
 from adn_jax.training.setup import Setup
 
 _CLASSES: dict[str, Any] = {"ADN": ADN, "MLP": MLP, "Modular": Modular}
@@ -72,7 +72,9 @@ def tasks_arrays(tasks: Tasks) -> Arrays:
         labels = [split.labels.shape, str(split.labels.dtype)]
         outline[name] = [labels, np.asarray(split.counts).tolist(), split.padded]
     outline["trained_classes"] = trained_classes(tasks)
-    others = dataclasses.replace(tasks, x=None, groups=None, arrivals=None, **dict.fromkeys(SPLITS))
+    others = dataclasses.replace(
+        tasks, **dict.fromkeys(("x", "groups", "digests", "arrivals", *SPLITS))
+    )
     return named_leaves({"tasks": others}) | {"tasks": np.array(json.dumps(outline))}
 
 
@@ -89,15 +91,24 @@ def read_tasks(folder: Path, entry: Entry) -> Tasks | None:
     if outline.get("clusters"):  # Up to format 3, only clustered contexts were found.
         fields.setdefault("mean_cues", (("contexts", 1.0),))
     fields["names"] = Names(*outline["names"])
-    if "scaling/mean" in fields:
-        fields["scaling"] = Scaling._make(
-            fields.pop(f"scaling/{name}", None) for name in Scaling._fields
-        )
+    fields["scaling"] = _taken_scaling(fields, "scaling/")
+    if "features/shape" in fields:
+        names = [name for name in fields if name.startswith("features/weights/")]
+        weights = {name.rpartition("/")[2]: fields.pop(name) for name in names}
+        shape, flips = fields.pop("features/shape"), fields.pop("features/flips")
+        scaling = _taken_scaling(fields, "features/scaling/")
+        fields["features"] = Features(shape, flips, weights, scaling)
     for name in SPLITS:
         (shape, dtype), counts, padded = outline[name]
         rows, labels = _zeros(shape[:2], "int32"), _zeros(shape, dtype)
         fields[name] = Split(rows, labels, np.array(counts, np.int32), padded)
     return Tasks(_zeros(*outline["x"]), **fields)
+
+
+def _taken_scaling(fields: dict[str, Any], prefix: str) -> Scaling | None:
+    if f"{prefix}mean" not in fields:
+        return None
+    return Scaling._make(fields.pop(prefix + name, None) for name in Scaling._fields)
 
 
 def seen_arrays(seen: Sequence[SeenTask]) -> Arrays:

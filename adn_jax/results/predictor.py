@@ -1,9 +1,11 @@
 """Applies a trained net to a user's rows, and exports it."""
 
 import functools
+import math
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -24,7 +26,7 @@ from adn_jax.store.arrays import Arrays, filled, filled_variables
 from adn_jax.store.outputs import output_file
 from adn_jax.strategies.base import Memory
 from adn_jax.strategies.xdg import Masks
-from adn_jax.tasks import encoding
+from adn_jax.tasks import encoding, features
 from adn_jax.tasks.datasets import name_of
 from adn_jax.training import checks, evaluation, loop
 from adn_jax.training.finding import as_found
@@ -135,13 +137,16 @@ class Predictor:
         # A found task has no name that the user would know.
         self.infers_task = setup.infers_task and not setup.finds_tasks
         self._jitted = jax.jit(self._apply)
+        made, shape = net.tasks.features, encoding.row_shape(net.tasks)
+        with naming_config_keys():
+            self._function = made and features.function_of(made, settings["task.features"])
         # A row becomes features, and then outputs.
         cells = max(net.tasks.x.shape[1], net.tasks.model_outputs)
         self.wanted = Wanted(
             encoding.count_columns(net.tasks),
             net.tasks.names,
             cells_per_row=cells,
-            shape=net.tasks.input_shape,
+            shape=shape if len(shape) > 1 else None,
         )
 
     def __call__(self, rows: ArrayLike, task: Task = None) -> np.ndarray:
@@ -174,6 +179,9 @@ class Predictor:
         if tasks is None:
             self._check_can_infer()
         x = encoding.checked_features(values, self.tasks.names, self.tasks.scaling)
+        if self._function:
+            blocks = np.split(x, range(features.BLOCK_ROWS, len(x), features.BLOCK_ROWS))
+            x = np.concatenate([self._features(block, np) for block in blocks])
         # Only a few sizes are compiled, so a short last part is filled up with its last row.
         size = min(_CALL_ROWS, max(_BLOCK_ROWS, 1 << (len(x) - 1).bit_length()))
         parts = []
@@ -183,6 +191,11 @@ class Predictor:
             parts.append(jax.device_get(self._jitted(self._state, x[part], given)))
         outputs, tasks = (np.concatenate(arrays)[: len(x)] for arrays in zip(*parts, strict=True))
         return encoding.in_users_unit(outputs, self.tasks.scaling), tasks
+
+    @naming_config_keys()
+    def _features(self, x: Any, xp: ModuleType) -> Any:
+        assert self._function and self.tasks.features
+        return features.scaled(self._function, self.tasks.features, x, xp)
 
     def _check_can_infer(self) -> None:
         scaling = self.tasks.scaling
@@ -240,6 +253,7 @@ class Predictor:
         def net(rows: jax.Array, task: Any = fixed) -> jax.Array:
             tasks = None if task is None else jnp.broadcast_to(task, rows.shape[:1])
             x = encoding.features_of(rows, names, scaling, jnp)
+            x = self._features(x, jnp) if self._function else x
             return encoding.in_users_unit(self._apply(self._state, x, tasks)[0], scaling)
 
         shape = (*jax.export.symbolic_shape("rows"), self.wanted.width)
@@ -256,7 +270,8 @@ class Predictor:
         """Says for each column of an export's rows which number stands for a cell."""
         names, width = self.tasks.names, self.wanted.width
         described = list(names.features or map(str, range(width)))
-        offsets = np.broadcast_to(encoding.offsets(self.tasks.scaling), self.tasks.x.shape[1:])
+        entries = math.prod(encoding.row_shape(self.tasks))
+        offsets = np.broadcast_to(encoding.offsets(self.tasks.scaling), entries)
         for column, offset in zip(encoding.number_columns(names, width), offsets, strict=False):
             described[column] += f" minus {offset:.0f}" if offset else ""
         for column, categories in enumerate(names.categories):

@@ -3,7 +3,8 @@
 import json
 from pathlib import Path
 
-from adn_jax.config.objects import Json, describe
+from adn_jax.config.features import FEATURE_KEYS
+from adn_jax.config.objects import Json, describe, holds_object
 from adn_jax.config.schema import keys_of
 from adn_jax.config.study import Study, value_of_run
 from adn_jax.config.sweeps import Condition, Run
@@ -34,6 +35,12 @@ def source_of(study: Study, run: Run) -> tuple[Reopener, Entry]:
         if not _has(config, found[0], run.condition, key):
             old = show(value_of_run(config, found[0], key))
             raise InputError(f"{KEY}: its cues were drawn with {key}={old}; set that again")
+    if settings["task.features"] or value_of_run(config, found[0], "task.features"):
+        for key in FEATURE_KEYS:  # A function of the user's is compared by what it computes.
+            old = value_of_run(config, found[0], key)
+            are_own = holds_object(old) and callable(settings[key])
+            if not (are_own or _has(config, found[0], run.condition, key)):
+                raise InputError(f"{KEY}: its features had {key}={show(old)}; set that again")
     return source, found[0]
 
 

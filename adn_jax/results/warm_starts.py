@@ -302,10 +302,10 @@ def with_warm_starts(study: Study) -> Study:
 
 def _warn_of_unused_wishes(start: WarmStart, tasks: Tasks) -> None:
     new, old = start.run.condition.settings, start.source.condition(start.entry).settings
-    has_old_tasks = tasks.present[0] < start.tasks_trained
+    earlier, has_old_tasks = start.earlier.tasks, tasks.present[0] < start.tasks_trained
     notes = {
         "its rows were not scaled, so these are not either": (
-            new["task.standardise"] and start.earlier.tasks.scaling is None
+            new["task.standardise"] and (earlier.features or earlier).scaling is None
         ),
         "its tasks keep their splits, whatever the fraction and the seed are now": (
             has_old_tasks and any(old[key] != new[key] for key in SPLIT_KEYS)

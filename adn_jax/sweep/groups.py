@@ -31,6 +31,7 @@ from adn_jax.store.content import name_of
 from adn_jax.sweep.program import MOST_EPOCHS_A_CHUNK, Functions, Held, Inputs
 from adn_jax.tasks import Tasks
 from adn_jax.tasks.assembly import shapes_of
+from adn_jax.tasks.features import FINGERPRINT
 from adn_jax.tasks.sequence import NO_NAMES
 from adn_jax.training import checks, inferring
 from adn_jax.training.evaluation import BLOCK_ROWS
@@ -48,6 +49,7 @@ class Footprint(NamedTuple):
     device_bytes: int
     host_bytes: int  # These come on top of the device's, also where the device is the CPU.
     record_bytes: int  # The host needs these for curves and readings if no task ends early.
+    shared_bytes: int  # A run that is alone in its wave on a CPU needs so many fewer.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -63,6 +65,8 @@ class Group:
     footprint: Footprint
     digests: dict[str, str]
     signature: Hashable  # It identifies the program, as long as no object of a user's changes.
+    # These tell each condition's own `task.features` from another function.
+    fingerprints: dict[Condition, list[float]] = dataclasses.field(default_factory=dict)
     # The plan fills in how this process lays the runs out.
     width: int = 1
     workers: int = 1
@@ -87,7 +91,7 @@ def inputs_of(run: Run, tasks: Tasks, traced_keys: Iterable[str]) -> Inputs:
 
 def _as_trained(tasks: Tasks) -> Tasks:
     """Leaves out what only a trained net needs, so that it cannot keep runs from one program."""
-    return tasks.replace(scaling=None, names=NO_NAMES, groups=None)
+    return tasks.replace(scaling=None, names=NO_NAMES, groups=None, features=None, digests=None)
 
 
 def group_runs(study: Study) -> tuple[list[Group], dict[Condition, set[str]]]:
@@ -101,7 +105,7 @@ def group_runs(study: Study) -> tuple[list[Group], dict[Condition, set[str]]]:
     for condition in study.conditions:
         runs = [Run(condition, seed) for seed in study.seeds]
         start, *_ = [warm_start_of(study, run) for run in runs]
-        tasks = start.tasks() if start else study.tasks(runs[0])
+        tasks = start.tasks() if start else study.tasks(runs[0], as_outline=True)
         model = study.model(condition, tasks, study.placeholders(condition))
         program = _program_of(study, condition, tasks, model)
         # Adam's weight decay is traced, and yet decides which engine applies.
@@ -111,6 +115,8 @@ def group_runs(study: Study) -> tuple[list[Group], dict[Condition, set[str]]]:
             tried[trial] = groups.setdefault(new.signature, new)
         group = tried[trial]
         group.runs.extend(runs)
+        if tasks.features and FINGERPRINT in tasks.features.weights:
+            group.fingerprints[condition] = np.asarray(tasks.features.weights[FINGERPRINT]).tolist()
         (state, _), earlier = group.held, start and start.earlier.tasks
         used_keys[condition] = study.used_keys(condition, group.setup, state.params, earlier)
         if start and (pair := (group, start.source, name_of(start.entry))) not in checked_starts:
@@ -208,6 +214,8 @@ def _footprint(
         host_bytes=_bytes(held) + 2 * _bytes(setup.tasks),
         # Readings are copied once as they are written.
         record_bytes=2 * records,
+        # Computed features are laid out so that a CPU needs no copy of them.
+        shared_bytes=2 * _bytes(setup.tasks.x) if setup.tasks.features else 0,
     )
 
 

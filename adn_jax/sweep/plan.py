@@ -122,7 +122,7 @@ def make_plan(
         seed = begun["objects"]["seed"] if begun else study.seeds[0]
         digests = _digests(study, groups, seed)
         if begun and (earlier := _to_compare_on(begun, study, digests)):
-            digests |= _digests(earlier, group_runs(earlier)[0], seed)
+            digests = {**digests, **_digests(earlier, group_runs(earlier)[0], seed)}
     wanted = header.header_of(study, digests, seed, shard.total)
     _check_hosts_match(hosts, wanted, study)
     if path and stored:
@@ -158,13 +158,15 @@ def _first_begun(hosts: Hosts, stored: Content | None) -> Content | None:
 
 
 def _digests(study: Study, groups: Sequence[Group], seed: int) -> header.Digests:
-    config = study.to_json()
-    return {
-        condition_key(config, condition.variant, condition.overrides): digests
-        for group in groups
-        for condition in dict.fromkeys(run.condition for run in group.runs)
-        if (digests := group.digests | data_digests(study, condition, seed))
-    }
+    config, found = study.to_json(), {}
+    for group in groups:
+        for condition in dict.fromkeys(run.condition for run in group.runs):
+            digests: dict[str, Json] = {**group.digests, **data_digests(study, condition, seed)}
+            if condition in group.fingerprints:
+                digests["task.features"] = group.fingerprints[condition]
+            if digests:
+                found[condition_key(config, condition.variant, condition.overrides)] = digests
+    return found
 
 
 def _to_compare_on(stored: Content, study: Study, digests: header.Digests) -> Study | None:
@@ -264,12 +266,13 @@ def _laid_out(
 ) -> Group:
     """Chooses the width of the waves. Finished runs count too, so a resumed run keeps its width."""
     runs = [run for run in group.runs if run in own_runs]
-    bytes_per_run = _host_bytes(group, machine)
+    widest = runs_per_device or _best_width(group, machine)
+    bytes_per_run = _host_bytes(group, machine, is_alone=min(widest, len(runs)) <= 1)
     in_host = _runs_that_fit(bytes_per_run, machine.host_bytes, "memory")
     if not runs:
         return dataclasses.replace(group, runs=[])
     workers = min(len(machine.devices), len(runs), in_host)
-    widest = min(runs_per_device or _best_width(group, machine), in_host // workers)
+    widest = min(widest, in_host // workers)
     if machine.device_bytes is not None:
         needed = group.footprint.device_bytes
         widest = min(widest, _runs_that_fit(needed, machine.device_bytes, "device memory"))
@@ -280,9 +283,11 @@ def _laid_out(
     )
 
 
-def _host_bytes(group: Group, machine: Machine) -> int:
+def _host_bytes(group: Group, machine: Machine, is_alone: bool) -> int:
     footprint = group.footprint
-    needed = footprint.host_bytes + (footprint.device_bytes if machine.device_bytes is None else 0)
+    needed = footprint.host_bytes
+    if machine.device_bytes is None:
+        needed += footprint.device_bytes - is_alone * footprint.shared_bytes
     if group.stops_early and needed <= machine.host_bytes < needed + footprint.record_bytes:
         log.warning(
             "warning: if its tasks take all their epochs, a run records %s, which is more than the "

@@ -73,7 +73,11 @@ class Workers:
         for entry in plan.owed:
             self.stored.put(entry)
         self._resumable = folder.checkpoints.names()
-        self._waves = collections.deque(self._waves_of_plan())
+        waves = list(self._waves_of_plan())
+        if any(runs[0].condition.settings["task.features"] for _, runs in waves):
+            # A seed's features then serve all its runs.
+            waves.sort(key=lambda wave: wave[1][0].seed)
+        self._waves = collections.deque(waves)
         self._programs: dict[Group, Program] = {}
         self._free_bytes = int(plan.machine.host_bytes)
         self._change = threading.Condition()

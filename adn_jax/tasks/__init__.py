@@ -3,6 +3,7 @@
 from adn_jax.tasks.arrivals import as_stream
 from adn_jax.tasks.assembly import stack
 from adn_jax.tasks.cues import cue_vectors, with_cues
+from adn_jax.tasks.discriminant import Discriminant
 from adn_jax.tasks.graphs import STUDY_GRAPHS, FunctionGraph, function_graph, random_graph
 from adn_jax.tasks.inference import Inference, nearest_mean, subspaces
 from adn_jax.tasks.labelled import labelled_tasks
@@ -13,6 +14,7 @@ from adn_jax.tasks.sequence import Batch, Split, Tasks
 __all__ = [
     "STUDY_GRAPHS",
     "Batch",
+    "Discriminant",
     "FunctionGraph",
     "Inference",
     "Split",

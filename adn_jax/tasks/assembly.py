@@ -12,7 +12,7 @@ import numpy as np
 from adn_jax.errors import InputError
 from adn_jax.tasks.sequence import SPLITS, Split, Tasks
 
-_OF_ALL_TASKS = ("x", "scaling", "groups", "ranks", "earlier_classes")
+_OF_ALL_TASKS = ("x", "scaling", "groups", "ranks", "earlier_classes", "features", "digests")
 
 
 class Rows(NamedTuple):

@@ -14,6 +14,7 @@ from adn_jax.tasks.sequence import Split, Tasks
 Cue = str | chex.Array | None
 SCENARIOS = ("shared_head", "task", "domain", "class")
 _LEAST_ROOM = 8
+_BLOCK_CELLS = 2**18
 
 
 def cue_vectors(
@@ -66,12 +67,13 @@ def input_means(tasks: Tasks) -> np.ndarray:
     """Returns the mean training input of each task, as `[task, feature]`."""
     x, rows, counts = map(np.asarray, (tasks.x, tasks.train.rows, tasks.train.counts))
     means = np.zeros((tasks.num_tasks, x.shape[1]), np.float32)
-    # A float32 sum drifts where a column stays far from zero, so that part is taken out first.
-    origin = np.trunc(np.clip(0, x.min(axis=0), x.max(axis=0)))
-    offsets = x - origin if origin.any() else x
+    step, by_rows = max(_BLOCK_CELLS // x.shape[1], 1), {}
     for task, count in enumerate(counts):
-        uses = np.bincount(rows[task, :count], minlength=len(x)).astype(np.float32)
-        means[task] = origin + uses @ offsets / max(count, 1)
+        own = rows[task, :count]
+        if (key := own.tobytes()) not in by_rows:  # Permuted tasks all have the same rows.
+            blocks = (x[own[start : start + step]] for start in range(0, count, step))
+            by_rows[key] = sum(block.sum(axis=0, dtype=float) for block in blocks) / max(count, 1)
+        means[task] = by_rows[key]
     if tasks.columns is None:
         return means
     return np.take_along_axis(means, np.asarray(tasks.columns), axis=1)

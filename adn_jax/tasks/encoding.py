@@ -4,6 +4,7 @@ Numbers come first, then a feature for each category, and then a flag for each c
 The statistics come from training rows alone, and are applied before anything is cast to float32.
 """
 
+import math
 from types import ModuleType
 from typing import Any, Literal
 
@@ -20,7 +21,14 @@ Scale = Literal["none", "each", "all"]  # A mean and a deviation for each featur
 
 def count_columns(tasks: Tasks) -> int:
     """Returns the number of values in a row, before they become features."""
-    return len(tasks.names.categories) or tasks.x.shape[1] - len(tasks.names.flagged)
+    return len(tasks.names.categories) or math.prod(row_shape(tasks)) - len(tasks.names.flagged)
+
+
+def row_shape(tasks: Tasks) -> tuple[int, ...]:
+    """Returns the shape of an encoded row, before any function makes other features of it."""
+    if tasks.features:
+        return tuple(map(int, np.asarray(tasks.features.shape)))
+    return tasks.input_shape or tasks.x.shape[1:]
 
 
 def number_columns(names: Names, columns: int) -> np.ndarray:
@@ -84,7 +92,8 @@ def fitted(
     With `has_more`, further rows will train, so a category that these lack stays in use.
     """
     names, sample = tasks.names, np.asarray(tasks.x)[training_rows(tasks)]
-    if scale == "none" and not (any(names.categories) or names.flagged):
+    scales_targets = scales_targets and tasks.train.labels.dtype.kind == "f"
+    if scale == "none" and not (any(names.categories) or names.flagged or scales_targets):
         return None
     if scale == "all" and not (any(names.categories) or names.flagged):
         sample = sample.astype(np.result_type(sample, np.float32), copy=False)
@@ -104,7 +113,7 @@ def fitted(
         )
         if scale == "each":
             scaling = _with_bounds(scaling, sample, numbers)
-    if scales_targets and tasks.train.labels.dtype.kind == "f":
+    if scales_targets:
         mean, deviation = _mean_and_deviation(_of_real_rows(tasks.train, tasks.train.labels))
         return scaling._replace(target_mean=mean, target_deviation=deviation)
     return scaling

@@ -1,7 +1,8 @@
 """What a net has seen of its tasks, as digests, by which a later run knows their rows again.
 
-Rows are hashed as the net gets them. A run that goes on takes over the encoding, so a row has the
-same digest whatever file, column order or place it comes in.
+Rows are hashed once they are encoded. A run that goes on takes over the encoding, so a row has the
+same digest whatever file, column order or place it comes in. Features are not hashed, since their
+last bits differ between machines.
 """
 
 import hashlib
@@ -97,13 +98,15 @@ class HashedTask(NamedTuple):
 
 def hashed(tasks: Tasks) -> dict[int, HashedTask]:
     """Hashes each task that has rows."""
-    inputs = digests(np.asarray(tasks.x))
+    inputs = digests(np.asarray(tasks.x)) if tasks.digests is None else np.asarray(tasks.digests)
     groups = np.zeros_like(inputs) if tasks.groups is None else np.asarray(tasks.groups, np.uint64)
     splits = [getattr(tasks, name) for name in SPLITS[: 1 if tasks.is_whole else None]]
     arrays = [[np.asarray(own) for own in (s.rows, s.labels, s.counts)] for s in splits]
 
     def of_task(task: int) -> HashedTask:
         parts = [Rows(rows[task, : n[task]], labels[task, : n[task]]) for rows, labels, n in arrays]
+        # Mirror images lie past the rows that have digests.
+        parts = [part.take(np.flatnonzero(part.rows < len(inputs))) for part in parts]
         own, ends = Rows.joined(parts), np.cumsum([len(part.rows) for part in parts])
         answers = inputs[own.rows] + np.uint64(3) * digests(own.labels)
         order = np.argsort(answers, kind="stable")

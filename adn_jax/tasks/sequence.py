@@ -98,6 +98,22 @@ class Scaling(NamedTuple):
     high: Array | None = None
 
 
+class Features(NamedTuple):
+    """How the rows of `Tasks.x` were made from those of the data, by a fixed function.
+
+    Attributes:
+        shape: that of a row as the function takes it.
+        flips: whether an image's features are averaged with those of its mirror image.
+        weights: those of `patches`. A user's own function has none.
+        scaling: what standardised the function's outputs, if anything.
+    """
+
+    shape: Array
+    flips: Array
+    weights: dict[str, Array]
+    scaling: Scaling | None = None
+
+
 class Names(NamedTuple):
     """What the user's data calls things. Each is empty where the data has no such names.
 
@@ -158,6 +174,8 @@ class Tasks:
         earlier_classes: Marks the classes `[output]` that the net of such a start has trained on.
         arrivals: The order of a stream, unless it brings the tasks whole and in turn.
         ranks: Where each row of `x` stood in the user's data, if a task column has divided that.
+        features: If a function has made `x` of the scaled rows, what it needs for further rows.
+        digests: In that case, or if mirror images follow them, a hash `[row]` of each such row.
         mean_cues: The cues that are mean inputs, each with its factor. A found task gets its own.
 
     >>> from adn_jax.tasks import parity, with_cues
@@ -193,6 +211,8 @@ class Tasks:
     earlier_classes: Array | None = None
     arrivals: Arrivals | None = None
     ranks: Array | None = None
+    features: Features | None = None
+    digests: Array | None = None
     mean_cues: tuple[tuple[str, float], ...] = dataclasses.field(
         default=(), metadata={"static": True}
     )

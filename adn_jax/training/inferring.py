@@ -1,7 +1,8 @@
 """Keeps `state.inference`, from which a net infers the cues of a row whose task is not given.
 
-That is each task's summary under an `Inference`. It is None for the nearest mean input, which the
-tasks hold themselves. Where tasks are found, `state.inference` holds the summaries beside them.
+That is each task's summary under an `Inference`, or one for all under a `Discriminant`. It is None
+for the nearest mean input, which the tasks hold themselves. Where tasks are found,
+`state.inference` holds the summaries beside them.
 """
 
 from typing import Any
@@ -16,6 +17,8 @@ from adn_jax.errors import InputError, explained
 from adn_jax.layers.watching import Request
 from adn_jax.models.interface import Params, requesting
 from adn_jax.randomness import Purpose, key_for
+from adn_jax.tasks import Batch
+from adn_jax.tasks.discriminant import ClassSums, Discriminant, Discriminating, blocks_of
 from adn_jax.tasks.inference import clearly_nearest, nearest_mean
 from adn_jax.training.finding import as_found, put_back
 from adn_jax.training.optimizers import extra_arguments
@@ -61,17 +64,48 @@ def check_trunk_stays(setup: Setup, state: State) -> None:
         )
 
 
-def summary_of(setup: Setup, state: State, task: jax.Array) -> Any:
-    assert setup.inference is not None
-    batch = setup.tasks.batch(setup.tasks.train, task)
+def _seen_rows(setup: Setup, state: State, task: jax.Array, positions: Any = None) -> Batch:
+    """Returns a task's training rows as the rule sees them."""
+    batch = setup.tasks.batch(setup.tasks.train, task, positions)
     x = batch.x
     if setup.inference_on == "trunk":  # It goes through the trunk in blocks, to bound memory.
         x = jax.lax.map(
             lambda row: _features(setup, state, row[None])[0], x, batch_size=_BLOCK_ROWS
         )
+    return batch._replace(x=jax.lax.stop_gradient(x))
+
+
+def _with_tasks(setup: Setup, state: State, first: jax.Array, count: int) -> Discriminating:
+    """Adds the rows of some tasks to a discriminant's sums."""
+    blocks = blocks_of(setup.tasks.train.capacity)
+
+    def add(step: jax.Array, known: Discriminating) -> Discriminating:
+        task, block = jnp.divmod(step, len(blocks))
+        return known.with_rows(_seen_rows(setup, state, first + task, blocks[block]))
+
+    return jax.lax.fori_loop(0, count * len(blocks), add, state.inference)
+
+
+def _discriminating(
+    rule: Discriminant, setup: Setup, state: State, earlier: int, is_final: chex.Numeric
+) -> State:
+    """Solves for the tasks so far. Rows that will be offered again stay out of the sums."""
+    if earlier:
+        state = state.replace(inference=_with_tasks(setup, state, state.task - earlier, earlier))
+    count = setup.protocol.tasks_per_turn(setup.tasks)
+    new = _with_tasks(setup, state, state.task, count).solved(rule.shrinkage)
+    old = new._replace(**{name: getattr(state.inference, name) for name in ClassSums._fields})
+    return state.replace(inference=optax.tree.where(is_final, new, old))
+
+
+def summary_of(setup: Setup, state: State, task: jax.Array) -> Any:
+    if isinstance(setup.inference, Discriminant):
+        return _with_tasks(setup, state, task, 1).solved(setup.inference.shrinkage)
+    assert setup.inference is not None
+    batch = _seen_rows(setup, state, task)
     key = key_for(state.key, Purpose.INFERENCE, task)
     with explained("the inference's summarise", "it is called as summarise(x, valid, key)"):
-        summary = setup.inference.summarise(jax.lax.stop_gradient(x), batch.valid, key)
+        summary = setup.inference.summarise(batch.x, batch.valid, key)
         return jax.tree.map(jnp.asarray, summary)
 
 
@@ -80,10 +114,14 @@ def knowing_nothing(setup: Setup, state: State) -> State:
     if setup.inference is None:
         return state
     own, seen = as_found(setup, state, at_end=True)
-    shapes = jax.eval_shape(lambda seen: summary_of(own, seen, seen.task), seen)
-    blank = jax.tree.map(
-        lambda one: jnp.zeros((own.tasks.num_tasks, *one.shape), one.dtype), shapes
-    )
+    if isinstance(setup.inference, Discriminant):
+        rows = jax.eval_shape(lambda seen: _seen_rows(own, seen, seen.task), seen)
+        blank = setup.inference.knowing_nothing(own.tasks, rows.x.shape[1])
+    else:
+        shapes = jax.eval_shape(lambda seen: summary_of(own, seen, seen.task), seen)
+        blank = jax.tree.map(
+            lambda one: jnp.zeros((own.tasks.num_tasks, *one.shape), one.dtype), shapes
+        )
     return put_back(setup, state, seen.replace(inference=blank))
 
 
@@ -101,10 +139,21 @@ def _with_found_summary(setup: Setup, state: State) -> State:
     return state.replace(inference=found._replace(summaries=summaries, summarised=summarised))
 
 
-def with_summaries(setup: Setup, state: State, earlier: int = 0) -> State:
-    """Summarises the tasks in training, and so many `earlier` ones."""
+def with_summaries(
+    setup: Setup, state: State, earlier: int = 0, is_over: chex.Numeric = False
+) -> State:
+    """Summarises the tasks in training, and so many `earlier` ones.
+
+    That happens as they begin and, on a trunk or a stream, again until their turn `is_over`.
+    """
     if setup.inference is None:
         return state
+    if isinstance(setup.inference, Discriminant):
+        is_once = setup.inference_on == "inputs" and setup.protocol.tells_boundaries
+        own, seen = as_found(setup, state, at_end=True)
+        earlier = 0 if setup.finds_tasks else earlier
+        seen = _discriminating(setup.inference, own, seen, earlier, is_once or is_over)
+        return put_back(setup, state, seen)
     if setup.finds_tasks:
         return _with_found_summary(setup, state)
 
@@ -129,6 +178,8 @@ def _begun(setup: Setup, state: State) -> jax.Array:
 
 def task_scores(setup: Setup, state: State, x: jax.Array) -> jax.Array:
     """Scores each row against every task, as `[row, task]`. One that has not begun gets -inf."""
+    if isinstance(setup.inference, Discriminant):
+        return state.inference.scores(_features(setup, state, x))
     if setup.inference is None:
         rule, summaries = nearest_mean(), jnp.asarray(setup.tasks.means)
     else:

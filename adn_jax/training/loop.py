@@ -127,7 +127,7 @@ def _after_earlier_tasks(setup: Setup, state: State) -> State:
 
     def pass_task(_: jax.Array, state: State) -> State:
         if setup.finds_tasks:
-            state = inferring.with_summaries(setup, _entered(setup, state))
+            state = inferring.with_summaries(setup, _entered(setup, state), is_over=True)
         return boundaries.end(setup, state).replace(task=state.task + 1)
 
     return jax.lax.fori_loop(0, setup.first_task, pass_task, state) if setup.first_task else state
@@ -211,7 +211,7 @@ def end_task(setup: Setup, state: State) -> State:
             best = best_epochs.best_variables(state)
             state = state.replace(variables=optax.tree.where(state.step > 0, state.variables, best))
         state = boundaries.end(setup, state)
-        return inferring.with_summaries(setup, state) if has_new_features else state
+        return inferring.with_summaries(setup, state, is_over=True) if has_new_features else state
 
     has_new_features = setup.inference_on == "trunk"
     has_work = setup.strategy.end_task or has_new_features or setup.finds_tasks

@@ -217,7 +217,8 @@ def _after_decision(setup: Setup, state: State, is_tested: jax.Array) -> State:
         state = _when(closes | settles, end_epoch, state)
     state = _when(closes, functools.partial(boundaries.end, setup), state)
     if setup.inference is not None:
-        state = _when(closes | is_tested, functools.partial(inferring.with_summaries, setup), state)
+        summarise = functools.partial(inferring.with_summaries, setup, is_over=closes)
+        state = _when(closes | is_tested, summarise, state)
     first_step = jnp.where(changes, place.alarm, _NEVER)
     kept = {name: getattr(state.inference, name) for name in ("ended", "summaries", "summarised")}
     place = place._replace(

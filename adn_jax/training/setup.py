@@ -17,7 +17,7 @@ from adn_jax.models.interface import Model, Output, Params, Variables, requestin
 from adn_jax.models.tracing import Network, dendrite_paths, trace_network
 from adn_jax.randomness import key_for
 from adn_jax.strategies import Strategy
-from adn_jax.tasks import Batch, Inference, Tasks
+from adn_jax.tasks import Batch, Discriminant, Inference, Tasks
 from adn_jax.tasks.finder import Found
 from adn_jax.training.optimizers import Schedule
 from adn_jax.training.state import State, model_state
@@ -145,7 +145,7 @@ class Setup:
     stop_at_zero_loss: bool = False
     takes_integers: bool = False
     # Without a rule, a task that is inferred is that of the nearest of `tasks.means`.
-    inference: Inference | None = None
+    inference: Inference | Discriminant | None = None
     inference_on: str = "inputs"
     evaluate: str = "all"
     test_every: int = 0  # On a stream, an epoch has so many steps. With 0, it has the default's.

@@ -7,6 +7,7 @@ import optax
 import pytest
 
 import adn_jax as adn
+from adn_jax.tasks import discriminant
 from tests.helpers import assert_identical, train
 
 KEY, RNG = jax.random.key(0), np.random.default_rng(0)
@@ -54,7 +55,8 @@ def in_groups(*groups):
 def test_lda_equals_a_direct_solve_in_any_order_and_grouping(
     groups, shrinkage, protocol, monkeypatch
 ):
-    monkeypatch.setitem(adn.strategies.lda.__globals__, "_BLOCK_ROWS", 100)
+    monkeypatch.setattr(discriminant, "_BLOCK_ROWS", 100)
+    monkeypatch.setattr(discriminant, "_BAND_ROWS", 2)
     tasks = adn.tasks.labelled_tasks(in_groups(*groups), 0.8, 0)
     strategy, options = adn.strategies.lda(shrinkage), {"max_epochs": 2, "protocol": protocol}
     learner = adn.learner(adn.models.MLP(6, ()), optax.adamw(0.1), strategy, **options)
