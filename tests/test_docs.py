@@ -8,7 +8,9 @@ import shlex
 import jax
 import numpy as np
 import optax
+import pandas as pd
 import pytest
+from PIL import Image
 
 import adn_jax as adn
 from adn_jax import cli
@@ -169,6 +171,27 @@ def test_the_tutorial_s_circuit_adds(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.slow
+def test_the_recipe_for_an_encoder_trains_and_predicts(tmp_path):
+    transformers = pytest.importorskip("transformers")
+    # A folder of the model's name stands in for the hub, with a small net that is not trained.
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 56}
+    small = transformers.Dinov2Model(transformers.Dinov2Config(**sizes))
+    small.save_pretrained("facebook/dinov2-small")
+    (tmp_path / "encoder.py").write_text(blocks("images.md", "python")[0])
+    rng = np.random.default_rng(0)
+    for label, colour in enumerate(rng.integers(0, 250, (10, 3))):
+        for split, count in (("train", 5), ("test", 2)):
+            (folder := tmp_path / "FOLDER" / split / str(label)).mkdir(parents=True)
+            for number, noise in enumerate(rng.integers(0, 5, (count, 8, 8, 3))):
+                Image.fromarray(np.uint8(colour + noise)).save(folder / f"{number}.png")
+    for line in blocks("images.md", "sh")[-1].replace("NEW_IMAGES", "FOLDER").splitlines():
+        assert cli.main(shlex.split(line)[1:]) == 0
+    predicted = pd.read_csv("labels.csv")
+    assert len(predicted) == 20 and predicted.prediction.is_monotonic_increasing
+    assert predicted.prediction.nunique() == 10
+
+
 def test_the_docstrings_examples_hold():
     sources = [path for path in (ROOT / "adn_jax").rglob("*.py") if ">>>" in path.read_text()]
     names = [".".join(path.relative_to(ROOT).with_suffix("").parts) for path in sources]

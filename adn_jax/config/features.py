@@ -40,7 +40,7 @@ def with_features(
             raise InputError("on a stream each row comes once, so `flips` needs `features`")
         return features.with_mirror_images(tasks) if flips else tasks
     width, weights = _width_and_fingerprint(settings, reading, shape)
-    made = Features(np.array(shape), np.bool_(flips), weights)
+    made = Features(np.array(shape), np.array(flips), weights)
     if len(x) * width > encoding.MAX_CELLS:
         raise InputError(
             f"{len(x):,} rows of {width:,} features are over the limit of {encoding.MAX_CELLS:,} "

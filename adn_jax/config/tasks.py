@@ -79,7 +79,7 @@ def _with_cues(
         head_classes=classes_by_task(tasks) if head_per_task else None,
         clusters=(tasks.clusters if brought else None) or cued.clusters,
         mean_cues=mean_cues + cued.mean_cues,
-        means=cued.means if tasks.means is None else tasks.means,
+        means=cued.means if tasks.means is None or scenario == "task" else tasks.means,
         **{field: getattr(tasks, field) for field in brought},
     )
 

@@ -187,7 +187,7 @@ def read_net(folder: Path, entry: Entry, tasks: Tasks, hides_classes: bool) -> T
         state = read_run(folder, entry, "strategy_state/") if gates else {}
         trained = _stored_classes(folder, entry)
     known = np.isin(np.arange(tasks.outputs), trained) if hides_classes and trained else None
-    inference = upgraded_clusters(read_run(folder, entry, "inference"), tasks.outputs)
+    inference = upgraded_clusters(read_run(folder, entry, "inference"), tasks)
     return TrainedNet(tasks, model, variables, state, gates, known, inference)
 
 

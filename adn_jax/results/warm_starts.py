@@ -135,7 +135,7 @@ class WarmStart:
         """
         prefixes = "variables/", "strategy_state/", "inference"
         stored = read_run(self.source.path, self.entry, *prefixes)
-        stored = upgraded_clusters(stored, self.earlier.tasks.outputs)
+        stored = upgraded_clusters(stored, self.earlier.tasks)
         has_inference = self.carries_inference and bool(tasks.clusters) == self._has_found_tasks
         weights = {name: array for name, array in stored.items() if name.startswith("variables/")}
         grow = functools.partial(grown, self.earlier.tasks, tasks)

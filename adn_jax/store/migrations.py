@@ -12,6 +12,7 @@ from adn_jax.config.objects import Json, holds_object, names_in
 from adn_jax.config.study import Study
 from adn_jax.config.sweeps import Condition
 from adn_jax.store.arrays import Arrays, named_leaves
+from adn_jax.tasks import Tasks
 from adn_jax.tasks.finder import Found, Moments
 
 FORMAT = 4
@@ -61,13 +62,13 @@ def upgraded_arrays(arrays: Arrays) -> Arrays:
     return {name: array for name, array in arrays.items() if name not in modules} | masks
 
 
-def upgraded_clusters(arrays: Arrays, outputs: int) -> Arrays:
+def upgraded_clusters(arrays: Arrays, tasks: Tasks) -> Arrays:
     """Up to format 3, found tasks were clusters, with only a mean and a number of rows each."""
-    if "inference/means" not in arrays:
+    if not tasks.clusters or "inference/means" not in arrays:
         return arrays
     means = np.pad(arrays["inference/means"], ((0, 1), (0, 0)))  # This adds the spare place.
     rows = np.pad(arrays["inference/rows"], (0, 1))
-    mean, zeros = np.pad(means, ((0, 0), (0, outputs))), np.zeros(len(rows), np.int32)
+    mean, zeros = np.pad(means, ((0, 0), (0, tasks.outputs))), np.zeros(len(rows), np.int32)
     latest = np.int32(max(np.count_nonzero(rows) - 1, 0))
     moments = Moments(rows, mean, 0 * mean, 0 * mean)  # pyright: ignore[reportArgumentType]
     found = Found(moments, means, latest, latest, rows > 0, zeros, None, zeros)  # pyright: ignore[reportArgumentType]

@@ -62,8 +62,8 @@ class ClassSums(NamedTuple):
         ridge = jnp.where(variance > 0, jnp.maximum(shrinkage, _LEAST_SHRINKAGE) * variance, 1)
 
         def of_covariance(band: jax.Array) -> jax.Array:
-            band = (1 - shrinkage) / rows * band + ridge * jnp.eye(*band.shape)
-            return jnp.pad(band, ((0, 0), (features - band.shape[1], 0)))
+            shrunk = (1 - shrinkage) / rows * band + ridge * jnp.eye(len(band), band.shape[1])
+            return jnp.pad(shrunk, ((0, 0), (features - band.shape[1], 0)))
 
         # Transposed, the upper triangle lies in memory as LAPACK wants the lower one.
         lower = jnp.concatenate(list(map(of_covariance, self.scatter))).T

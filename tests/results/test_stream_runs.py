@@ -192,8 +192,10 @@ def test_a_task_column_does_not_reorder_a_file():
 
 
 @pytest.mark.slow
-def test_a_stream_goes_on_from_the_tasks_that_another_has_found(tmp_path):
-    rule = {"task.inference": "subspaces", "task.subspace_centres": 2}
+@pytest.mark.parametrize(
+    "rule", [{"task.inference": "subspaces", "task.subspace_centres": 2}, {"task.inference": "lda"}]
+)
+def test_a_stream_goes_on_from_the_tasks_that_another_has_found(tmp_path, rule):
     (first,) = train(config(rule | {"task.source": DATA[:2]}), tmp_path).runs
     later = rule | {"task.source": [DATA[2]], "train.init_from": str(tmp_path)}
     (run,) = train(config(later)).runs

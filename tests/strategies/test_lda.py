@@ -125,3 +125,46 @@ def test_a_head_that_lda_cannot_solve_for_is_refused(model, labels, message):
     tasks = adn.tasks.labelled_tasks([(X, labels)], 0.8, 0, regression=labels is not Y)
     with pytest.raises(adn.InputError, match=message):
         jax.eval_shape(adn.learner(model, optax.sgd(0.1), adn.strategies.lda()).init, KEY, tasks)
+
+
+INFERRING = {"variants": "u_u", "seeds": 1, "model.hidden": 16, "model.kappa": 0.25}
+INFERRING |= {"task.inference": "lda", "train.lda_shrinkage": 0.2, "task.standardise": False}
+INFERRING |= {"train.max_epochs": 2, "task.context": "one_hot", "task.task_vector": "none"}
+INFERRING |= {"model.dendrite_sparsity": 0.0}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scenario", ["class", "domain"])
+@pytest.mark.parametrize("start", ["in one go", "warm"])
+def test_inference_by_lda_picks_the_task_of_the_class_of_a_direct_solve(scenario, start, tmp_path):
+    groups = in_groups([0, 1], [2, 3], [4, 5])
+    if scenario == "domain":  # Each task then numbers its classes from 0.
+        groups = [(x, y % 2) for x, y in groups]
+    changes, runs = INFERRING | {"task.scenario": scenario}, []
+    if start == "warm":
+        runs.append(train(adn.preset("own_data", changes | {"task.source": groups[:2]}), tmp_path))
+        changes, groups = changes | {"train.init_from": str(tmp_path)}, groups[2:]
+    runs.append(train(adn.preset("own_data", changes | {"task.source": groups})))
+    x = np.concatenate([training_rows(own.tasks(own.runs[0]))[0] for own in runs])
+    y = Y[(x[:, None] == X).all(axis=2).argmax(axis=1)]
+    wanted = direct(x, y, X, 0.2).argmax(axis=1) // 2
+    np.testing.assert_array_equal(runs[-1].predictor().on_values(X, None)[1], wanted)
+
+
+def assert_holds_each_row_once(known, x, labels):
+    within = x - np.stack([x[labels == label].mean(axis=0) for label in range(6)])[labels]
+    np.testing.assert_array_equal(known.counts[0], np.bincount(labels))
+    np.testing.assert_allclose(known.scatter[0], within.T @ within, rtol=1e-3, atol=0.1)
+
+
+@pytest.mark.slow
+def test_inference_by_lda_on_a_trunk_counts_each_row_once():
+    tasks = adn.tasks.labelled_tasks(in_groups([0, 1], [2, 3], [4, 5]), 0.8, 0)
+    tasks = adn.tasks.with_cues(tasks, contexts="one_hot", task_vectors=None, scenario="class")
+    model = adn.models.ADN(6, (8,), 0.5, dendrite_sparsity=0, trunk=nn.Dense(4), frozen_trunk=True)
+    rule = adn.tasks.Discriminant(shares_classes=True)
+    options = {"inference": rule, "inference_on": "trunk", "max_epochs": 2}
+    state, _ = adn.learner(model, optax.adam(0.01), **options).train(KEY, tasks)
+    x, labels = training_rows(tasks)
+    features = nn.Dense(4).apply({"params": state.variables["frozen"]["trunk"]}, x)
+    assert_holds_each_row_once(state.inference, np.asarray(features), labels)

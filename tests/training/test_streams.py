@@ -117,13 +117,20 @@ def test_held_batches_are_scored_under_the_old_task_and_then_train_the_new_one()
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("batch_size", [5, 32])
-def test_how_often_a_stream_is_tested_does_not_change_what_it_learns(batch_size, monkeypatch):
+@pytest.mark.parametrize(
+    ("batch_size", "rule"),
+    [
+        (5, adn.tasks.subspaces(2, 1)),
+        (32, adn.tasks.subspaces(2, 1)),
+        (32, adn.tasks.Discriminant()),
+    ],
+)
+def test_how_often_a_stream_is_tested_does_not_change_what_it_learns(batch_size, rule, monkeypatch):
     monkeypatch.setattr("adn_jax.training.one_pass.SETTLING_ROWS", 110)
     strategy = strategies.combine(strategies.protect(neurons=12), strategies.replay(20))
 
     def trained(every):
-        options = {"engine": "dense", "inference": adn.tasks.subspaces(2, 1), "schedule": "linear"}
+        options = {"engine": "dense", "inference": rule, "schedule": "linear"}
         learner = finding(strategy, test_every=every, batch_size=batch_size, **options)
         state = at_each_test(learner, BACK)[-1]
         return state.params, state.strategy_state, state.inference, state.place
