@@ -241,7 +241,7 @@ PRESETS: dict[str, tuple[str, dict[str, Any]]] = {
             "train.batch_size": 256,
             "train.max_epochs": 1,
             "record.evaluate": "seen",
-            "train.lda_shrinkage": 0.03,  # What experiments/images/cold_start.py chose.
+            "train.lda_shrinkage": 0.01,  # What experiments/images/cold_start.py chose.
         },
     ),
     "stream_permuted": (
