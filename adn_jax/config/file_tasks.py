@@ -38,6 +38,7 @@ from adn_jax.tasks.sequence import Scaling, Tasks
 Paths = tuple[Path, ...]
 Files = tuple[Paths, Paths, Columns, Known | None]  # Training files, test files, and their columns.
 T = TypeVar("T")
+_FEW_TEST_ROWS = 100
 SPLIT_KEYS = ("task.train_fraction", "task.split_seed")
 FILE_KEYS = ("task.files", "task.test_files")
 _KINDS: dict[str, LabelKind] = {"bits": "bits", "values": "values"}
@@ -113,9 +114,21 @@ def split_by_class(settings: Settings, reading: Reading) -> Tasks:
     reading.cache.warn(_left_out(combined, groups))
     ready = _ready_to_split(settings, reading, combined)
     tasks = split_images(ready, groups, *split, settings["task.scenario"] == "class")
+    if not combined.tasks[0].test:
+        reading.cache.warn(_too_few_tested(tasks, split[0]))
     is_each = settings["task.standardise"] and combined.input_shape is None
     scale = "none" if settings["task.features"] else "each" if is_each else "all"
     return _scaled(reading, combined, tasks, scale)
+
+
+def _too_few_tested(tasks: Tasks, train_fraction: float) -> str | None:
+    """The presets of images hold few rows out, since such data mostly brings its test rows."""
+    if 0.9 < train_fraction < 1 and (count := int(tasks.test.counts.sum())) < _FEW_TEST_ROWS:
+        return (
+            f"task.train_fraction={train_fraction} leaves only {count} test rows, so the scores "
+            "are rough; lower it to 0.6, say, or give test rows of your own"
+        )
+    return None
 
 
 def _scaled(reading: Reading, combined: CombinedData, tasks: Tasks, scale: encoding.Scale) -> Tasks:

@@ -113,15 +113,17 @@ class Progress:
         record = wave.records[shown]
         task = record.curve_tasks[-1][-1]
         epochs = wave.position.epoch[shown]
-        epoch = (
-            f", {setup.protocol.place(setup, epochs)}" if task == wave.position.task[shown] else ""
-        )
+        goes_on = task == wave.position.task[shown] and not wave.position.finished[shown]
+        epoch = f", {setup.protocol.place(setup, epochs)}" if goes_on else ""
+        value = record.curves[-1][-1, -1]
+        if turns > 1 and not goes_on:  # A strategy may have changed the net at the task's end.
+            value = record.readings["task/validation_matrix"][-1][task]
         shares = (wave.position.task + wave.position.epoch / setup.max_epochs) / turns
         status = (
             f"{self.done}/{self.total} runs done; "
             f"{runs[shown].condition.variant} seed {runs[shown].seed}"
             + (f", task {task} ({turns} in all)" if turns > 1 else "")
-            + f"{epoch}, {score} {record.curves[-1][-1, -1]:.3f}"
+            + f"{epoch}, {score} {value:.3f}"
         )
         if not self.bar.disable:
             self.bar.n = max(self.bar.n, self.done + float(np.sum(shares)))

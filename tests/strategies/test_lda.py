@@ -168,3 +168,14 @@ def test_inference_by_lda_on_a_trunk_counts_each_row_once():
     x, labels = training_rows(tasks)
     features = nn.Dense(4).apply({"params": state.variables["frozen"]["trunk"]}, x)
     assert_holds_each_row_once(state.inference, np.asarray(features), labels)
+
+
+@pytest.mark.slow
+def test_the_progress_shows_the_head_once_it_is_solved(monkeypatch, capsys):
+    monkeypatch.setattr("adn_jax.sweep.progress.LOG_SECONDS", 0)
+    changes = {"variants": "linear", "seeds": 1, "train.strategy": "lda", "train.max_epochs": 1}
+    changes |= {"task.source": in_groups([0, 1, 2], [3, 4, 5]), "task.scenario": "class"}
+    (run,) = train(adn.preset("own_data", changes), quiet=False).runs
+    shown = capsys.readouterr().err
+    for task, scores in enumerate(run["validation_matrix"]):
+        assert f"task {task} (2 in all), validation accuracy {scores[task]:.3f}" in shown

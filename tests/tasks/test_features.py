@@ -213,3 +213,12 @@ def test_the_tasks_of_a_run_that_inferred_them_can_be_told():
     inferred = tasks_of({})
     told = tasks_of({"task.source": inferred, "task.scenario": "task"})
     assert inferred.means is not None and told.means is None
+
+
+def test_a_split_that_leaves_few_test_rows_brings_a_warning(tmp_path, caplog):
+    np.savez(tmp_path / "few.npz", x=X, y=Y)
+    changes = {"task.files": tmp_path / "few.npz", "task.num_tasks": 3}
+    adn.dry_run(adn.preset("cold_start", changes | PATCHES | {"task.train_fraction": 0.6}))
+    assert "test rows" not in caplog.text
+    adn.dry_run(adn.preset("cold_start", changes | PATCHES))
+    assert "leaves only 3 test rows" in caplog.text
