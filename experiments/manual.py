@@ -13,7 +13,7 @@ from types import ModuleType
 from experiments.common.files import ROOT
 from experiments.common.tables import Tables, markdown
 
-STUDIES = ("dendrites", "modular", "strategies", "streams", "tables", "benchmarks")
+STUDIES = ("dendrites", "modular", "strategies", "streams", "images", "tables", "benchmarks")
 MARKED = re.compile(r"<!-- (?P<name>[^\n]+) -->\n.*?<!-- /(?P=name) -->", re.DOTALL)
 
 

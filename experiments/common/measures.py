@@ -1,5 +1,6 @@
 """Measurements that several experiments take from a run folder."""
 
+import resource
 from collections.abc import Callable, Mapping
 
 import flax.traverse_util
@@ -13,6 +14,11 @@ from experiments.common.runs import Run
 LAYERS = (0, 1)
 Arrays = Mapping[str, np.ndarray]
 Weights = dict[str, np.ndarray]  # The keys are names such as `linear_0/kernel`.
+
+
+def peak_memory(results: adn.Results, run: Run) -> dict[str, int]:
+    """Returns the most memory that this process has held so far, for all its workers together."""
+    return {"peak_megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1000}
 
 
 def active_neurons(arrays: Arrays, layer: int) -> np.ndarray:

@@ -37,6 +37,28 @@ def final_accuracy_text(runs: Runs) -> str:
     return adn.report.plus_minus(final_accuracy(runs))
 
 
+def finals(runs: Runs) -> np.ndarray:
+    """Returns each run's final accuracy in %."""
+    return 100 * np.array(
+        [
+            run.get("final") or run.get("test_accuracy") or run["average_accuracy"][-1]
+            for run in runs
+        ]
+    )
+
+
+def percent(runs: Runs, key: str | None = None) -> str:
+    """Gives the mean and the deviation of the final accuracy, or of another score, in %."""
+    values = 100 * np.array([run[key] for run in runs]) if key else finals(runs)
+    return f"{values.mean():.2f}" + (f" ± {values.std(ddof=1):.2f}" if len(values) > 1 else "")
+
+
+def final_validation(run: Run) -> float:
+    if "validation_matrix" not in run:  # All its tasks trained at once.
+        return run["validation_accuracy"]
+    return float(np.mean(run["validation_matrix"][-1]))
+
+
 def tasks_missed(runs: Runs) -> int:
     return sum(run["generalised"].count(False) for run in runs)
 

@@ -19,3 +19,7 @@ def markdown(table: Table) -> str:
 def print_tables(tables: Tables) -> None:
     for name, table in tables.items():
         print(f"{name}\n{markdown(table)}")
+
+
+def size_text(size: float) -> str:
+    return f"{size / 1e6:.1f} MB" if size >= 1e6 else f"{size / 1e3:.0f} kB"

@@ -11,6 +11,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from experiments.common.arms import Arm, train_missing
+from experiments.common.runs import percent
 from experiments.common.tables import Tables, print_tables
 from experiments.streams import controls
 from experiments.streams.data import FASHION
@@ -51,7 +52,7 @@ def tables() -> Tables:
         by_task = controls.listed(100 * np.mean([run["accuracy"][-1] for run in runs], 0), ".0f")
         found = controls.listed([run["clusters"][-1] for run in runs], ".0f")
         seen = controls.changes_seen(runs), controls.delays(runs)
-        table.append([label, controls.percent(runs), by_task, found, *seen])
+        table.append([label, percent(runs), by_task, found, *seen])
     return {"changing tasks": table}
 
 

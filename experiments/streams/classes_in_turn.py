@@ -8,18 +8,18 @@ it is not Debian's. `adn run` trains the preset `class_incremental` on MNIST.
 
 A control is as good if its mean final accuracy over seeds 0 to 4 is at most 0.2 points below ours.
 Settings come from the validation rows of seed 100: the ADN gets one setting for both sets, and
-DER++ the best for each.
+DER++ and `lda` the best for each.
 """
 
-import functools
 from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
 import adn_jax as adn
 from experiments.common.arms import Arm, train_missing
-from experiments.common.runs import best_settings
-from experiments.common.tables import Tables, print_tables
+from experiments.common.measures import peak_memory
+from experiments.common.runs import best_settings, final_validation, finals, percent
+from experiments.common.tables import Tables, print_tables, size_text
 from experiments.streams import controls
 from experiments.streams.data import FASHION, MNIST
 
@@ -34,7 +34,7 @@ ONE_SEED = {"first_seed": 100, "seeds": 1}
 GRID = {"task.subspace_centres": (8, 16, 32)}
 DERPP_GRID = {"train.learning_rate": (3e-4, 1e-3), "train.derpp_alpha": (0.03, 0.3)}
 KEPT = ("average_accuracy", "task_inference", "live_parameters")
-RIDGE_UNITS = (2048, 8192)
+LDA_UNITS, LDA_GRID = (2048, 8192), {"train.lda_shrinkage": (0.001, 0.03, 0.3)}
 
 
 class Arms(NamedTuple):
@@ -46,13 +46,27 @@ class Arms(NamedTuple):
     bank: Arm
     derpp_search: Arm
     derpp: Arm
-    small_ridge: Arm
-    large_ridge: Arm
+    small_lda_search: Arm
+    small_lda: Arm
+    large_lda_search: Arm
+    large_lda: Arm
+
+
+def lda_arms(name: str, files: dict[str, str], units: int) -> tuple[Arm, Arm]:
+    changes = files | controls.random_units(units)
+    grid = changes | ONE_SEED | {"sweep": LDA_GRID}
+    search = Arm(f"{name}_search", PRESET, grid, keep=("validation_matrix",))
+
+    def tuned() -> dict[str, Any]:
+        best, _ = best_settings(search.runs(), final_validation)
+        return changes | best
+
+    return search, Arm(name, PRESET, tuned, keep=KEPT)
 
 
 def arms_of(name: str, files: dict[str, str]) -> Arms:
     stem, by_validation = f"streams/classes_{name}", ("validation_matrix",)
-    ours = Arm(stem, PRESET, files, controls.peak_memory, KEPT)
+    ours = Arm(stem, PRESET, files, peak_memory, KEPT)
 
     def derpp() -> dict[str, Any]:
         changes = controls.derpp_at_equal_memory(adn.preset(PRESET), 5)
@@ -66,7 +80,7 @@ def arms_of(name: str, files: dict[str, str]) -> Arms:
     )
 
     def tuned_derpp() -> dict[str, Any]:
-        best, _ = best_settings(derpp_search.runs(), controls.final_validation)
+        best, _ = best_settings(derpp_search.runs(), final_validation)
         return derpp() | best
 
     return Arms(
@@ -76,10 +90,7 @@ def arms_of(name: str, files: dict[str, str]) -> Arms:
         ours.measured(f"{stem}_bank", controls.bank),
         derpp_search,
         Arm(f"{stem}_derpp", PRESET, tuned_derpp, keep=KEPT),
-        *(
-            ours.measured(f"{stem}_ridge_{units}", functools.partial(controls.ridge, units))
-            for units in RIDGE_UNITS
-        ),
+        *(arm for units in LDA_UNITS for arm in lda_arms(f"{stem}_lda_{units}", files, units)),
     )
 
 
@@ -94,7 +105,7 @@ def get_config() -> ConfigDict:
 def chosen() -> dict[str, Any]:
     """Returns the settings that the preset must have."""
     runs = [run for arms in SETS.values() for run in arms.search.runs()]
-    best, _ = best_settings(runs, controls.final_validation)
+    best, _ = best_settings(runs, final_validation)
     return best
 
 
@@ -104,24 +115,23 @@ def accuracy_table() -> list[list[object]]:
     rows = {
         "ADN with `protect` and `subspaces`": (
             "ours",
-            controls.size_text(controls.bytes_per_task(config)),
+            size_text(controls.bytes_per_task(config)),
         ),
         "The same with the nearest mean": (
             "nearest_mean",
-            controls.size_text(controls.bytes_per_task(mnist.nearest_mean.config())),
+            size_text(controls.bytes_per_task(mnist.nearest_mean.config())),
         ),
         "Control: a bank of 5 separate nets": ("bank", controls.kept_by_bank(config)),
         "Control: DER++ at equal memory": ("derpp", controls.kept_by_derpp(mnist.derpp.config())),
     }
-    for field, units in zip(("small_ridge", "large_ridge"), RIDGE_UNITS, strict=True):
-        kept = controls.kept_by_ridge(getattr(mnist, field).runs())
-        rows[f"Control: {units:,} random units, ridge head"] = field, kept
+    for field, units in zip(("small_lda", "large_lda"), LDA_UNITS, strict=True):
+        rows[f"Control: {units:,} random units with `lda`"] = field, controls.kept_by_lda(units)
     table: list[list[object]] = [
         ["Method", *(f"{name}, %" for name in SETS), "Parameters", "Kept per task"]
     ]
     for label, (field, kept) in rows.items():
         by_set = [getattr(arms, field).runs() for arms in SETS.values()]
-        table.append([label, *map(controls.percent, by_set), controls.parameters(by_set[0]), kept])
+        table.append([label, *map(percent, by_set), controls.parameters(by_set[0]), kept])
     return table + [[label, f"{final:.2f}", "", "", ""] for label, final in PUBLISHED.items()]
 
 
@@ -132,9 +142,9 @@ def seed_table() -> list[list[object]]:
     for name, arms in SETS.items():
         runs, saved = arms.ours.runs(), arms.ours.saved
         assert saved is not None
-        finals = controls.finals(runs)
+        scores = finals(runs)
         right = [share for run in runs for share in run["task_inference"][-1]]
-        seeds = ", ".join(f"{final:.2f}" for final in finals)
+        seeds = ", ".join(f"{final:.2f}" for final in scores)
         seconds = round(saved["core_seconds"] / len(runs))
         table.append([name, seeds, f"{100 * sum(right) / len(right):.1f}%", seconds])
     return table

@@ -1,36 +1,27 @@
 """The controls that a protected ADN must be seen beside, and the memory that each method keeps."""
 
 import dataclasses
-import resource
 from collections.abc import Iterable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
-import scipy.linalg
 from ml_collections import ConfigDict
 
 import adn_jax as adn
-from experiments.common.runs import Run, Runs
+from experiments.common.memory import FLOAT_BYTES, sums_bytes
+from experiments.common.runs import Run, Runs, percent
+from experiments.common.tables import size_text
 from experiments.streams.data import CLASSES, PIXELS
 
 Tasks = adn.tasks.Tasks
-FLOAT_BYTES = 4
 # DER++ is charged one byte a pixel and a label, although our buffer holds floats.
 STORED_ROW_BYTES = PIXELS + 1 + FLOAT_BYTES * CLASSES
 FIRING_SHARE = 0.1
-RIDGE_PENALTIES = (1e-4, 1e-2, 1.0)  # These are shares of a unit's mean sum of squares.
-_BLOCK_ROWS = 4096
 # These make a stream's preset train each task in one pass that it is told the ends of.
 TOLD = {"train.protocol": "continual", "train.max_epochs": 1}
 HEADER = ["Method", "Final accuracy, %", "Seeds", "Parameters", "Kept per task"]
-
-
-def peak_memory(results: adn.Results, run: Run) -> dict[str, int]:
-    """Returns the most memory that this process has held so far, for all its workers together."""
-    return {"peak_megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1000}
 
 
 def net_parameters(neurons: int) -> int:
@@ -119,75 +110,21 @@ def bank(results: adn.Results, run: Run) -> dict[str, Any]:
     return {"final": accuracy.mean(), "parameters": optax.tree.size(stacked)}
 
 
-def _blocks(tasks: Tasks, split: adn.tasks.Split, task: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    x, labels, valid, _ = jax.device_get(tasks.batch(split, task))
-    x, labels = x[valid], labels[valid]
-    starts = range(0, len(x), _BLOCK_ROWS)
-    return [(x[at : at + _BLOCK_ROWS], labels[at : at + _BLOCK_ROWS]) for at in starts]
-
-
-def ridge(units: int, results: adn.Results, run: Run) -> dict[str, Any]:
-    """Fits a ridge head on a fixed random layer, from sums that run over all tasks' rows.
-
-    It needs no task, and its result does not depend on their order. The penalty is the best of
-    `RIDGE_PENALTIES` on the validation rows.
-    """
-    tasks = results.tasks(run)
-    tasks = tasks.replace(x=jnp.asarray(tasks.x))
-    rng = np.random.default_rng(run["seed"])
-    layer = rng.standard_normal((tasks.x.shape[1], units), np.float32)
-    silent = units - round(FIRING_SHARE * units)
-
-    def features(x: np.ndarray) -> np.ndarray:
-        y = x @ layer
-        return y * (y >= np.partition(y, silent, axis=1)[:, silent, None])
-
-    squares, products = np.zeros((units, units)), np.zeros((units, tasks.outputs))
-    for task in range(tasks.num_tasks):
-        for x, labels in _blocks(tasks, tasks.train, task):
-            fired = features(x)
-            squares += fired.T @ fired
-            products += fired.T @ np.eye(tasks.outputs, dtype=np.float32)[labels]
-    scale = np.trace(squares) / units * np.eye(units)
-    heads = [
-        scipy.linalg.solve(squares + penalty * scale, products, assume_a="pos")
-        for penalty in RIDGE_PENALTIES
-    ]
-    heads = np.array(heads, np.float32)
-
-    def accuracy(split: adn.tasks.Split) -> np.ndarray:
-        """Returns each head's mean over the tasks."""
-        right = np.zeros((tasks.num_tasks, len(heads)))
-        for task in range(tasks.num_tasks):
-            for x, labels in _blocks(tasks, split, task):
-                right[task] += np.sum((features(x) @ heads).argmax(axis=2) == labels, axis=1)
-        return np.mean(right / np.asarray(split.counts)[:, None], axis=0)
-
-    best = accuracy(tasks.validation).argmax()
+def random_units(units: int) -> dict[str, Any]:
+    """Returns the changes that turn a protected ADN's preset into `lda` on an untrained layer."""
     return {
-        "final": accuracy(tasks.test)[best],
-        "penalty": RIDGE_PENALTIES[best],
-        "parameters": layer.size + heads[best].size,
-        "sums_bytes": FLOAT_BYTES * (units * (units + 1) // 2 + products.size),
+        "model.hidden": (units,),
+        "model.kappa": FIRING_SHARE,
+        "model.segments": 0,
+        "train.strategy": "lda",
+        "train.max_epochs": 1,
+        "train.batch_size": 1024,
+        "record.evaluate": "ends",
     }
 
 
-def finals(runs: Runs) -> np.ndarray:
-    """Returns each run's final accuracy in %."""
-    return 100 * np.array([run.get("final") or run["average_accuracy"][-1] for run in runs])
-
-
-def percent(runs: Runs) -> str:
-    values = finals(runs)
-    return f"{values.mean():.2f}" + (f" ± {values.std(ddof=1):.2f}" if len(values) > 1 else "")
-
-
 def online(runs: Runs) -> str:
-    return (
-        percent([{"final": run["online_accuracy"]} for run in runs])
-        if "online_accuracy" in runs[0]
-        else ""
-    )
+    return percent(runs, "online_accuracy") if "online_accuracy" in runs[0] else ""
 
 
 def listed(values: Iterable[float], form: str) -> str:
@@ -204,10 +141,6 @@ def delays(runs: Runs) -> str:
     return f"{min(found):,}–{max(found):,}"
 
 
-def size_text(size: float) -> str:
-    return f"{size / 1e6:.1f} MB" if size >= 1e6 else f"{size / 1e3:.0f} kB"
-
-
 def parameters(runs: Runs) -> str:
     return f"{runs[0].get('parameters') or runs[0]['live_parameters']:,}"
 
@@ -217,14 +150,10 @@ def kept_by_bank(config: ConfigDict) -> str:
     return size_text(FLOAT_BYTES * weights + summary_bytes(config))
 
 
-def kept_by_ridge(runs: Runs) -> str:
-    return f"nothing; {size_text(runs[0]['sums_bytes'])} of sums in all"
+def kept_by_lda(units: int) -> str:
+    return f"nothing; {size_text(sums_bytes(units, CLASSES))} of sums in all"
 
 
 def kept_by_derpp(config: ConfigDict) -> str:
     rows = config.train.replay_capacity // config.task.num_tasks
     return f"{size_text(rows * STORED_ROW_BYTES)}: {rows:,} rows"
-
-
-def final_validation(run: Run) -> float:
-    return float(np.mean(run["validation_matrix"][-1]))

@@ -17,8 +17,8 @@ from ml_collections import ConfigDict
 
 import adn_jax as adn
 from experiments.common.arms import Arm, train_missing
-from experiments.common.runs import best_settings
-from experiments.common.tables import Tables, print_tables
+from experiments.common.runs import best_settings, final_validation, finals, percent
+from experiments.common.tables import Tables, print_tables, size_text
 from experiments.streams import controls
 from experiments.streams.classes_in_turn import DERPP_GRID, ONE_SEED
 from experiments.streams.data import FASHION, MNIST
@@ -64,7 +64,7 @@ def arms_of(name: str, files: dict[str, str]) -> Arms:
     )
 
     def tuned_derpp() -> dict[str, Any]:
-        best, _ = best_settings(derpp_search.runs(), controls.final_validation)
+        best, _ = best_settings(derpp_search.runs(), final_validation)
         return files | derpp() | best
 
     return Arms(
@@ -94,18 +94,18 @@ def get_config() -> ConfigDict:
 def chosen() -> dict[str, Any]:
     """Returns the settings that the preset must have."""
     runs = [run for arms in SETS.values() for run in arms.search.runs()]
-    best, _ = best_settings(runs, controls.final_validation)
+    best, _ = best_settings(runs, final_validation)
     return best
 
 
 def accuracy_table() -> list[list[object]]:
     def buffer(rows: int) -> str:
-        return f"{controls.size_text(rows * controls.STORED_ROW_BYTES)}: {rows:,} rows"
+        return f"{size_text(rows * controls.STORED_ROW_BYTES)}: {rows:,} rows"
 
     rows = {
         "ADN with `protect` and `subspaces`, finding its tasks": (
             "found",
-            controls.size_text(controls.bytes_on_stream(get_config(), TASKS)),
+            size_text(controls.bytes_on_stream(get_config(), TASKS)),
         ),
         "The same net, told the boundaries": ("told", ""),
         "Control: a bank of 5 separate nets, told the boundaries": ("bank", ""),
@@ -114,7 +114,7 @@ def accuracy_table() -> list[list[object]]:
     }
     table: list[list[object]] = [["Method", *(f"{name}, %" for name in SETS), "Kept in all"]]
     for label, (field, kept) in rows.items():
-        scores = [controls.percent(getattr(arms, field).runs()) for arms in SETS.values()]
+        scores = [percent(getattr(arms, field).runs()) for arms in SETS.values()]
         table.append([label, *scores, kept])
     return table
 
@@ -126,10 +126,10 @@ def seed_table() -> list[list[object]]:
     for name, arms in SETS.items():
         runs, saved = arms.found.runs(), arms.found.saved
         assert saved is not None
-        finals = controls.listed(controls.finals(runs), ".2f")
+        seeds = controls.listed(finals(runs), ".2f")
         found = controls.listed([run["clusters"][-1] for run in runs], ".0f")
         seconds = round(saved["core_seconds"] / len(runs))
-        table.append([name, finals, controls.online(runs), found, controls.delays(runs), seconds])
+        table.append([name, seeds, controls.online(runs), found, controls.delays(runs), seconds])
     return table
 
 

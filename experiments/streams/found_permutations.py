@@ -16,7 +16,8 @@ from ml_collections import ConfigDict
 
 import adn_jax as adn
 from experiments.common.arms import Arm, train_missing
-from experiments.common.runs import Run, best_settings, by_swept
+from experiments.common.measures import peak_memory
+from experiments.common.runs import Run, best_settings, by_swept, final_validation, finals, percent
 from experiments.common.tables import Tables, print_tables
 from experiments.streams import controls
 from experiments.streams.data import MNIST
@@ -36,15 +37,15 @@ SEARCH = Arm(
 def chosen() -> dict[str, Any]:
     """Returns the settings that the preset must have."""
     runs = SEARCH.runs()
-    _, highest = best_settings(runs, controls.final_validation)
+    _, highest = best_settings(runs, final_validation)
     by_batch = by_swept(runs, "train.batch_size")
-    bests = (best_settings(by_batch[size], controls.final_validation) for size in sorted(by_batch))
+    bests = (best_settings(by_batch[size], final_validation) for size in sorted(by_batch))
     return [settings for settings, score in bests if score >= highest - SLACK][-1]
 
 
 def at_the_end(results: adn.Results, run: Run) -> dict[str, Any]:
     found = {"found": run["clusters"][-1]} if "clusters" in run else {}
-    return controls.peak_memory(results, run) | found | {"final": run["average_accuracy"][-1]}
+    return peak_memory(results, run) | found | {"final": run["average_accuracy"][-1]}
 
 
 def by_seed(name: str, changes: dict[str, Any]) -> list[Arm]:
@@ -76,7 +77,7 @@ def found_sentence() -> str:
     runs = runs_of_all(FOUND)
     seconds = max(arm.saved["core_seconds"] for arm in FOUND if arm.saved is not None)
     return (
-        f"The seeds score {controls.listed(controls.finals(runs), '.2f')}%, and find "
+        f"The seeds score {controls.listed(finals(runs), '.2f')}%, and find "
         f"{controls.listed([run['found'] for run in runs], '.0f')} tasks. They see "
         f"{controls.changes_seen(runs)} changes, after {controls.delays(runs)} rows. Each takes at "
         f"most {seconds / 60:.0f} core-minutes and "
@@ -95,9 +96,7 @@ def tables() -> Tables:
     }
     for label, arms in rows.items():
         runs = runs_of_all(arms)
-        table.append(
-            [label, controls.percent(runs), controls.online(runs), controls.parameters(runs)]
-        )
+        table.append([label, percent(runs), controls.online(runs), controls.parameters(runs)])
     table.append(["ADN with clustered contexts, in three passes (Iyer et al.)", 76.9, "", ""])
     return {"found permutations": table, "found permutations by seed": found_sentence()}
 

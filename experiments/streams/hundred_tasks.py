@@ -9,7 +9,6 @@ A control is as good if its mean final accuracy is at most 0.2 points below ours
 the validation rows of seeds 100 and 101.
 """
 
-import functools
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -17,8 +16,9 @@ from ml_collections import ConfigDict
 import adn_jax as adn
 from experiments.common.arms import Arm, train_missing
 from experiments.common.files import FIGURES
-from experiments.common.runs import Run, Runs, best_settings
-from experiments.common.tables import Tables, print_tables
+from experiments.common.measures import peak_memory
+from experiments.common.runs import Run, Runs, best_settings, final_validation, finals, percent
+from experiments.common.tables import Tables, print_tables, size_text
 from experiments.streams import controls
 from experiments.streams.data import MNIST
 
@@ -42,12 +42,12 @@ SEARCH = Arm(
 
 def chosen() -> dict[str, Any]:
     """Returns the settings that the preset must have."""
-    best, _ = best_settings(SEARCH.runs(), controls.final_validation)
+    best, _ = best_settings(SEARCH.runs(), final_validation)
     return best
 
 
 def by_task(results: adn.Results, run: Run) -> dict[str, Any]:
-    return controls.peak_memory(results, run) | {
+    return peak_memory(results, run) | {
         "final": run["average_accuracy"][-1],
         "at_own_end": [row[task] for task, row in enumerate(run["accuracy"])],
         "at_last": run["accuracy"][-1],
@@ -68,7 +68,13 @@ OURS = [
     for seed in range(3)
 ]
 BANKS = [arm.measured(f"{arm.name}_bank", controls.bank) for arm in OURS]
-RIDGE = OURS[2].measured("streams/hundred_tasks_ridge", functools.partial(controls.ridge, 2048))
+UNITS = 2048
+LDA = Arm(
+    "streams/hundred_tasks_lda",
+    PRESET,
+    MNIST | controls.random_units(UNITS) | {"seeds": 1},
+    keep=("average_accuracy", *KEPT),
+)
 
 
 def derpp(num_tasks: int) -> dict[str, Any]:
@@ -86,7 +92,7 @@ DERPP_SEARCH = Arm(
 
 
 def tuned_derpp() -> dict[str, Any]:
-    best, _ = best_settings(DERPP_SEARCH.runs(), controls.final_validation)
+    best, _ = best_settings(DERPP_SEARCH.runs(), final_validation)
     return derpp(100) | best | {"seeds": 1}
 
 
@@ -95,7 +101,7 @@ def derpp_by_task(results: adn.Results, run: Run) -> dict[str, Any]:
 
 
 DERPP = Arm("streams/hundred_tasks_derpp", PRESET, tuned_derpp, derpp_by_task, KEPT)
-ARMS = [SEARCH, *OURS, *BANKS, RIDGE, DERPP_SEARCH, DERPP]
+ARMS = [SEARCH, *OURS, *BANKS, LDA, DERPP_SEARCH, DERPP]
 
 
 def get_config() -> ConfigDict:
@@ -108,11 +114,11 @@ def runs_of_all(arms: list[Arm]) -> Runs:
 
 def cost_sentence() -> str:
     runs = runs_of_all(OURS)
-    finals = controls.finals(runs)
+    scores = finals(runs)
     seconds = max(arm.saved["core_seconds"] for arm in OURS if arm.saved is not None)
     megabytes = max(run["peak_megabytes"] for run in runs)
     return (
-        f"The ADN's seeds score {finals.min():.2f}–{finals.max():.2f}%. "
+        f"The ADN's seeds score {scores.min():.2f}–{scores.max():.2f}%. "
         f"Each takes at most {seconds / 60:.0f} core-minutes and {megabytes / 1000:.1f} GB.\n"
     )
 
@@ -120,15 +126,15 @@ def cost_sentence() -> str:
 def tables() -> Tables:
     config = get_config()
     ours = {
-        "ADN with `protect`": (OURS, controls.size_text(controls.bytes_per_task(config))),
+        "ADN with `protect`": (OURS, size_text(controls.bytes_per_task(config))),
         "Control: a bank of 100 separate nets": (BANKS, controls.kept_by_bank(config)),
         "Control: DER++ at equal memory": ([DERPP], controls.kept_by_derpp(DERPP.config())),
-        "Control: 2,048 random units, ridge head": ([RIDGE], controls.kept_by_ridge(RIDGE.runs())),
+        f"Control: {UNITS:,} random units with `lda`": ([LDA], controls.kept_by_lda(UNITS)),
     }
     table: list[list[object]] = [[*controls.HEADER]]
     for label, (arms, kept) in ours.items():
         runs = runs_of_all(arms)
-        table.append([label, controls.percent(runs), len(runs), controls.parameters(runs), kept])
+        table.append([label, percent(runs), len(runs), controls.parameters(runs), kept])
     table += [[label, final, "", "", ""] for label, final in PUBLISHED.items()]
     return {"hundred tasks": table, "hundred tasks cost": cost_sentence()}
 

@@ -18,9 +18,8 @@ from ml_collections import ConfigDict
 import adn_jax as adn
 from experiments.common.arms import Arm, train_missing
 from experiments.common.files import FIGURES, ROOT
-from experiments.common.runs import Run, best_settings
+from experiments.common.runs import Run, best_settings, percent
 from experiments.common.tables import Tables, print_tables
-from experiments.streams import controls
 from experiments.streams.data import MNIST
 
 PRESET = "stream_permuted"
@@ -91,9 +90,7 @@ def tables() -> Tables:
     for label, (_, arm) in PAIRS.items():
         runs, row = arm.runs(), [label, f"{arm.config().train.learning_rate:g}"]
         for part in (slice(ENDS), slice(-ENDS, None)):
-            row.append(
-                controls.percent([{"final": np.mean(own["online_by_task"][part])} for own in runs])
-            )
+            row.append(percent([{"final": np.mean(own["online_by_task"][part])} for own in runs]))
         for name, form in (("dead_units_1", ".0%"), ("effective_rank_1", ".0f")):
             curve = np.mean([run[name] for run in runs], axis=0)
             row.append(f"{curve[:ENDS].mean():{form}} to {curve[-ENDS:].mean():{form}}")

@@ -15,6 +15,7 @@ from adn_jax import cli
 from experiments import manual
 from experiments.common.arms import SELECTORS, settings_of
 from experiments.dendrites import choose_reading, claims
+from experiments.images import cold_start
 from experiments.modular import search, truth_tables
 from experiments.strategies import published_baselines
 from experiments.streams import classes_in_turn, found_classes, found_permutations, hundred_tasks
@@ -77,9 +78,9 @@ def test_the_preset_for_tables_carries_what_its_search_chose():
 
 
 @pytest.mark.parametrize(
-    "module", [hundred_tasks, classes_in_turn, found_permutations, found_classes]
+    "module", [hundred_tasks, classes_in_turn, found_permutations, found_classes, cold_start]
 )
-def test_the_presets_of_long_streams_carry_what_their_searches_chose(module):
+def test_the_presets_of_images_carry_what_their_searches_chose(module):
     assert settings_of(adn.preset(module.PRESET)).items() >= module.chosen().items()
 
 
