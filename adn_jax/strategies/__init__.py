@@ -3,8 +3,17 @@
 from adn_jax.strategies.agem import agem
 from adn_jax.strategies.base import Lesson, Strategy
 from adn_jax.strategies.combination import combine
+from adn_jax.strategies.declared import (
+    Anchored,
+    Projection,
+    Quadratic,
+    Recording,
+    Rehearsal,
+    Replacement,
+    Silencing,
+    path_integral,
+)
 from adn_jax.strategies.derpp import derpp, reservoir
-from adn_jax.strategies.hooks import Projection, Silencing
 from adn_jax.strategies.importance import ewc, si
 from adn_jax.strategies.lda import lda
 from adn_jax.strategies.lwf import lwf
@@ -13,8 +22,13 @@ from adn_jax.strategies.rehearsal import joint, replay
 from adn_jax.strategies.xdg import xdg
 
 __all__ = [
+    "Anchored",
     "Lesson",
     "Projection",
+    "Quadratic",
+    "Recording",
+    "Rehearsal",
+    "Replacement",
     "Silencing",
     "Strategy",
     "agem",
@@ -24,6 +38,7 @@ __all__ = [
     "joint",
     "lda",
     "lwf",
+    "path_integral",
     "protect",
     "replay",
     "reservoir",

@@ -1,14 +1,14 @@
 """A-GEM: no step may point against the gradient of the earlier tasks' loss."""
 
-import jax
+import functools
+
 import jax.numpy as jnp
 
-from adn_jax.strategies.base import Lesson, Params, Strategy
-from adn_jax.strategies.hooks import Projection
-from adn_jax.strategies.mixed_batches import distinct_draws, mixed_loss
+from adn_jax.strategies.base import Lesson, Strategy
+from adn_jax.strategies.declared import Projection, Rehearsal, Rehearsed
+from adn_jax.strategies.mixed_batches import distinct_draws, mean_loss
 from adn_jax.strategies.rehearsal import equal_quotas, needing_old_rows
 from adn_jax.strategies.samples import sample_positions
-from adn_jax.tasks import Batch
 
 
 def agem(capacity: int, rows: int | None = None) -> Strategy:
@@ -24,7 +24,7 @@ def agem(capacity: int, rows: int | None = None) -> Strategy:
     >>> learner = adn.learner(adn.models.MLP(1), optax.sgd(0.1), agem(capacity=500))
     """
 
-    def remembered(lesson: Lesson) -> Batch:
+    def old_rows(state: tuple[()], lesson: Lesson) -> Rehearsed:
         tasks = lesson.tasks
         quotas = equal_quotas(jnp.asarray(tasks.train.counts), capacity) * lesson.earlier
         ends = jnp.cumsum(quotas)
@@ -34,9 +34,7 @@ def agem(capacity: int, rows: int | None = None) -> Strategy:
         slots = jnp.where(valid, slots, 0)
         task = jnp.where(valid, jnp.sum(slots[:, None] >= ends, axis=1), 0)
         positions = sample_positions(tasks.train, task, slots - starts[task], quotas[task])
-        return tasks.batch(tasks.train, task, positions)._replace(valid=valid)
+        batch = tasks.batch(tasks.train, task, positions)._replace(valid=valid)
+        return [(batch, functools.partial(mean_loss, lesson, batch))]
 
-    def old_loss(state: tuple[()], params: Params, lesson: Lesson) -> jax.Array:
-        return mixed_loss(params, remembered(lesson), lesson)
-
-    return Strategy(needing_old_rows, gradient=Projection(old_loss))
+    return Strategy(needing_old_rows, gradient=Projection(Rehearsal(old_rows)))

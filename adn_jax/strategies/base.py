@@ -32,8 +32,6 @@ class Lesson(NamedTuple):
         batch_logits: its logits from before the step. No gradient flows through them.
         batch_activations: the same for each exposed layer. `replace_batch` has neither.
         layers: `layers()` lists the model's layers, each as a `models.TracedLayer`.
-        mixes_tasks: `mixes_tasks(params)` says whether `logits` takes a task for each row at no
-            further cost, as on the sparse engine.
         head_inputs: `head_inputs(params, batch)` gives what a plain linear head reads of the rows.
         ended: where tasks are found, marks those that have ended before, since one may come back.
 
@@ -54,7 +52,6 @@ class Lesson(NamedTuple):
     batch_logits: jax.Array | None = None
     batch_activations: list[jax.Array] | None = None
     layers: Callable[[], tuple[TracedLayer, ...]] = tuple
-    mixes_tasks: Callable[[Params], bool] = lambda params: False
     ended: jax.Array | None = None
     head_inputs: Callable[[Params, Batch], jax.Array] | None = None
 

@@ -1,20 +1,14 @@
 """Combines several strategies into one."""
 
-import dataclasses
 import functools
+import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from adn_jax.strategies.base import Lesson, Memory, Params, Strategy
-from adn_jax.strategies.hooks import HOOKS, Hook, Projection, Silencing
+from adn_jax.strategies.hooks import HOOKS, Hook
 
 Members = Sequence[tuple[int, Callable[..., Any]]]  # Each has its place and its own hook.
-
-
-def _of_member(index: int, hook: Projection | Silencing) -> Projection | Silencing:
-    """Gives a hook its member's state, and keeps its kind."""
-    function: Callable[..., Any] = hook.function
-    return dataclasses.replace(hook, function=lambda states, *rest: function(states[index], *rest))
 
 
 def _in_turn(hook: Hook, members: Members, *arguments: Any) -> Any:
@@ -39,6 +33,27 @@ def _in_turn(hook: Hook, members: Members, *arguments: Any) -> Any:
     return tuple(results) if len(results) > 1 else results[0]
 
 
+class Member(NamedTuple):
+    """One strategy's own hook, and the place of its state among those that are combined."""
+
+    hook: Any
+    place: tuple[int, ...] = ()
+
+    def state(self, states: Memory) -> Memory:
+        return functools.reduce(operator.getitem, self.place, states)
+
+
+def members_of(hook: Callable[..., Any] | None) -> list[Member]:
+    """Lists the hooks that `combine` has made one of. Any other hook is its own only member."""
+    if not (isinstance(hook, functools.partial) and hook.func is _in_turn):
+        return [Member(hook)] if hook else []
+    return [
+        Member(member.hook, (index, *member.place))
+        for index, own in hook.args[1]
+        for member in members_of(own)
+    ]
+
+
 def _init(strategies: Sequence[Strategy], params: Params, lesson: Lesson) -> tuple[Memory, ...]:
     return tuple(strategy.init(params, lesson) for strategy in strategies)
 
@@ -48,7 +63,8 @@ def kind_of(strategy: Strategy) -> list[Any]:
     if isinstance(strategy.init, functools.partial) and strategy.init.func is _init:
         return list(map(kind_of, strategy.init.args[0]))
     writers = ["init", *(name for name, hook in HOOKS.items() if "state" in hook.returns)]
-    hooks = [getattr(own, "func", own) for name in writers if (own := getattr(strategy, name))]
+    hooks = [own for name in writers if (own := getattr(strategy, name))]
+    hooks = [getattr(own, "func", getattr(own, "function", own)) for own in hooks]
     return [getattr(own, "__qualname__", type(own).__qualname__) for own in hooks]
 
 
@@ -67,8 +83,6 @@ def combine(*strategies: Strategy) -> Strategy:
     combined: dict[str, Any] = {}
     for name, hook in HOOKS.items():
         members = [(index, own) for index, s in enumerate(strategies) if (own := getattr(s, name))]
-        if len(members) == 1 and isinstance(members[0][1], Projection | Silencing):
-            combined[name] = _of_member(*members[0])
-        elif members:
+        if members:
             combined[name] = functools.partial(_in_turn, hook, members)
     return Strategy(functools.partial(_init, strategies), **combined)

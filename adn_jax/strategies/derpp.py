@@ -1,5 +1,6 @@
 """Replays labels, and in DER++ also logits, from a buffer that fills during training."""
 
+import functools
 from typing import NamedTuple
 
 import chex
@@ -7,8 +8,9 @@ import jax
 import jax.numpy as jnp
 
 from adn_jax.losses import valid_mean
-from adn_jax.strategies.base import Lesson, Params, Strategy
-from adn_jax.strategies.mixed_batches import distinct_draws, mixed_logits, mixed_loss
+from adn_jax.strategies.base import Lesson, Strategy
+from adn_jax.strategies.declared import Recording, Rehearsal, Rehearsed
+from adn_jax.strategies.mixed_batches import distinct_draws, mean_loss
 from adn_jax.tasks import Batch
 
 # The hooks of a step get the same key, so each use folds in its own index.
@@ -29,17 +31,14 @@ def _empty(capacity: int, lesson: Lesson) -> Reservoir:
     return Reservoir(rows, jnp.zeros((capacity, tasks.outputs)), jnp.zeros((), jnp.int32))
 
 
-def _store(state: Reservoir, params: Params, lesson: Lesson) -> tuple[Reservoir, Params]:
+def _store(state: Reservoir, lesson: Lesson) -> Reservoir:
     """Stores a batch, so that the n-th row seen replaces a random one with chance capacity / n."""
     batch, capacity = lesson.batch, len(state.logits)
     assert batch is not None
     number = state.seen + jnp.cumsum(batch.valid)
     drawn = jax.random.randint(jax.random.fold_in(lesson.key, _STORING), number.shape, 0, number)
     slots = jnp.where(number <= capacity, number - 1, drawn)
-    # A step that has diverged stores nothing. This also shows XLA that the step's reads of the
-    # buffer come first, without which it would copy the whole buffer twice.
-    is_sound = ~jnp.isnan(jnp.sum(min(jax.tree.leaves(params), key=jnp.size, default=0.0)))
-    slots = jnp.where(batch.valid & is_sound, slots, capacity)
+    slots = jnp.where(batch.valid, slots, capacity)
     # Of rows that draw one slot the last wins; a scatter would leave that open for each array.
     last = jnp.zeros(capacity, jnp.int32).at[slots].max(number, mode="drop")
     slots = jnp.where(last[slots] == number, slots, capacity)
@@ -48,7 +47,7 @@ def _store(state: Reservoir, params: Params, lesson: Lesson) -> tuple[Reservoir,
         return stored.at[slots].set(new.astype(stored.dtype), mode="drop")
 
     rows, logits = jax.tree.map(put, (state.rows, state.logits), (batch, lesson.batch_logits))
-    return Reservoir(rows, logits, number[-1]), params
+    return Reservoir(rows, logits, number[-1])
 
 
 def _draw(state: Reservoir, lesson: Lesson, use: int) -> tuple[Batch, jax.Array]:
@@ -56,17 +55,6 @@ def _draw(state: Reservoir, lesson: Lesson, use: int) -> tuple[Batch, jax.Array]
     key = jax.random.fold_in(lesson.key, use)
     slots, _ = distinct_draws(key, lesson.batch_size, state.seen, len(state.logits))
     return jax.tree.map(lambda stored: stored[slots], (state.rows, state.logits))
-
-
-def _label_loss(state: Reservoir, params: Params, lesson: Lesson) -> jax.Array:
-    batch, _ = _draw(state, lesson, _LABELS)
-    return mixed_loss(params, batch, lesson)
-
-
-def _logit_loss(state: Reservoir, params: Params, lesson: Lesson) -> jax.Array:
-    batch, stored = _draw(state, lesson, _LOGITS)
-    errors = jnp.mean((mixed_logits(params, batch, lesson) - stored) ** 2, axis=-1)
-    return valid_mean(errors, batch.valid)
 
 
 def reservoir(capacity: int) -> Strategy:
@@ -80,8 +68,15 @@ def reservoir(capacity: int) -> Strategy:
     >>> import optax, adn_jax as adn
     >>> learner = adn.learner(adn.models.MLP(1), optax.sgd(0.1), reservoir(capacity=500))
     """
+
+    def stored_rows(state: Reservoir, lesson: Lesson) -> Rehearsed:
+        batch, _ = _draw(state, lesson, _LABELS)
+        return [(batch, functools.partial(mean_loss, lesson, batch))]
+
     return Strategy(
-        init=lambda params, lesson: _empty(capacity, lesson), penalty=_label_loss, end_step=_store
+        init=lambda params, lesson: _empty(capacity, lesson),
+        penalty=Rehearsal(stored_rows),
+        end_step=Recording(_store),
     )
 
 
@@ -100,9 +95,15 @@ def derpp(capacity: int, alpha: chex.Numeric = 1.0, beta: chex.Numeric = 0.5) ->
     >>> learner = adn.learner(adn.models.MLP(1), optax.sgd(0.1), derpp(500, alpha=0.3))
     """
 
-    def penalty(state: Reservoir, params: Params, lesson: Lesson) -> jax.Array:
-        logit_loss = _logit_loss(state, params, lesson)
-        label_loss = _label_loss(state, params, lesson)
-        return jnp.asarray(alpha * logit_loss + beta * label_loss)
+    def stored_rows(state: Reservoir, lesson: Lesson) -> Rehearsed:
+        (shown, stored), (labelled, _) = (_draw(state, lesson, use) for use in (_LOGITS, _LABELS))
 
-    return reservoir(capacity)._replace(penalty=penalty)
+        def logit_loss(logits: jax.Array) -> chex.Numeric:
+            return alpha * valid_mean(jnp.mean((logits - stored) ** 2, axis=-1), shown.valid)
+
+        def label_loss(logits: jax.Array) -> chex.Numeric:
+            return beta * mean_loss(lesson, labelled, logits)
+
+        return [(shown, logit_loss), (labelled, label_loss)]
+
+    return reservoir(capacity)._replace(penalty=Rehearsal(stored_rows))

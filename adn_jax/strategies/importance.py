@@ -1,7 +1,5 @@
 """Strategies that tie each weight to its old value, in proportion to its importance."""
 
-from typing import NamedTuple
-
 import chex
 import jax
 import jax.numpy as jnp
@@ -9,15 +7,8 @@ import optax
 
 from adn_jax.models.interface import with_arrays
 from adn_jax.strategies.base import Lesson, Params, Strategy
+from adn_jax.strategies.declared import Anchored, Quadratic, path_integral
 from adn_jax.strategies.samples import sample_positions
-
-
-class Anchored(NamedTuple):
-    """The weights at the end of the last task, and how important each one is."""
-
-    anchor: Params
-    importance: Params
-    path: Params | None = None  # SI keeps its path integral over the current task here.
 
 
 def _without_dendrites(params: Params, lesson: Lesson) -> Params:
@@ -25,17 +16,6 @@ def _without_dendrites(params: Params, lesson: Lesson) -> Params:
     return with_arrays(
         params, dict.fromkeys(own.segments for own in lesson.layers() if own.segments)
     )
-
-
-def _tied(state: Anchored, tree: Params) -> Params:
-    """Leaves out of a tree like the params what the anchor lacks."""
-    return jax.tree.map(lambda leaf, anchor: None if anchor is None else leaf, tree, state.anchor)
-
-
-def weighted_drift(state: Anchored, params: Params) -> jax.Array:
-    """Sums each weight's importance times its squared distance from the anchor."""
-    drift = jax.tree.map(jnp.square, optax.tree.sub(_tied(state, params), state.anchor))
-    return jnp.asarray(optax.tree.sum(optax.tree.mul(state.importance, drift)))
 
 
 def ewc(strength: chex.Numeric, rows: int = 256) -> Strategy:
@@ -67,16 +47,12 @@ def ewc(strength: chex.Numeric, rows: int = 256) -> Strategy:
             row = tasks.batch(tasks.train, lesson.task, jnp.reshape(positions[rank], 1))
             grads = jax.grad(lambda p: surprise(lesson.logits(p, row), row.labels)[0])(params)
             weight = row.valid[0] / count
-            return jax.tree.map(lambda t, g: t + weight * g**2, total, _tied(state, grads))
+            return jax.tree.map(lambda t, g: t + weight * g**2, total, state.anchored(grads))
 
         importance = jax.lax.fori_loop(0, len(ranks), add, state.importance)
-        return Anchored(_tied(state, params), importance), params
+        return Anchored(state.anchored(params), importance), params
 
-    return Strategy(
-        init=init,
-        penalty=lambda state, params, lesson: strength / 2 * weighted_drift(state, params),
-        end_task=end_task,
-    )
+    return Strategy(init=init, penalty=Quadratic(strength / 2), end_task=end_task)
 
 
 def si(strength: chex.Numeric, damping: chex.Numeric = 0.1) -> Strategy:
@@ -96,10 +72,6 @@ def si(strength: chex.Numeric, damping: chex.Numeric = 0.1) -> Strategy:
         anchor = _without_dendrites(params, lesson)
         return Anchored(anchor, optax.tree.zeros_like(anchor), optax.tree.zeros_like(anchor))
 
-    def after_step(state: Anchored, data_grads: Params, updates: Params) -> Anchored:
-        gain = _tied(state, optax.tree.mul(data_grads, updates))
-        return state._replace(path=optax.tree.sub(state.path, gain))
-
     def end_task(state: Anchored, params: Params, lesson: Lesson) -> tuple[Anchored, Params]:
         def grown(
             importance: jax.Array, path: jax.Array, new: jax.Array, old: jax.Array
@@ -107,13 +79,8 @@ def si(strength: chex.Numeric, damping: chex.Numeric = 0.1) -> Strategy:
             # A negative importance would reward drifting.
             return importance + jnp.maximum(path, 0) / ((new - old) ** 2 + damping)
 
-        anchor = _tied(state, params)
+        anchor = state.anchored(params)
         importance = jax.tree.map(grown, state.importance, state.path, anchor, state.anchor)
         return Anchored(anchor, importance, optax.tree.zeros_like(anchor)), params
 
-    return Strategy(
-        init=init,
-        penalty=lambda state, params, lesson: strength * weighted_drift(state, params),
-        after_step=after_step,
-        end_task=end_task,
-    )
+    return Strategy(init, penalty=Quadratic(strength), after_step=path_integral, end_task=end_task)

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 
 from adn_jax.losses import HIDDEN_LOGIT, valid_mean
 from adn_jax.strategies.base import Lesson, Params, Strategy
-from adn_jax.strategies.mixed_batches import logits_by_task
+from adn_jax.strategies.declared import Rehearsal, Rehearsed
+from adn_jax.strategies.mixed_batches import mixed_logits
 
 
 class Teacher(NamedTuple):
@@ -48,7 +49,7 @@ def lwf(strength: chex.Numeric = 1.0, temperature: chex.Numeric = 2.0) -> Strate
     def init(params: Params, lesson: Lesson) -> Teacher:
         return Teacher(params, jnp.zeros(lesson.tasks.outputs, bool))
 
-    def penalty(teacher: Teacher, params: Params, lesson: Lesson) -> jax.Array:
+    def under_old_cues(teacher: Teacher, lesson: Lesson) -> Rehearsed:
         batch = lesson.batch
         assert batch is not None
 
@@ -61,10 +62,14 @@ def lwf(strength: chex.Numeric = 1.0, temperature: chex.Numeric = 2.0) -> Strate
             return _divergence(_two_sided(old), _two_sided(new)).mean(axis=-1)
 
         old_tasks = lesson.other_tasks
-        batches = batch._replace(task=old_tasks)
-        logits = (logits_by_task(own, batches, lesson) for own in (teacher.params, params))
-        changes = jax.vmap(lambda *both: valid_mean(change(*both), batch.valid))(*logits)
-        return jnp.asarray(strength * valid_mean(changes, lesson.earlier[old_tasks]))
+        batches = batch._replace(task=old_tasks[:, None])
+        taught = mixed_logits(teacher.params, batches, lesson)
+
+        def loss(logits: jax.Array) -> jax.Array:
+            changes = jax.vmap(lambda *both: valid_mean(change(*both), batch.valid))(taught, logits)
+            return jnp.asarray(strength * valid_mean(changes, lesson.earlier[old_tasks]))
+
+        return [(batches, loss)]
 
     def end_task(teacher: Teacher, params: Params, lesson: Lesson) -> tuple[Teacher, Params]:
         train, known = lesson.tasks.train, teacher.known
@@ -73,4 +78,4 @@ def lwf(strength: chex.Numeric = 1.0, temperature: chex.Numeric = 2.0) -> Strate
             known = known.at[labels].max(jnp.arange(train.capacity) < train.count(lesson.task))
         return Teacher(params, known), params
 
-    return Strategy(init=init, penalty=penalty, end_task=end_task)
+    return Strategy(init=init, penalty=Rehearsal(under_old_cues), end_task=end_task)

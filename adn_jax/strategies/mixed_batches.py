@@ -18,43 +18,30 @@ def distinct_draws(
     return drawn, drawn < filled
 
 
-def logits_by_task(params: Params, batches: Batch, lesson: Lesson) -> jax.Array:
-    """Computes the logits `[batch, row, output]` of a stack of batches, each of one task.
-
-    If they all have the same rows, only `batches.task` needs the leading axis.
-    """
-    axis = 0 if batches.x.ndim == 3 else None
-    if not lesson.mixes_tasks(params):
-        axes = Batch(axis, axis, axis, 0)  # pyright: ignore[reportArgumentType]
-        return jax.vmap(lesson.logits, (None, axes))(params, batches)
-    count, rows = len(batches.task), batches.x.shape[-2]
-
-    def joined(field: jax.Array) -> jax.Array:
-        stacked = field if axis == 0 else jnp.broadcast_to(field, (count, *field.shape))
-        return jax.lax.collapse(stacked, 0, 2)
-
-    x, labels, valid = map(joined, batches[:3])
-    logits = lesson.logits(params, Batch(x, labels, valid, jnp.repeat(batches.task, rows)))
-    return logits.reshape(count, rows, lesson.tasks.outputs)
-
-
 def mixed_logits(params: Params, batch: Batch, lesson: Lesson) -> jax.Array:
-    """Computes each row's logits under its own task, while the model sees one task at a time."""
-    tasks = lesson.tasks
-    if lesson.mixes_tasks(params):
+    """Computes each row's logits under its own task, while the model sees one task at a time.
+
+    `batch.task` is one task, `[row]`, or `[group, 1]` for logits `[group, row, output]`.
+    """
+    tasks, task = lesson.tasks, jnp.asarray(batch.task)
+    if task.ndim == 0:
         return lesson.logits(params, batch)
+    if task.ndim == 2:
+        axis = 0 if batch.x.ndim == 3 else None
+        axes = Batch(axis, axis, axis, 0)  # pyright: ignore[reportArgumentType]
+        return jax.vmap(lesson.logits, (None, axes))(params, batch._replace(task=task[:, 0]))
     if tasks.contexts is not None or tasks.task_vectors is not None:
         return _in_blocks(params, batch, lesson)
 
     # Where no input depends on the task, vmap computes a single pass for all tasks.
-    logits = logits_by_task(params, batch._replace(task=jnp.arange(tasks.num_tasks)), lesson)
-    return logits[batch.task, jnp.arange(len(batch.x))]
+    every_task = jnp.arange(tasks.num_tasks)[:, None]
+    logits = mixed_logits(params, batch._replace(task=every_task), lesson)
+    return logits[task, jnp.arange(len(batch.x))]
 
 
-def mixed_loss(params: Params, batch: Batch, lesson: Lesson) -> jax.Array:
+def mean_loss(lesson: Lesson, batch: Batch, logits: jax.Array) -> jax.Array:
     """Computes the mean data loss of the rows that are not padding."""
-    losses = lesson.loss.value(mixed_logits(params, batch, lesson), batch.labels)
-    return valid_mean(losses, batch.valid)
+    return valid_mean(lesson.loss.value(logits, batch.labels), batch.valid)
 
 
 def _in_blocks(params: Params, batch: Batch, lesson: Lesson) -> jax.Array:
@@ -70,4 +57,4 @@ def _in_blocks(params: Params, batch: Batch, lesson: Lesson) -> jax.Array:
     place = rank_in_task % size
     members = jnp.zeros((most_blocks, size), jnp.int32).at[block, place].set(rows)
     blocks = jax.tree.map(lambda field: field[members], batch)
-    return logits_by_task(params, blocks._replace(task=blocks.task[:, 0]), lesson)[block, place]
+    return mixed_logits(params, blocks._replace(task=blocks.task[:, :1]), lesson)[block, place]

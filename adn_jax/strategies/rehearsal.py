@@ -1,5 +1,6 @@
 """Strategies that train on rows of earlier tasks beside the current one."""
 
+import functools
 from collections.abc import Callable
 
 import jax
@@ -7,9 +8,9 @@ import jax.numpy as jnp
 
 from adn_jax.arithmetic import divide_up
 from adn_jax.errors import InputError, listed
-from adn_jax.losses import valid_mean
 from adn_jax.strategies.base import Lesson, Params, Strategy
-from adn_jax.strategies.mixed_batches import logits_by_task
+from adn_jax.strategies.declared import Rehearsal, Rehearsed
+from adn_jax.strategies.mixed_batches import mean_loss
 from adn_jax.strategies.samples import sample_positions
 
 
@@ -36,11 +37,11 @@ def needing_old_rows(params: Params, lesson: Lesson) -> tuple[()]:
 def rehearse(kept_rows: Callable[[jax.Array], jax.Array]) -> Strategy:
     """Adds the earlier tasks' losses. `kept_rows` maps their numbers of rows to those kept."""
 
-    def penalty(state: tuple[()], params: Params, lesson: Lesson) -> jax.Array:
+    def old_rows(state: tuple[()], lesson: Lesson) -> Rehearsed:
         tasks = lesson.tasks
         earlier = tasks.num_tasks - 1
         if not earlier:
-            return jnp.zeros(())
+            return []
         old_tasks = lesson.other_tasks
         kept = kept_rows(jnp.where(lesson.earlier, tasks.train.counts, 0)[old_tasks])
         shape = (earlier, divide_up(lesson.batch_size, earlier))
@@ -49,12 +50,14 @@ def rehearse(kept_rows: Callable[[jax.Array], jax.Array]) -> Strategy:
 
         # Each task gets a small batch, since a context per row would cost a gate per row.
         batches = jax.vmap(lambda *where: tasks.batch(tasks.train, *where))(old_tasks, positions)
-        losses = jax.vmap(lesson.loss.value)(
-            logits_by_task(params, batches, lesson), batches.labels
-        )
-        return jnp.where(kept > 0, jax.vmap(valid_mean)(losses, batches.valid), 0).sum()
 
-    return Strategy(needing_old_rows, penalty=penalty)
+        def loss(logits: jax.Array) -> jax.Array:
+            losses = jax.vmap(functools.partial(mean_loss, lesson))(batches, logits)
+            return jnp.where(kept > 0, losses, 0).sum()
+
+        return [(batches._replace(task=old_tasks[:, None]), loss)]
+
+    return Strategy(needing_old_rows, penalty=Rehearsal(old_rows))
 
 
 def replay(capacity: int | None) -> Strategy:

@@ -11,7 +11,7 @@ from adn_jax.errors import InputError
 from adn_jax.models.interface import by_path
 from adn_jax.models.tracing import TracedLayer
 from adn_jax.strategies.base import Lesson, Params, Strategy
-from adn_jax.strategies.hooks import Silencing
+from adn_jax.strategies.declared import Silencing
 
 _READERS, _EXPOSED, _REFUSED = "readers/", "exposed/", "refused/"
 

@@ -15,7 +15,7 @@ import adn_jax as adn
 from adn_jax.engines import kernels
 from adn_jax.engines.kernels import draws, libraries
 from adn_jax.engines.sparse import native, portable
-from adn_jax.engines.sparse.adam import Skipped, Weights
+from adn_jax.engines.sparse.adam import Lazy, Pull, Skipped, Weights
 from adn_jax.engines.sparse.portable import Sparse
 from adn_jax.layers.precision import full_precision
 from adn_jax.sweep.progress import log_to_stderr
@@ -84,6 +84,16 @@ CASES = {
         "train.max_epochs": 10,
     },
 }
+
+
+def lazy(value, m, v, free, **others):
+    return Lazy(
+        Weights(*map(jnp.array, (value, m, v, free))), Skipped.nothing(len(value)), **others
+    )
+
+
+def one_row(row):
+    return Sparse(jnp.ones((1, 1)), jnp.array([[row]]))
 
 
 @pytest.fixture(params=["native", "portable"])
@@ -165,15 +175,18 @@ def test_idle_weights_decay_and_a_newcomer_wins(engine):
 @pytest.mark.slow
 def test_an_idle_row_catches_up_with_what_adamw_would_have_done(ops):
     rates, w, m, v = Rates(0.01, 0.5, 0.9, 0.98), 1.0, 0.1, 0.02
-    weights = Weights(*(jnp.full((2, 3), x) for x in (w, m, v)), jnp.ones((2, 3), bool))
-    skipped = Skipped.nothing(2)
+    start = matrix = lazy(*(np.full((3, 3), x, "f4") for x in (w, m, v)), np.ones((3, 3), bool))
+    begin_step = jax.jit(lambda matrix, x, count: ops.begin_step(matrix, x, rates, count))
     for count in range(4, 40):
-        skipped = skipped.before_step(rates).after_step(rates, jnp.array(count))
+        matrix = begin_step(matrix, one_row(2), count)
         m, v = 0.9 * m, 0.98 * v
         w -= 0.01 * (m / (1 - 0.9**count) / ((v / (1 - 0.98**count)) ** 0.5 + 1e-8) + 0.5 * w)
-    paid = ops.catch_up(weights, skipped.factors(), jnp.array([True, False]), 1)
-    np.testing.assert_allclose([array[0, 0] for array in paid[:3]], [w, m, v], rtol=1e-5)
-    assert_identical([array[1] for array in paid], [array[1] for array in weights])
+    np.testing.assert_allclose(
+        [own[:, 0] for own in ops.settled(matrix)[:3]], np.outer([w, m, v], [1] * 3), rtol=1e-5
+    )
+    paid = begin_step(matrix, one_row(0), 40).weights
+    np.testing.assert_allclose([own[0, 0] for own in paid[:3]], [w, 0.9 * m, 0.98 * v], rtol=1e-5)
+    assert_identical([own[1] for own in paid], [own[1] for own in start.weights])
 
 
 @pytest.mark.slow
@@ -204,9 +217,11 @@ def test_products_and_gradients_match_numpy(ops, rows, k, units):
     x, delta, w = batch(200), batch(units), rng.normal(size=(200, units)).astype("f4")
     dense_x, dense_delta, free = np.asarray(x.dense(200)), np.asarray(delta.dense(units)), w > -1
     assert_close(ops.product(x, jnp.array(w)), dense_x @ w, 1e-4)
-    weights = Weights(*map(jnp.array, (w, 0 * w, 0 * w, free)))
-    weights, (back, squares) = ops.backward(weights, x, delta, jnp.array([0.5, 0.25]), True)
-    gradient = dense_x.T @ dense_delta * free
+    stiffness = (rng.random(w.shape) * (rng.random((200, 1)) < 0.5)).astype("f4")
+    matrix = lazy(w, 0 * w, 0 * w, free, pull=Pull.of(jnp.array(w - 2), jnp.array(stiffness)))
+    learned, (back, squares) = ops.backward(matrix, x, delta, jnp.array([0.5, 0.25]), True)
+    weights, gradient = learned.weights, (dense_x.T @ dense_delta + 2 * stiffness) * free
+    assert ops.backward(matrix, x, delta, None, False)[1].squares == squares
     assert squares == pytest.approx(np.sum(gradient**2), rel=1e-4)
     assert_close(weights.m, gradient / 2, 1e-4)
     np.testing.assert_allclose(weights.v, gradient**2 / 4, rtol=1e-5, atol=1e-4)
@@ -221,9 +236,9 @@ def test_a_dense_input_s_zeros_get_no_gradient(ops, rows, share):
     x, delta, w = (array.astype("f4") for array in (x, delta, rng.normal(size=(70, 130))))
     inputs, deltas = Sparse(jnp.array(x)), Sparse(jnp.array(delta))
     assert_close(ops.product(inputs, jnp.array(w)), x @ w, 1e-4)
-    weights = Weights(*map(jnp.array, (w, 0 * w, 0 * w, np.ones(w.shape, bool))))
-    weights, (back, _) = ops.backward(weights, inputs, deltas, jnp.ones(2), True)
-    assert_close((weights.m, back), (x.T @ delta, delta @ w.T * (x != 0)), 1e-4)
+    matrix = lazy(w, 0 * w, 0 * w, np.ones(w.shape, bool))
+    matrix, (back, _) = ops.backward(matrix, inputs, deltas, jnp.ones(2), True)
+    assert_close((matrix.weights.m, back), (x.T @ delta, delta @ w.T * (x != 0)), 1e-4)
 
 
 @pytest.mark.parametrize(("examples", "rows", "units"), [(1, 5, 257), (7, 70, 300), (32, 12, 320)])
@@ -233,24 +248,13 @@ def test_a_dense_product_matches_numpy_up_to_the_edges(ops, examples, rows, unit
     assert_close(ops.dense_product(jnp.array(x, "f4"), jnp.array(w, "f4")), x @ w, 1e-4)
 
 
-@pytest.mark.parametrize("k", [2, 20])
-def test_a_gradient_is_added_to_the_first_rows_even_where_pairs_repeat(k):
-    rng = np.random.default_rng(0)
-    places = np.argsort(rng.random((2, 30, k + 2)))[..., :k].astype("i4")
-    x, delta = (Sparse(jnp.array(rng.normal(size=own.shape), "f4"), own) for own in places)
-    array = rng.normal(size=(70, 50)).astype("f4")
-    with full_precision():
-        found = portable.plus_gradient(jnp.array(array), x, delta, 60)
-    assert_close(found, array + np.asarray(x.dense(70)).T @ np.asarray(delta.dense(50)), 1e-4)
-
-
 @pytest.mark.slow
 def test_runs_side_by_side_may_use_different_numbers_of_rows():
     rng = np.random.default_rng(0)
     value, m, v = rng.random((3, 2, 300, 4), "f4")
     weights = Weights(value, m, v, np.ones(value.shape, bool))
     factors, rows = rng.random((2, 5, 300), "f4"), rng.random((2, 300)) < [[0.05], [0.6]]
-    paid = jax.vmap(functools.partial(portable.catch_up, most=250))(weights, factors, rows)
+    paid = jax.vmap(functools.partial(portable._catch_up, most=250))(weights, factors, rows)
     assert_close(paid.m, np.where(rows[..., None], m * factors[:, 1, :, None], m), 1e-7)
 
 

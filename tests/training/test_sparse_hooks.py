@@ -30,10 +30,14 @@ def flipped_and_counted():
     """A user's strategy, which swaps the batch for a smaller one and reads its activations."""
     return adn.Strategy(
         init=lambda params, lesson: jnp.zeros(40),
-        replace_batch=lambda state, params, lesson: lesson.tasks.batch(
-            lesson.tasks.train, jnp.arange(9) % 2, jax.random.randint(lesson.key, (9,), 0, 90)
+        replace_batch=strategies.Replacement(
+            lambda state, lesson: lesson.tasks.batch(
+                lesson.tasks.train, jnp.arange(9) % 2, jax.random.randint(lesson.key, (9,), 0, 90)
+            )
         ),
-        end_step=lambda sums, params, lesson: (sums + lesson.batch_activations[1].sum(0), params),
+        end_step=strategies.Recording(
+            lambda sums, lesson: sums + lesson.batch_activations[1].sum(0)
+        ),
     )
 
 
@@ -61,6 +65,12 @@ CASES = {
         cued(vector_kind="dense"),
         ADAMW,
         strategies.combine(strategies.lwf(), flipped_and_counted()),
+    ),
+    "si and ewc, with tied dendrites": (
+        net(),
+        cued(),
+        ADAMW,
+        strategies.combine(strategies.si(10.0), strategies.combine(strategies.ewc(3.0, rows=8))),
     ),
     "xdg alone, where silent units win": (net(), cued(), ADAMW, strategies.xdg(0.9)),
 }
@@ -92,31 +102,26 @@ def size(params):
     return optax.tree.norm(params, squared=True)
 
 
-def chosen_by_the_net(state, params, lesson):
-    hardest = lesson.batch_logits[:, 0].argsort()
-    return lesson.logits(params, lesson.batch._replace(x=lesson.batch.x[hardest])).sum()
-
-
-def in_a_vmap(state, params, lesson):
-    def as_task(task):
-        return lesson.logits(params, lesson.batch._replace(task=task))
-
-    return jax.vmap(as_task)(jnp.arange(2)).var()
+def largest_biases(state, params, task):
+    kept = params["linear_0"]["bias"] > 0
+    return {"linear_0/kernel": kept, "linear_0/bias": kept}
 
 
 @cpu_only
 @pytest.mark.parametrize(
     ("hooks", "note"),
     [
-        ({"penalty": lambda state, params, lesson: size(params)}, "leave some params unread"),
-        ({"penalty": in_a_vmap}, "outside any vmap"),
-        ({"penalty": chosen_by_the_net}, "choose their rows without the net"),
-        ({"end_step": lambda s, params, _: (s, optax.tree.scale(0.5, params))}, "as they are"),
+        ({"penalty": lambda state, params, lesson: size(params)}, "a Rehearsal or a Quadratic"),
+        ({"replace_batch": lambda state, params, lesson: lesson.batch}, "a Replacement"),
+        ({"end_step": lambda state, params, lesson: (state, params)}, "a Recording"),
+        ({"after_step": lambda state, grads, updates: state}, "path_integral"),
         ({"gradient": lambda state, params, lesson, grads: grads}, "one Projection"),
+        ({"gradient": strategies.Projection(lambda s, p, _: size(p["head"]))}, "of a Rehearsal"),
         (
-            {"gradient": strategies.Projection(lambda s, p, _: size(p["head"]))},
-            "only lesson.logits",
+            strategies.si(1.0)._asdict() | {"end_step": strategies.Recording(lambda s, _: s)},
+            "a strategy of its own",
         ),
+        ({"gate": strategies.Silencing(largest_biases)}, "whatever the params"),
         ({"gate": lambda state, params, task: params}, "one Silencing"),
         (
             {"gate": strategies.Silencing(lambda *_: {"head/bias": jnp.ones(2, bool)})},
@@ -126,8 +131,10 @@ def in_a_vmap(state, params, lesson):
     ],
 )
 def test_hooks_that_the_sparse_engine_cannot_serve_get_the_dense_one(hooks, note):
-    engine = adn.learner(net(), ADAMW, adn.Strategy(**hooks)).engine_for(cued())
-    assert engine.name == "dense" and note in engine.note
+    own = adn.Strategy(**hooks)
+    for strategy in (own, strategies.combine(strategies.replay(5), own)):
+        engine = adn.learner(net(), ADAMW, strategy).engine_for(cued())
+        assert engine.name == "dense" and note in engine.note
 
 
 @cpu_only
@@ -135,10 +142,13 @@ def test_hooks_that_the_sparse_engine_cannot_serve_get_the_dense_one(hooks, note
 def test_auto_has_the_dense_engine_s_derivative_even_through_a_jit():
     model, tasks = adn.models.ADN(2, (16,), 0.25, 1, dendrite_sparsity=0), cued()
 
+    def towards_zero(params, lesson):
+        return strategies.Anchored(optax.tree.zeros_like(params), optax.tree.ones_like(params))
+
     def slope(engine):
         @jax.jit
         def loss_after_an_epoch(strength):
-            decay = adn.Strategy(penalty=lambda _, params, __: strength * size(params["head"]))
+            decay = adn.Strategy(towards_zero, penalty=strategies.Quadratic(strength))
             learner = adn.learner(model, ADAMW, decay, batch_size=None, engine=engine)
             assert learner.engine_for(tasks).name == engine.replace("auto", "sparse")
             # Adam's square root has no derivative at the zero moments that it starts from.

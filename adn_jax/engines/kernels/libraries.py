@@ -33,15 +33,18 @@ KERNELS = {
         "winners",
         "winners_of_product",
         "use_huge_pages",
-        "catch_up",
-        "adam",
+        "begin_step",
+        "settle",
         "dense_step",
         "backward",
+        "integrate",
     ),
     "fused": ("modular_outputs", "modular_epoch"),
     "draws": ("fold_in", "random_bits", "argsort", "written_out"),  # Both engines use these.
 }
-_FLAGS = "-O3 -fopenmp-simd -fno-math-errno -fno-trapping-math -ffp-contract=fast"
+# The sparse kernels unroll their own loops, and -O3 would only double the time of their build.
+_LEVELS = {"sparse": "-O2 -ftree-vectorize"}
+_FLAGS = "-fopenmp-simd -fno-math-errno -fno-trapping-math -ffp-contract=fast"
 _X86_FLAGS = "-march=native -mprefer-vector-width=512"
 _BUILDING = {engine: threading.Lock() for engine in KERNELS}
 log = logging.getLogger("adn_jax")
@@ -51,7 +54,8 @@ Result = tuple[tuple[int, ...], jax.typing.DTypeLike]
 def _command(engine: str) -> list[str]:
     tuning = _X86_FLAGS if platform.machine().lower() in ("x86_64", "amd64") else ""
     compiler = os.environ.get("CXX") or "c++"
-    flags = shlex.split(f"{compiler} -std=c++17 -shared -fPIC -w {_FLAGS} {tuning}")
+    level = _LEVELS.get(engine, "-O3")
+    flags = shlex.split(f"{compiler} -std=c++17 -shared -fPIC -w {level} {_FLAGS} {tuning}")
     return [*flags, "-I", jax.ffi.include_dir(), "-I", str(_HERE), str(_SOURCES[engine])]
 
 

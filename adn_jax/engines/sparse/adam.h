@@ -8,20 +8,23 @@
 struct Adam {
   float rate, decay, b1, b2, epsilon, first_correction, second_correction, m_gain, v_gain;
 
-  // Takes a step on some weights in one pass, and puts their changes in place of the gradients.
-  void step(int64_t size, float* __restrict w, float* __restrict m, float* __restrict v,
-            const uint8_t* __restrict is_free, float* __restrict change) const {
-    const Adam of = *this;
+  // Returns a weight's update, from moments that have had the step's gradient.
+  float change(float w, float m, float v) const {
     const float m_scale = 1 / first_correction, v_scale = 1 / second_correction;
+    return -rate * (m * m_scale / (__builtin_sqrtf(v * v_scale) + epsilon) + decay * w);
+  }
+
+  // Takes a step on some weights in one pass.
+  void step(int64_t size, float* __restrict w, float* __restrict m, float* __restrict v,
+            const uint8_t* __restrict is_free, const float* __restrict gradients) const {
+    const Adam of = *this;
 #pragma omp simd
     for (int64_t j = 0; j < size; ++j) {
-      const float given = change[j], gradient = is_free[j] ? given : 0;
+      const float given = gradients[j], gradient = is_free[j] ? given : 0;
       m[j] = of.b1 * m[j] + of.m_gain * gradient;
       v[j] = of.b2 * v[j] + of.v_gain * gradient * gradient;
-      const float scaled = m[j] * m_scale / (__builtin_sqrtf(v[j] * v_scale) + of.epsilon);
-      const float moved = -of.rate * (scaled + of.decay * w[j]);
-      change[j] = is_free[j] ? moved : 0;
-      w[j] += change[j];
+      const float moved = of.change(w[j], m[j], v[j]);
+      w[j] += is_free[j] ? moved : 0;
     }
   }
 };

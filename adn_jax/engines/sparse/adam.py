@@ -70,6 +70,34 @@ class Skipped(NamedTuple):
         )
 
 
+class Pull(NamedTuple):
+    """A quadratic penalty on a matrix. Its gradient is `stiffness * (value - anchor)`."""
+
+    anchor: jax.Array
+    stiffness: jax.Array
+    rows: jax.Array  # These have some stiffness, so they are in use at every step.
+
+    @classmethod
+    def of(cls, anchor: jax.Array, stiffness: jax.Array) -> "Pull":
+        return cls(anchor, stiffness, (stiffness != 0).any(axis=1))
+
+
+class Lazy(NamedTuple):
+    """A matrix during an epoch.
+
+    Attributes:
+        weights: its rows are as they were at their last use.
+        skipped: the updates since then.
+        pull: the strategy's penalty on it, if any.
+        integral: how far each weight has lowered the data loss in this epoch, if that is wanted.
+    """
+
+    weights: Weights
+    skipped: Skipped
+    pull: Pull | None = None
+    integral: jax.Array | None = None
+
+
 def caught_up(weights: Weights, factors: jax.Array) -> Weights:
     """Applies the skipped updates to weights and their moments."""
     keep, m_scale, v_scale, move, epsilon = factors[..., None]

@@ -1,19 +1,20 @@
 """An epoch of the sparse engine's steps, and its predictions."""
 
 import functools
-from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 
 from adn_jax.engines.derivatives import without_derivative
 from adn_jax.engines.kernels.draws import native_draws
-from adn_jax.engines.sparse import awake, network, trunk
+from adn_jax.engines.sparse import awake, holding, hooks, network, trunk
 from adn_jax.engines.sparse.adam import Skipped, Weights
 from adn_jax.engines.sparse.awake import Narrowing
-from adn_jax.engines.sparse.hooked_epoch import HookedEpoch
-from adn_jax.engines.sparse.network import Layer, Plan
+from adn_jax.engines.sparse.cues import StepCues
+from adn_jax.engines.sparse.hooks import StepRows
+from adn_jax.engines.sparse.network import Plan
 from adn_jax.engines.sparse.passes import Passes, offset_and_gate
+from adn_jax.engines.sparse.step import Carry, Step
 from adn_jax.engines.sparse.trunk import Trunk
 from adn_jax.layers.k_winners import spread
 from adn_jax.strategies.hooks import has_step_hooks
@@ -22,9 +23,7 @@ from adn_jax.training.optimizers import Rates, adam_state
 from adn_jax.training.setup import Engine, Predictor, Setup, Steps, Totals
 from adn_jax.training.state import State, model_state
 
-Carry = tuple[list[Layer], Trunk, Totals]
 Arrays = dict[str, jax.Array]
-Tree = TypeVar("Tree")
 
 
 def _offset_and_gate(plan: Plan, arrays: Arrays) -> tuple[jax.Array, jax.Array]:
@@ -60,75 +59,55 @@ def _rates_at(rates: Rates, setup: Setup, state: State, steps: Steps, index: jax
     return rates if factor is None else rates._replace(learning_rate=rates.learning_rate * factor)
 
 
-def _undifferentiable(rates: Rates, setup: Setup, tree: Tree) -> Tree:
-    numbers = rates.learning_rate, rates.weight_decay, rates.clip_norm, setup.input_noise
-    return without_derivative("sparse", (tree, numbers, setup.tasks.x))[0]
-
-
-def _trained_with_hooks(
-    rates: Rates, passes: Passes, state: State, steps: Steps, weights: dict[str, Weights]
-) -> tuple[State, dict[str, Weights], Totals]:
-    setup, count = passes.setup, adam_state(state.opt_state).count
-    weights = _undifferentiable(rates, setup, weights)
-    epoch = HookedEpoch.of(passes, state, weights)
-
-    def step(index: jax.Array, carried: tuple[Any, Totals]) -> tuple[Any, Totals]:
-        (carry, so_far), now = carried, _rates_at(rates, setup, state, steps, index)
-        batch, key = steps.batch(index), steps.key(index)
-        carry, totals = epoch.step(carry, batch, key, now, count + index + 1)
-        return carry, steps.tally(so_far, index, totals)
-
-    carry, totals = jax.lax.fori_loop(0, steps.count, step, (epoch.start(), steps.no_totals))
-    return state.replace(strategy_state=carry.memory), epoch.end(carry), totals
-
-
 def _trained(
     rates: Rates, passes: Passes, state: State, steps: Steps, weights: dict[str, Weights]
 ) -> tuple[State, dict[str, Weights], Totals]:
-    """Trains `weights` for an epoch. The state that it returns has only new statistics."""
+    """Trains `weights` for an epoch. The state that it returns has all else that has changed."""
     setup, plans = passes.setup, passes.plans
-    count = adam_state(state.opt_state).count
-    trunk_weights = {path: weights[path] for path in network.trunk_paths(state, plans)}
-    first_trunk = Trunk(trunk_weights, model_state(state.variables) if passes.has_trunk else {})
+    count, cues = adam_state(state.opt_state).count, StepCues.of_epoch(passes, state.task)
+    is_random = passes.has_trunk or has_step_hooks(setup.strategy)
 
-    def step(index: jax.Array, carry: Carry) -> Carry:
-        layers, own_trunk, so_far = carry
-        now = _rates_at(rates, setup, state, steps, index)
-        batch = steps.batch(index)
-        key = steps.key(index) if passes.has_trunk else None
-        features, pull_back, own_trunk = own_trunk.forward(setup, state, plans, batch, key)
-        layers, grads, totals = passes.step(
-            layers, features, batch, now, count + index + 1, pull_back if trunk_weights else None
+    def step(index: jax.Array, carried: tuple[Carry, Totals]) -> tuple[Carry, Totals]:
+        (carry, so_far), now = carried, _rates_at(rates, setup, state, steps, index)
+        key, remembering = (
+            steps.key(index) if is_random else None,
+            state.replace(strategy_state=carry.memory),
         )
-        if trunk_weights:
-            own_trunk = own_trunk.stepped(grads, now, count + index + 1)
-        return layers, own_trunk, steps.tally(so_far, index, totals)
+        rows = StepRows.of(setup, remembering, steps.batch(index), key)
+        own = Step(passes, rows, cues.of_rows(rows.task), now, count + index + 1)
+        carry, totals = own.taken(carry, key)
+        return carry, steps.tally(so_far, index, totals)
 
-    layers = [network.pack(state, weights, plan) for plan in plans]
-    layers, _ = _undifferentiable(rates, setup, (layers, trunk_weights))
-    layers = [own._replace(matrix=passes.ops.for_scattered_reads(own.matrix)) for own in layers]
-    start = layers, first_trunk, steps.no_totals
-    layers, last_trunk, totals = jax.lax.fori_loop(0, steps.count, step, start)
-    variables = {**state.variables, **last_trunk.statistics}
-    weights = weights | last_trunk.weights
-    for plan, layer in zip(plans, layers, strict=True):
-        settled = layer._replace(matrix=passes.settled(layer.matrix, layer.skipped))
-        weights |= network.unpack(weights, plan, settled)
-        variables = network.with_duty_cycles(variables, plan, layer.duty_cycles)
-    return state.replace(variables=variables), weights, totals
+    numbers = rates.learning_rate, rates.weight_decay, rates.clip_norm, setup.input_noise
+    weights, _, _ = without_derivative("sparse", (weights, numbers, setup.tasks.x))
+    first = Carry(
+        holding.hold(passes, state, weights),
+        [network.duty_cycles(state.variables, plan) for plan in plans],
+        Trunk(
+            {path: weights[path] for path in network.trunk_paths(state, plans)},
+            model_state(state.variables) if passes.has_trunk else {},
+        ),
+        state.strategy_state,
+    )
+    last, totals = jax.lax.fori_loop(0, steps.count, step, (first, steps.no_totals))
+    variables = {**state.variables, **last.trunk.statistics}
+    for plan, duty_cycles in zip(plans, last.duty_cycles, strict=True):
+        variables = network.with_duty_cycles(variables, plan, duty_cycles)
+    sums = holding.integrals(state, last.held)
+    memory = hooks.with_integrals(setup.strategy, last.memory, state.params, sums)
+    weights = holding.released(passes, weights | last.trunk.weights, last.held)
+    return state.replace(variables=variables, strategy_state=memory), weights, totals
 
 
 def _train_steps(rates: Rates, setup: Setup, state: State, steps: Steps) -> tuple[State, Totals]:
     passes = Passes.of(setup, state, state.task)
     count = adam_state(state.opt_state).count
 
-    train = _trained_with_hooks if has_step_hooks(setup.strategy) else _trained
-
     def weights_of(state: State) -> dict[str, Weights]:
         return network.with_moments(state, passes.plans, steps.trainable)
 
     def whole(state: State) -> tuple[State, Totals]:
-        state, weights, totals = train(rates, passes, state, steps, weights_of(state))
+        state, weights, totals = _trained(rates, passes, state, steps, weights_of(state))
         return network.restore(state, weights, count + steps.count), totals
 
     narrowing = _narrowing(setup, state, passes.plans, weights_of(state))

@@ -1,40 +1,32 @@
 // This file computes a product's gradients from a sparse batch `x` and a sparse gradient `delta`.
-// Both functions write the gradient of x's values into `back`, unless that has no columns.
+// The functions write the gradient of x's values into `back`, unless that has no columns.
 
 #pragma once
 
 #include "batches.h"
 
-// Adds gradients to Adam's moments. An entry's gradient must be complete, since it is squared.
-struct Moments {
-  Array m, v, free;
-  float m_gain, v_gain;
-  double squares = 0;  // Clipping needs this sum of squared gradients.
+// This is the whole gradient of one row of the matrix. No column comes twice.
+struct RowGradient {
+  int32_t row, size;
+  const int32_t* columns;
+  const float* values;
+  int64_t stride;
 
-  struct Row {
-    float *m, *v;
-    const uint8_t* free;
-    float m_gain, v_gain;
+  float operator[](int32_t entry) const { return values[entry * stride]; }
+};
 
-    // Returns the square of what was added.
-    float add(int32_t column, float whole) const {
-      const float gradient = free[column] * whole;
-      m[column] += m_gain * gradient;
-      v[column] += v_gain * gradient * gradient;
-      return gradient * gradient;
-    }
-  };
-
-  Row row(int64_t i) const { return {m.row(i), v.row(i), free.row<uint8_t>(i), m_gain, v_gain}; }
+// This takes the gradient, row by row.
+struct Taker {
+  virtual void take(RowGradient gradient) = 0;
 };
 
 // Visits each pair of an input and an output, row by row of the matrix. This suits small batches.
 inline void gradients_by_pairs(const Sparse& x, const Sparse& delta, const Array& matrix,
-                               Moments& moments, const Array& back) {
+                               Taker& taker, const Array& back) {
   struct Input { int32_t example, slot; };
   static thread_local Scratch<Input> sorted;
-  static thread_local Scratch<int32_t> counts;
-  static thread_local Scratch<float> sums;
+  static thread_local Scratch<int32_t> counts, places;
+  static thread_local Scratch<float> sums, entries;
   const int32_t slots = x.values.columns, k = delta.values.columns;
   // Examples past the hinge's margin have no gradient, and are left out.
   auto for_each_input = [&](auto visit) {
@@ -52,7 +44,8 @@ inline void gradients_by_pairs(const Sparse& x, const Sparse& delta, const Array
   for (int64_t i = 0; i < matrix.rows; ++i) ends[i + 1] += ends[i];
   for_each_input([&](int32_t i, Input input) { inputs[ends[i]++] = input; });
 
-  float* gradient = sums.filled(matrix.columns, 0.0f);
+  float *gradient = sums.filled(matrix.columns, 0.0f), *values = entries.take(matrix.columns + 1);
+  int32_t* columns = places.take(matrix.columns + 1);
   for (int32_t i = 0, start = 0; i < matrix.rows; start = ends[i++]) {
     if (start == ends[i]) continue;
     const float* weights = matrix.row(i);
@@ -67,14 +60,14 @@ inline void gradients_by_pairs(const Sparse& x, const Sparse& delta, const Array
       }
       if (back.columns) back.row(input->example)[input->slot] = sum;
     }
-    const Moments::Row row = moments.row(i);
-    float squares = 0;
+    int32_t size = 0;
     for (const Input* input = inputs + start; input < inputs + ends[i]; ++input)
       for (int32_t j = 0; j < k; ++j) {
-        const int32_t column = delta.unit(input->example, j);
-        squares += row.add(column, std::exchange(gradient[column], 0.0f));
+        const int32_t column = columns[size] = delta.unit(input->example, j);
+        const float value = values[size] = std::exchange(gradient[column], 0.0f);
+        size += value != 0;
       }
-    moments.squares += squares;
+    taker.take({i, size, columns, values, 1});
   }
 }
 
@@ -96,7 +89,7 @@ inline float dot(const float* a, const float* b, int64_t length) {
 // Works on a dense copy of the rows and columns in use, which suits large batches. The copy is
 // vectorised along the inputs or along the outputs, whichever takes fewer operations.
 inline void gradients_by_vectors(const Entries& x, const Entries& delta, const Array& matrix,
-                                 Moments& moments, const Array& back) {
+                                 Taker& taker, const Array& back) {
   static thread_local Scratch<float> copy, sums, spread, pulled;
   const bool along_x = int64_t(x.num_used) * delta.size() < int64_t(delta.num_used) * x.size();
   const Entries &along = along_x ? x : delta, &across = along_x ? delta : x;
@@ -123,11 +116,19 @@ inline void gradients_by_vectors(const Entries& x, const Entries& delta, const A
       for (int32_t entry = x.starts[example]; entry < x.starts[example + 1]; ++entry)
         back.row(example)[x.slot(example, entry)] = back_of_vector[x.number[entry]];
   }
-  for (int32_t i = 0; i < x.num_used; ++i) {
-    const Moments::Row row = moments.row(x.used[i]);
-    float squares = 0;
-    for (int32_t j = 0; j < delta.num_used; ++j)
-      squares += row.add(delta.used[j], gradient[i * row_step + j * column_step]);
-    moments.squares += squares;
-  }
+  for (int32_t i = 0; i < x.num_used; ++i)
+    taker.take({x.used[i], delta.num_used, delta.used, gradient + i * row_step, column_step});
+}
+
+inline void gradients(const Sparse& x, const Sparse& delta, const Array& matrix, Taker& taker,
+                      const Array& back) {
+  std::fill_n(back.row(), back.rows * back.columns, 0.0f);
+  const double pairs = double(x.values.rows) * x.values.columns * delta.values.columns;
+  constexpr double kPairsPerWeight = 0.1;  // With fewer, copying the weights costs too much.
+  if (pairs < kPairsPerWeight * matrix.rows * round_up(matrix.columns, 16))
+    return gradients_by_pairs(x, delta, matrix, taker, back);
+  static thread_local Entries inputs, outputs;
+  inputs.list(x, 0, x.values.rows, matrix.rows, x.is_dense());
+  outputs.list(delta, 0, x.values.rows, matrix.columns, true);
+  gradients_by_vectors(inputs, outputs, matrix, taker, back);
 }

@@ -1,19 +1,24 @@
 """The operations of `portable`, as calls to sparse.cc, which must have been loaded."""
 
+from collections.abc import Sequence
+from typing import Any
+
+import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from adn_jax.engines.kernels import call, like
 from adn_jax.engines.kernels.libraries import Result
 from adn_jax.engines.sparse import portable
-from adn_jax.engines.sparse.adam import Weights
+from adn_jax.engines.sparse.adam import Lazy, Skipped, Weights
 from adn_jax.engines.sparse.portable import Gradients, Sparse
 from adn_jax.training.optimizers import EPSILON, Rates
 
-_IN_PLACE = {0: 0, 1: 1, 2: 2}  # The values and both moments.
 # For a narrow layer and a large batch, listing the entries would cost more than the product.
 _NARROW = 256
 _LARGE_BATCH = 128
+_NOTHING = np.zeros((0, 0), np.float32)
 
 
 def _is_dense(x: Sparse, matrix: jax.Array) -> bool:
@@ -59,47 +64,66 @@ def winners_of_product(
     return Sparse(*call("winners_of_product", results, *_arrays(x), matrix, offset, gate))
 
 
+def _in_place(
+    name: str, changed: Sequence[Any], *read: chex.Array, new: Sequence[Result] = ()
+) -> Sequence[jax.Array]:
+    """Calls a kernel that overwrites its first arguments, and returns them and any `new` arrays."""
+    aliases = {place: place for place in range(len(changed))}
+    return call(name, [*like(*changed), *new], *changed, *read, in_place=aliases)
+
+
 def for_scattered_reads(weights: Weights) -> Weights:
     # The mask goes through too, or XLA would fill one that is all true again at every step.
-    return Weights(*call("use_huge_pages", like(*weights), *weights, in_place=_IN_PLACE | {3: 3}))
+    return Weights(*_in_place("use_huge_pages", weights))
 
 
-def catch_up(weights: Weights, factors: jax.Array, rows: jax.Array, most: int) -> Weights:
-    arrays = call("catch_up", like(*weights[:3]), *weights, factors, rows, in_place=_IN_PLACE)
-    return Weights(*arrays, free=weights.free)
-
-
-def _adam_numbers(rates: Rates, count: jax.Array, gains: jax.Array) -> jax.Array:
+def _adam_numbers(rates: Rates, count: jax.Array) -> jax.Array:
     settings = rates.learning_rate, rates.weight_decay, rates.b1, rates.b2, EPSILON
+    gains = 1 - rates.b1, 1 - rates.b2
     return jnp.array([*settings, *rates.corrections(count), *gains], jnp.float32)
+
+
+def begin_step(matrix: Lazy, x: Sparse, rates: Rates, count: jax.Array) -> Lazy:
+    (*weights, free), pulled = matrix.weights, matrix.pull.rows if matrix.pull else _NOTHING
+    read = free, _arrays(x)[1], pulled, _adam_numbers(rates, count)
+    *skipped, value, m, v = _in_place("begin_step", [*matrix.skipped, *weights], *read)
+    return matrix._replace(weights=Weights(value, m, v, free), skipped=Skipped(*skipped))
+
+
+def settled(matrix: Lazy) -> Weights:
+    *weights, free = matrix.weights
+    changed = *matrix.skipped, *weights
+    *_, value, m, v = _in_place("settle", changed, free, np.float32([EPSILON]))
+    return Weights(value, m, v, free)
 
 
 def dense_step(
     weights: Weights, x: jax.Array, delta: jax.Array, rates: Rates, count: jax.Array
 ) -> tuple[Weights, jax.Array]:
-    arguments = *weights, x, delta, _adam_numbers(rates, count, rates.gains)
-    *arrays, back = call("dense_step", like(*weights[:3], x), *arguments, in_place=_IN_PLACE)
+    read = weights.free, x, delta, _adam_numbers(rates, count)
+    *arrays, back = _in_place("dense_step", weights[:3], *read, new=like(x))
     return Weights(*arrays, free=weights.free), back
 
 
-def adam(
-    weights: Weights, gradient: jax.Array, rates: Rates, count: jax.Array, gains: jax.Array
-) -> tuple[Weights, jax.Array]:
-    numbers = _adam_numbers(rates, count, gains)
-    results = like(*weights[:3], gradient)
-    *arrays, change = call(
-        "adam", results, *weights, gradient, numbers, in_place=_IN_PLACE | {4: 3}
-    )
-    return Weights(*arrays, free=weights.free), change
-
-
 def backward(
-    weights: Weights, x: Sparse, delta: Sparse, gains: jax.Array, wants_back: bool
-) -> tuple[Weights, Gradients]:
-    if _is_dense(x, weights.value):
-        return portable.backward(weights, x, delta, gains, wants_back)
-    back_shape = x.values.shape if wants_back else (0,)
-    results = [*like(weights.m, weights.v), (back_shape, jnp.float32), ((), jnp.float32)]
-    arguments = *weights, *_arrays(x), *_arrays(delta), gains
-    m, v, back, squares = call("backward", results, *arguments, in_place={1: 0, 2: 1})
-    return weights._replace(m=m, v=v), Gradients(back if wants_back else None, squares)
+    matrix: Lazy, x: Sparse, delta: Sparse, gains: jax.Array | None, wants_back: bool
+) -> tuple[Lazy, Gradients]:
+    value, m, v, free = matrix.weights
+    if _is_dense(x, value):
+        return portable.backward(matrix, x, delta, gains, wants_back)
+    new = [(x.values.shape if wants_back else (0,), jnp.float32), ((), jnp.float32)]
+    read = value, free, *(matrix.pull or [_NOTHING] * 3), *_arrays(x), *_arrays(delta)
+    if gains is None:
+        *_, back, squares = _in_place("backward", [_NOTHING] * 2, *read, _NOTHING, new=new)
+    else:
+        m, v, back, squares = _in_place("backward", [m, v], *read, gains, new=new)
+        matrix = matrix._replace(weights=Weights(value, m, v, free))
+    return matrix, Gradients(back if wants_back else None, squares)
+
+
+def integrated(matrix: Lazy, x: Sparse, delta: Sparse, rates: Rates, count: jax.Array) -> Lazy:
+    assert matrix.integral is not None
+    if _is_dense(x, matrix.integral):
+        return portable.integrated(matrix, x, delta, rates, count)
+    read = *matrix.weights, *_arrays(x), *_arrays(delta), _adam_numbers(rates, count)
+    return matrix._replace(integral=_in_place("integrate", [matrix.integral], *read)[0])

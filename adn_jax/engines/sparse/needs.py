@@ -1,5 +1,6 @@
 """Where the sparse engine applies, and where it is faster than the dense one."""
 
+import contextlib
 from collections.abc import Iterator
 
 import flax.linen as nn
@@ -12,7 +13,7 @@ from adn_jax.engines.sparse.passes import SMALL_BATCH
 from adn_jax.models import ADN, MLP, Modular
 from adn_jax.models.calling import is_stock
 from adn_jax.models.tracing import PlainLayer
-from adn_jax.strategies import Projection, Silencing, Strategy
+from adn_jax.strategies import Strategy
 from adn_jax.strategies.hooks import has_step_hooks
 
 # A ReLU net gains only from about this width, at a small batch or from this large one.
@@ -20,6 +21,9 @@ RELU_BATCH = 1024
 RELU_WIDTH = 1024
 # A GPU gains where one step's winners cannot fill more than this share of a layer.
 GPU_SHARE_IN_USE = 0.5
+_SILENCING = (
+    "a strategy that silences whole units, whatever the params, with nothing to revive them"
+)
 
 
 def _acts_in_steps(strategy: Strategy) -> bool:
@@ -59,7 +63,6 @@ def pays(trial: Trial, platform: str) -> bool:
 
 def needs(trial: Trial) -> Iterator[Needs]:
     setup, rates, strategy = trial.setup, trial.rates, trial.setup.strategy
-    sees_gradients = strategy.gradient or strategy.after_step
     is_adamw = rates is not None and not (rates.is_coupled and rates.has_decay)
     yield {"an ADN, an MLP or a net of our layers": not isinstance(setup.model.source, Modular)}
     yield {
@@ -73,36 +76,24 @@ def needs(trial: Trial) -> Iterator[Needs]:
         "betas with β1² < β2": rates is None or rates.b1**2 < rates.b2,
         "an optimiser that is reset for each task": setup.reset_optimizer,
         "float32 precision": trial.precision == "float32",
-        "a strategy without reset_optimizer": not strategy.reset_optimizer,
-        "a strategy whose gate is one Silencing": isinstance(strategy.gate, Silencing | None),
-        "a strategy whose gradient hook is one Projection": isinstance(
-            strategy.gradient, Projection | None
-        ),
-        "a strategy that does not both freeze weights and see their gradients": not (
-            strategy.trainable and sees_gradients
-        ),
+        **hooks.needs(strategy),
     }
     if _acts_in_steps(strategy):
-        yield _needs_of_hooks(trial)
+        yield _needs_on_this_net(trial)
 
 
-def _needs_of_hooks(trial: Trial) -> Needs:
-    """Traces the strategy, to see whether the sparse engine can run it on this net."""
+def _needs_on_this_net(trial: Trial) -> Needs:
     setup, needs = trial.setup, {}
 
     def trace() -> None:
         state = trial.blank_state()
         tail = plain_tail(setup, state.variables)
-        needs["a strategy that silences whole units, with nothing to revive them"] = (
-            hooks.silences_whole_units(setup, state, tail)
-        )
         if has_step_hooks(setup.strategy):
             is_plain = tail[0].inputs is None and not any(plain.boost for plain in tail)
             needs["a net without a trunk or boosting, under hooks at each step"] = is_plain
-            needs.update(hooks.reads(setup, state).needs if is_plain else {})
+        needs[_SILENCING] = False  # This stands if the hook asks for the values of the params.
+        needs[_SILENCING] = hooks.silences_whole_units(setup, state, tail)
 
-    try:
+    with contextlib.suppress(Exception):  # The checks at the start of training say what is wrong.
         jax.eval_shape(trace)
-    except Exception:  # The checks at the start of training say what is wrong.
-        return {"a strategy that can be traced on this net": False}
-    return needs
+    return needs or {"a strategy that can be traced on this net": False}

@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from adn_jax.engines.sparse.adam import Skipped, Weights
-from adn_jax.engines.sparse.tied import Cue, Tied, tie, untie
+from adn_jax.engines.sparse.adam import Weights
+from adn_jax.engines.sparse.tied import Cue
 from adn_jax.layers.k_winners import DutyCycles
 from adn_jax.models.calling import is_stock
 from adn_jax.models.interface import Params, Variables, by_path, with_arrays
@@ -45,15 +45,6 @@ class Plan(NamedTuple):
     @property
     def cues(self) -> dict[str, Cue]:
         return self.offsets | self.dendrites
-
-
-class Layer(NamedTuple):
-    """What the engine holds of one layer during an epoch."""
-
-    matrix: Weights
-    skipped: Skipped
-    tied: dict[str, Tied]
-    duty_cycles: DutyCycles | None
 
 
 def plain_tail(setup: Setup, variables: Variables) -> tuple[PlainLayer, ...]:
@@ -103,8 +94,8 @@ def trunk_paths(state: State, plans: list[Plan]) -> list[str]:
 def duty_cycles(variables: Variables, plan: Plan) -> DutyCycles | None:
     if not plan.plain.boost:
         return None
-    flat: dict[Any, Any] = flax.traverse_util.flatten_dict(variables["boosting"])
-    return DutyCycles(*(flat[*plan.plain.winners_path, name] for name in DutyCycles._fields))
+    found: dict[Any, Any] = flax.traverse_util.flatten_dict(variables["boosting"])
+    return DutyCycles(*(found[*plan.plain.winners_path, name] for name in DutyCycles._fields))
 
 
 def with_duty_cycles(variables: Variables, plan: Plan, new: DutyCycles | None) -> Variables:
@@ -134,22 +125,6 @@ def with_moments(state: State, plans: list[Plan], trainable: Params | None) -> d
             zeros = jnp.zeros_like(value)
             weights[path] = Weights(value, zeros, zeros, zeros.astype(bool))
     return weights
-
-
-def pack(state: State, weights: dict[str, Weights], plan: Plan) -> Layer:
-    matrix = Weights(*(array[: plan.inputs] for array in weights[plan.kernel]))
-    tied = {path: tie(weights[path], cue) for path, cue in plan.cues.items()}
-    skipped = Skipped.nothing(len(matrix.value))
-    return Layer(matrix, skipped, tied, duty_cycles(state.variables, plan))
-
-
-def unpack(weights: dict[str, Weights], plan: Plan, layer: Layer) -> dict[str, Weights]:
-    """Returns the layer's arrays by path. Its matrix must have no skipped updates left."""
-    untied = {path: untie(weights[path], cue, layer.tied[path]) for path, cue in plan.cues.items()}
-    matrix = layer.matrix
-    if plan.inputs is not None:
-        matrix = untied[plan.kernel].with_part(slice(plan.inputs), matrix)
-    return untied | {plan.kernel: matrix}
 
 
 def restore(state: State, weights: dict[str, Weights], count: jax.Array) -> State:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from adn_jax.arithmetic import divide_up
-from adn_jax.engines.sparse.adam import Weights, caught_up, with_gradient
+from adn_jax.engines.sparse.adam import Lazy, Weights, caught_up, with_gradient
 from adn_jax.layers.k_winners import spread
 from adn_jax.training.optimizers import EPSILON, Rates
 
@@ -144,7 +144,7 @@ def for_scattered_reads(weights: Weights) -> Weights:
     return weights
 
 
-def catch_up(weights: Weights, factors: jax.Array, rows: jax.Array, most: int) -> Weights:
+def _catch_up(weights: Weights, factors: jax.Array, rows: jax.Array, most: int) -> Weights:
     """Applies their skipped updates to the marked `rows`."""
 
     def update(arrays: tuple[Weights, jax.Array]) -> tuple[Weights, jax.Array]:
@@ -155,36 +155,36 @@ def catch_up(weights: Weights, factors: jax.Array, rows: jax.Array, most: int) -
     return updated
 
 
-def plus_gradient(array: jax.Array, x: Sparse, delta: Sparse, inputs: int) -> jax.Array:
-    """Adds the gradient of a product to the first `inputs` rows of an array."""
-    units = array.shape[1]
-
-    def by_product() -> jax.Array:
-        return array.at[:inputs].add(x.dense(inputs).T @ delta.dense(units))
-
-    rows, columns = x.places, delta.places
-    if rows is None or columns is None:
-        return by_product()
-    if rows.shape[1] * columns.shape[1] > GATHER_DENSITY**2 * inputs * units:
-        return by_product()
-
-    def by_pairs() -> jax.Array:
-        products = x.values[:, :, None] * delta.values[:, None]
-        return array.at[rows[:, :, None], columns[:, None]].add(products)
-
-    return jax.lax.platform_dependent(cpu=by_pairs, default=by_product)  # As in `unit_sums`.
+def _in_use(matrix: Lazy, x: Sparse) -> tuple[jax.Array, int]:
+    """Marks the rows that a step reads or pulls, and gives a bound on their number."""
+    rows = x.used(len(matrix.weights.value))
+    return (rows, x.values.size) if matrix.pull is None else (rows | matrix.pull.rows, len(rows))
 
 
-def adam(
-    weights: Weights, gradient: jax.Array, rates: Rates, count: jax.Array, gains: jax.Array
-) -> tuple[Weights, jax.Array]:
-    """Takes an ordinary step of AdamW, and returns the change too."""
-    first, second = rates.corrections(count)
-    decayed = weights._replace(m=rates.b1 * weights.m, v=rates.b2 * weights.v)
-    value, m, v, free = with_gradient(decayed, jnp.where(weights.free, gradient, 0), gains)
+def begin_step(matrix: Lazy, x: Sparse, rates: Rates, count: jax.Array) -> Lazy:
+    """Brings the rows in use up to date, and records this step's update as skipped by all."""
+    skipped, (rows, most) = matrix.skipped.before_step(rates), _in_use(matrix, x)
+    weights = _catch_up(matrix.weights, skipped.factors(), rows, most)
+    return matrix._replace(weights=weights, skipped=skipped.cleared(rows).after_step(rates, count))
+
+
+def settled(matrix: Lazy) -> Weights:
+    """Returns the weights with all skipped updates applied."""
+    return caught_up(matrix.weights, matrix.skipped.factors())
+
+
+def _change(weights: Weights, rates: Rates, count: jax.Array) -> jax.Array:
+    """Returns AdamW's update, from moments that have had the step's gradient."""
+    (value, m, v, free), (first, second) = weights, rates.corrections(count)
     step = (m / first) / (jnp.sqrt(v / second) + EPSILON) + rates.weight_decay * value
-    change = jnp.where(free, -step * rates.learning_rate, 0)
-    return Weights(value + change, m, v, free), change
+    return jnp.where(free, -step * rates.learning_rate, 0)
+
+
+def adam(weights: Weights, gradient: jax.Array, rates: Rates, count: jax.Array) -> Weights:
+    """Takes an ordinary step of AdamW."""
+    decayed = weights._replace(m=rates.b1 * weights.m, v=rates.b2 * weights.v)
+    weights = with_gradient(decayed, jnp.where(weights.free, gradient, 0), rates.gains)
+    return weights._replace(value=weights.value + _change(weights, rates, count))
 
 
 def dense_step(
@@ -192,37 +192,54 @@ def dense_step(
 ) -> tuple[Weights, jax.Array]:
     """Takes AdamW's step on a product, and returns the gradient of the inputs that are not zero."""
     back = jnp.where(x != 0, delta @ weights.value.T, 0)
-    return adam(weights, x.T @ delta, rates, count, rates.gains)[0], back
+    return adam(weights, x.T @ delta, rates, count), back
 
 
 class _Rows(NamedTuple):
     """What the backward pass reads and writes, by row of the matrix."""
 
     weights: Weights
+    pull: tuple[jax.Array, ...]
     x: jax.Array
     back: jax.Array
     squares: jax.Array
 
 
 def backward(
-    weights: Weights, x: Sparse, delta: Sparse, gains: jax.Array, wants_back: bool
-) -> tuple[Weights, Gradients]:
-    """Adds the gradient of `product` to the moments, times the two `gains`."""
-    inputs, units = weights.value.shape
+    matrix: Lazy, x: Sparse, delta: Sparse, gains: jax.Array | None, wants_back: bool
+) -> tuple[Lazy, Gradients]:
+    """Takes the gradient of `product` and of the pull. With two `gains`, it enters the moments."""
+    inputs, units = matrix.weights.value.shape
     x_rows, deltas = x.dense(inputs).T, delta.dense(units)
 
     def take_gradient(rows: _Rows) -> _Rows:
-        gradient = jnp.where(rows.weights.free, rows.x @ deltas, 0)
+        weights, gradient = rows.weights, rows.x @ deltas
+        if rows.pull:
+            anchor, stiffness = rows.pull
+            gradient += stiffness * (weights.value - anchor)
+        gradient = jnp.where(weights.free, gradient, 0)
         return rows._replace(
-            weights=with_gradient(rows.weights, gradient, gains),
-            back=rows.weights.value @ deltas.T,
+            weights=weights if gains is None else with_gradient(weights, gradient, gains),
+            back=weights.value @ deltas.T,
             squares=jnp.sum(gradient**2, axis=1, keepdims=True),
         )
 
-    rows = _Rows(weights, x_rows, jnp.zeros_like(x_rows), jnp.zeros((inputs, 1)))
-    rows = _on_rows(take_gradient, rows, x.used(inputs), x.values.size, units)
+    pull = matrix.pull[:2] if matrix.pull else ()
+    rows = _Rows(matrix.weights, pull, x_rows, jnp.zeros_like(x_rows), jnp.zeros((inputs, 1)))
+    rows = _on_rows(take_gradient, rows, *_in_use(matrix, x), units)
     if x.places is None:
         back = jnp.where(x.values != 0, rows.back.T, 0)
     else:
         back = jnp.take_along_axis(rows.back.T, x.places, axis=1)
-    return rows.weights, Gradients(back if wants_back else None, rows.squares.sum())
+    found = Gradients(back if wants_back else None, rows.squares.sum())
+    return matrix if gains is None else matrix._replace(weights=rows.weights), found
+
+
+def integrated(matrix: Lazy, x: Sparse, delta: Sparse, rates: Rates, count: jax.Array) -> Lazy:
+    """Takes this step's update, times the gradient of `product`, from the integral."""
+    assert matrix.integral is not None
+    inputs, units = matrix.integral.shape
+    gradient = x.dense(inputs).T @ delta.dense(units)
+    return matrix._replace(
+        integral=matrix.integral - gradient * _change(matrix.weights, rates, count)
+    )

@@ -1,13 +1,13 @@
 // These are the sparse engine's heavy operations for CPUs. portable.py defines what each computes.
-// Arrays come in the order that native.py passes them.
+// Arrays come in the order that native.py passes them. Those that change in place come first.
 
 #ifdef __linux__
 #include <sys/mman.h>
 #endif
 
-#include "adam.h"
-#include "gradients.h"
+#include "lazy.h"
 #include "products.h"
+#include "takers.h"
 #include "winners.h"
 
 namespace {
@@ -51,29 +51,24 @@ void use_huge_pages(const Array* in, const Array* out) {
 #endif
 }
 
-void catch_up(const Array* in, const Array* out) {
-  const Array &free = in[3], &factors = in[4], &is_due = in[5];
-  const int64_t units = free.columns;
-  for (int64_t i = 0; i < free.rows; ++i) {
-    if (!is_due.row<uint8_t>()[i]) continue;
-    float *__restrict w = out[0].row(i), *__restrict m = out[1].row(i), *__restrict v = out[2].row(i);
-    const uint8_t* __restrict is_free = free.row<uint8_t>(i);
-    const float keep = factors.row(0)[i], m_scale = factors.row(1)[i], v_scale = factors.row(2)[i];
-    const float move = factors.row(3)[i], epsilon = factors.row(4)[i];
-#pragma omp simd
-    for (int64_t j = 0; j < units; ++j) {
-      const float moved = keep * w[j] - move * m[j] / (__builtin_sqrtf(v[j]) + epsilon);
-      w[j] = is_free[j] ? moved : w[j];
-      m[j] *= m_scale;
-      v[j] *= v_scale;
-    }
-  }
+void begin_step(const Array* in, const Array* out) {
+  const Array *weights = in + 6, &places = in[10], &pulled = in[11];
+  const Skipped skipped(in);
+  const Adam adam = *in[12].row<Adam>();
+  const int64_t rows = weights->rows;
+  static thread_local Scratch<uint8_t> flags;
+  uint8_t* is_due = flags.filled(rows, places.columns == 0);
+  for (int64_t i = 0; i < pulled.columns; ++i) is_due[i] |= pulled.row<uint8_t>()[i];
+  for (int64_t j = 0; j < places.rows * places.columns; ++j) is_due[places.row<int32_t>()[j]] = true;
+  skipped.before_step(rows, adam);
+  for (int64_t i = 0; i < rows; ++i)
+    if (is_due[i]) skipped.catch_up(weights, i, adam.epsilon);
+  skipped.after_step(rows, adam);
 }
 
-// XLA would take a pass over the arrays for each of the four results.
-void adam(const Array* in, const Array* out) {
-  const int64_t size = in[0].rows * in[0].columns;
-  in[5].row<Adam>()->step(size, out[0].row(), out[1].row(), out[2].row(), in[3].row<uint8_t>(), out[3].row());
+void settle(const Array* in, const Array* out) {
+  const Array* weights = in + 6;
+  for (int64_t i = 0; i < weights->rows; ++i) Skipped(in).catch_up(weights, i, in[10].row()[0]);
 }
 
 // Computes each row's gradients and updates it while it is in cache, so the weights and moments
@@ -119,21 +114,15 @@ void dense_step(const Array* in, const Array* out) {
 }
 
 void backward(const Array* in, const Array* out) {
-  const Array &matrix = in[0], &free = in[3], &gains = in[8], &back = out[2];
-  const Sparse x{in[4], in[5]}, delta{in[6], in[7]};
-  Moments moments{out[0], out[1], free, gains.row()[0], gains.row()[1]};
-  std::fill_n(back.row(), back.rows * back.columns, 0.0f);
-  const double pairs = double(x.values.rows) * x.values.columns * delta.values.columns;
-  constexpr double kPairsPerWeight = 0.1;  // With fewer, copying the weights costs too much.
-  if (pairs < kPairsPerWeight * matrix.rows * round_up(matrix.columns, 16)) {
-    gradients_by_pairs(x, delta, matrix, moments, back);
-  } else {
-    static thread_local Entries inputs, outputs;
-    inputs.list(x, 0, x.values.rows, matrix.rows, x.is_dense());
-    outputs.list(delta, 0, x.values.rows, matrix.columns, true);
-    gradients_by_vectors(inputs, outputs, matrix, moments, back);
-  }
+  IntoMoments moments(in, in[11]);
+  gradients({in[7], in[8]}, {in[9], in[10]}, in[2], moments, out[2]);
+  moments.finish();
   out[3].row()[0] = moments.squares;
+}
+
+void integrate(const Array* in, const Array* out) {
+  IntoIntegral integral(in, *in[9].row<Adam>());
+  gradients({in[5], in[6]}, {in[7], in[8]}, in[1], integral, {});
 }
 
 }  // namespace
@@ -143,7 +132,8 @@ KERNEL(dense_product)
 KERNEL(winners)
 KERNEL(winners_of_product)
 KERNEL(use_huge_pages)
-KERNEL(catch_up)
-KERNEL(adam)
+KERNEL(begin_step)
+KERNEL(settle)
 KERNEL(dense_step)
 KERNEL(backward)
+KERNEL(integrate)

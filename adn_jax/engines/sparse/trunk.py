@@ -12,7 +12,6 @@ from adn_jax.engines.sparse.adam import Weights
 from adn_jax.engines.sparse.network import Plan
 from adn_jax.layers.watching import Request
 from adn_jax.models.interface import Variables, requesting, with_arrays
-from adn_jax.tasks import Batch
 from adn_jax.training.optimizers import Rates
 from adn_jax.training.setup import Setup
 from adn_jax.training.state import State
@@ -54,14 +53,20 @@ class Trunk(NamedTuple):
     statistics: Variables
 
     def forward(
-        self, setup: Setup, state: State, plans: list[Plan], batch: Batch, key: chex.PRNGKey | None
+        self,
+        setup: Setup,
+        state: State,
+        plans: list[Plan],
+        x: jax.Array,
+        task: jax.Array,
+        key: chex.PRNGKey | None,
     ) -> tuple[jax.Array, Callable[[jax.Array], Arrays], "Trunk"]:
         """Returns the outputs, a map from their gradient to the weights', and the new trunk."""
         state = state.replace(variables={**state.variables, **self.statistics})
 
         def outputs(values: Arrays) -> tuple[jax.Array, Variables]:
             now = state.with_params(with_arrays(state.params, values))
-            features, _, changed = run(setup, now, plans, batch.x, batch.task, key)
+            features, _, changed = run(setup, now, plans, x, task, key)
             return features, changed
 
         values = {path: own.value for path, own in self.weights.items()}
@@ -76,7 +81,7 @@ class Trunk(NamedTuple):
     def stepped(self, grads: Arrays, rates: Rates, count: jax.Array) -> "Trunk":
         """Takes one step of ordinary AdamW."""
         weights = {
-            path: portable.adam(own, grads[path], rates, count, rates.gains)[0]
+            path: portable.adam(own, grads[path], rates, count)
             for path, own in self.weights.items()
         }
         return self._replace(weights=weights)
