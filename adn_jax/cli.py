@@ -1,6 +1,7 @@
 """The `adn` command: a thin layer over the public functions."""
 
 import argparse
+import gc
 import io
 import json
 import os
@@ -297,6 +298,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0 on success, 2 on bad input, 1 on a failed run, and 128 + a stopping signal."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # A Windows console may lack κ or ±.
         sys.stdout.reconfigure(errors="replace")
+    if argv is None:
+        gc.freeze()  # Tracing sets off many collections, and each would visit all that is imported.
     try:
         rest, changes = _split_config_flags(sys.argv[1:] if argv is None else argv)
         args = _parser().parse_args(rest, argparse.Namespace(changes=changes))

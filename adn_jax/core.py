@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import optax
 
 from adn_jax.array_types import Array
-from adn_jax.engines import ENGINES, Trial, choose_engine
+from adn_jax.engines import ENGINES, Trial, choose_engine, kernels
 from adn_jax.engines.derivatives import is_traced, with_stand_in
 from adn_jax.errors import InputError, explained
 from adn_jax.losses import HIDDEN_LOGIT, LossLike, complete_loss
@@ -106,7 +106,8 @@ class Learner:
     ) -> Result:
         checks.check_tasks(tasks)
         if function in (loop.init, loop.train):
-            self.setup(tasks)  # Tokens can be checked only before they are traced.
+            # Tokens can be checked only here, before they are traced.
+            kernels.load_soon(self.setup(tasks).engine.name)
         arguments, dense = (function, fixed, tasks, *traced), self.differentiable
         with jax.enable_x64(False):
             if dense is None or not is_traced() or self.call(_has_gradient, tasks):

@@ -35,8 +35,8 @@ def with_stand_in(fast: Callable[[], Tree], dense: Callable[[], Tree]) -> Tree:
 
     A `jit` may be differentiated long after it was traced, so both are always traced.
     """
+    plain = jax.make_jaxpr(dense)()  # This comes first, since kernels may be building meanwhile.
     quick, shapes = jax.make_jaxpr(fast, return_shape=True)()
-    plain = jax.make_jaxpr(dense)()
 
     @jax.custom_jvp
     def run(of_quick: list[Any], of_plain: list[Any]) -> list[Any]:

@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.sparse
 
 from adn_jax.array_types import Array
 
@@ -144,6 +143,8 @@ def _k_means(
     patches: np.ndarray, count: int, rounds: int, rng: np.random.RandomState
 ) -> np.ndarray:
     """Returns unit filters `[filter, entry]`, each near the patches it wins with either sign."""
+    import scipy.sparse  # It is slow to import.
+
     if not rounds:
         return _unit_rows(rng.standard_normal((count, patches.shape[1])).astype(np.float32))
     filters, numbers = _unit_rows(patches[:count]), np.arange(len(patches))

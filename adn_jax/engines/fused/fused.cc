@@ -161,5 +161,5 @@ void modular_epoch(const Array* in, const Array* out) {
 
 }  // namespace
 
-KERNEL(modular_outputs)
-KERNEL(modular_epoch)
+KERNEL_FOR_MANY(modular_outputs)
+KERNEL_FOR_MANY(modular_epoch)

@@ -70,14 +70,22 @@ template <class T> class Scratch {
   int64_t capacity_ = 0;
 };
 
-inline Array array_of(void* pointer) {
+// Returns one run's part of a buffer, whose first `axes` are those of the runs in `runs`.
+// Along an axis of length 1, all runs have the same part.
+inline Array array_of(void* pointer, const XLA_FFI_Buffer* runs, int64_t axes, int64_t run) {
   const auto* buffer = static_cast<XLA_FFI_Buffer*>(pointer);
-  Array array{buffer->data, 1, buffer->rank ? buffer->dims[buffer->rank - 1] : 1};
-  for (int64_t axis = 0; axis + 1 < buffer->rank; ++axis) array.rows *= buffer->dims[axis];
+  Array array{buffer->data, 1, buffer->rank > axes ? buffer->dims[buffer->rank - 1] : 1};
+  for (int64_t axis = axes; axis + 1 < buffer->rank; ++axis) array.rows *= buffer->dims[axis];
+  int64_t bytes = array.rows * array.columns * (buffer->dtype == XLA_FFI_DataType_PRED ? 1 : 4);
+  for (int64_t axis = axes - 1; axis >= 0; run /= runs->dims[axis--]) {
+    array.data = static_cast<char*>(array.data) + run % buffer->dims[axis] * bytes;
+    bytes *= buffer->dims[axis];
+  }
   return array;
 }
 
-inline XLA_FFI_Error* call(void (*kernel)(const Array*, const Array*), XLA_FFI_CallFrame* frame) {
+inline XLA_FFI_Error* call(void (*kernel)(const Array*, const Array*), XLA_FFI_CallFrame* frame,
+                           bool takes_many) {
   auto* extension = frame->extension_start;
   if (extension && extension->type == XLA_FFI_Extension_Metadata) {  // XLA asks on loading.
     auto* metadata = reinterpret_cast<XLA_FFI_Metadata_Extension*>(extension)->metadata;
@@ -89,11 +97,21 @@ inline XLA_FFI_Error* call(void (*kernel)(const Array*, const Array*), XLA_FFI_C
   }
   constexpr int kMostArrays = 16;
   Array in[kMostArrays], out[kMostArrays];
-  for (int64_t i = 0; i < frame->args.size; ++i) in[i] = array_of(frame->args.args[i]);
-  for (int64_t i = 0; i < frame->rets.size; ++i) out[i] = array_of(frame->rets.rets[i]);
-  kernel(in, out);
+  // The last argument has only the axes that `vmap` has added, unless the kernel takes many runs.
+  const auto* last = static_cast<XLA_FFI_Buffer*>(frame->args.args[frame->args.size - 1]);
+  const auto* runs = static_cast<XLA_FFI_Buffer*>(frame->rets.rets[0]);
+  const int64_t axes = takes_many ? 0 : last->rank;
+  int64_t count = 1;
+  for (int64_t axis = 0; axis < axes; ++axis) count *= runs->dims[axis];
+  for (int64_t run = 0; run < count; ++run) {
+    for (int64_t i = 0; i < frame->args.size; ++i) in[i] = array_of(frame->args.args[i], runs, axes, run);
+    for (int64_t i = 0; i < frame->rets.size; ++i) out[i] = array_of(frame->rets.rets[i], runs, axes, run);
+    kernel(in, out);
+  }
   return nullptr;
 }
 
 #define KERNEL(name) \
-  extern "C" XLA_FFI_Error* adn_##name(XLA_FFI_CallFrame* frame) { return call(name, frame); }
+  extern "C" XLA_FFI_Error* adn_##name(XLA_FFI_CallFrame* frame) { return call(name, frame, false); }
+#define KERNEL_FOR_MANY(name) \
+  extern "C" XLA_FFI_Error* adn_##name(XLA_FFI_CallFrame* frame) { return call(name, frame, true); }

@@ -69,7 +69,7 @@ void written_out(const Array*, const Array*) {}
 
 }  // namespace
 
-KERNEL(fold_in)
-KERNEL(random_bits)
-KERNEL(argsort)
-KERNEL(written_out)
+KERNEL_FOR_MANY(fold_in)
+KERNEL_FOR_MANY(random_bits)
+KERNEL_FOR_MANY(argsort)
+KERNEL_FOR_MANY(written_out)

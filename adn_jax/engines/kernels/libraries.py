@@ -17,6 +17,7 @@ from pathlib import Path
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from adn_jax.cache import cache_folder
 
@@ -149,12 +150,15 @@ def call(
     in_place: dict[int, int] | None = None,
     takes_many: bool = False,
 ) -> Sequence[jax.Array]:
-    """Calls a kernel by name. One that `takes_many` loops over the axes that `vmap` adds."""
+    """Calls a kernel by name. Under `vmap` it is called for each run, unless it `takes_many`."""
     shapes = [jax.ShapeDtypeStruct(shape, dtype) for shape, dtype in results]
     # The kernels read raw memory, so another width would be read as nonsense.
     for array in arguments:
         assert array.dtype in (jnp.float32, jnp.int32, jnp.uint32, jnp.bool_), array.dtype
-    method = "broadcast_all" if takes_many else "sequential"
+    # A loop over the runs in XLA would be slow to compile, and would copy each run's arrays.
+    # So common.h has that loop, and counts the axes of the runs on one more scalar.
+    arguments = arguments if takes_many else (*arguments, np.float32(0))
+    method = "broadcast_all" if takes_many or in_place else "expand_dims"
     kernel = jax.ffi.ffi_call(
         f"adn_{name}", shapes, vmap_method=method, input_output_aliases=in_place
     )
