@@ -39,6 +39,9 @@ KERNELS = {
         "dense_step",
         "backward",
         "integrate",
+        "tie",
+        "tied_step",
+        "untie",
     ),
     "fused": ("modular_outputs", "modular_epoch"),
     "draws": ("fold_in", "random_bits", "argsort", "written_out"),  # Both engines use these.

@@ -11,7 +11,7 @@ from adn_jax.engines.sparse import hooks
 from adn_jax.engines.sparse.adam import Lazy, Pull, Skipped, Weights
 from adn_jax.engines.sparse.network import Plan
 from adn_jax.engines.sparse.passes import Passes
-from adn_jax.engines.sparse.tied import Tied, tie, untie
+from adn_jax.engines.sparse.tied import Tied
 from adn_jax.models.interface import by_path
 from adn_jax.training.state import State
 
@@ -49,7 +49,7 @@ def hold(passes: Passes, state: State, weights: Mapping[str, Weights]) -> Held:
     def held(plan: Plan, part: Part) -> Lazy | Tied:
         path = part.path
         if part.on_cue and not (hooks.mixes_tasks(strategy) or path in {*pulls, *integrated}):
-            return tie(weights[path], plan.cues[path])
+            return passes.ops.tie(weights[path], plan.cues[path])
         own = Weights(*(part.matrix(plan, array) for array in weights[path]))
         pull = Pull.of(*(part.matrix(plan, of) for of in pulls[path])) if path in pulls else None
         integral = jnp.zeros_like(own.value) if path in integrated else None
@@ -66,7 +66,7 @@ def released(passes: Passes, weights: Mapping[str, Weights], held: Held) -> dict
         for part in parts_of(plan):
             own, whole = held[part], weights[part.path]
             if isinstance(own, Tied):
-                weights[part.path] = untie(whole, plan.cues[part.path], own)
+                weights[part.path] = passes.ops.untie(whole, plan.cues[part.path], own)
                 continue
             shape = -1, *whole.value.shape[1:]
             new = Weights(*(array.reshape(shape) for array in passes.ops.settled(own)))

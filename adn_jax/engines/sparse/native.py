@@ -13,6 +13,7 @@ from adn_jax.engines.kernels.libraries import Result
 from adn_jax.engines.sparse import portable
 from adn_jax.engines.sparse.adam import Lazy, Skipped, Weights
 from adn_jax.engines.sparse.portable import Gradients, Sparse
+from adn_jax.engines.sparse.tied import Cue, Tied
 from adn_jax.training.optimizers import EPSILON, Rates
 
 # For a narrow layer and a large batch, listing the entries would cost more than the product.
@@ -127,3 +128,24 @@ def integrated(matrix: Lazy, x: Sparse, delta: Sparse, rates: Rates, count: jax.
         return portable.integrated(matrix, x, delta, rates, count)
     read = *matrix.weights, *_arrays(x), *_arrays(delta), _adam_numbers(rates, count)
     return matrix._replace(integral=_in_place("integrate", [matrix.integral], *read)[0])
+
+
+def _as_matrices(weights: Weights) -> list[jax.Array]:
+    return [array.reshape(len(array), -1) for array in weights]
+
+
+def tie(weights: Weights, cue: Cue) -> Tied:
+    results = [(weights.value.shape[1:], jnp.float32)] * 7
+    *sums, drift, m, v = call("tie", results, *_as_matrices(weights), *cue, cue.scale)
+    return Tied(*sums, scale=cue.scale, keep=jnp.ones(()), drift=drift, m=m, v=v)
+
+
+def tied_step(tied: Tied, gradient: jax.Array, rates: Rates, count: jax.Array) -> Tied:
+    read = tied.scale, gradient, _adam_numbers(rates, count)
+    return Tied(*tied[:-4], *_in_place("tied_step", tied[-4:], *read))
+
+
+def untie(weights: Weights, cue: Cue, tied: Tied) -> Weights:
+    *changed, free = _as_matrices(weights)
+    arrays = _in_place("untie", changed, free, *cue, tied.scale, *tied[-4:])
+    return Weights(*(array.reshape(weights.value.shape) for array in arrays), free=weights.free)

@@ -8,6 +8,9 @@ import jax.numpy as jnp
 
 from adn_jax.arithmetic import divide_up
 from adn_jax.engines.sparse.adam import Lazy, Weights, caught_up, with_gradient
+from adn_jax.engines.sparse.tied import tie as tie
+from adn_jax.engines.sparse.tied import tied_step as tied_step
+from adn_jax.engines.sparse.tied import untie as untie
 from adn_jax.layers.k_winners import spread
 from adn_jax.training.optimizers import EPSILON, Rates
 

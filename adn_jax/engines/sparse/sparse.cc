@@ -8,6 +8,7 @@
 #include "lazy.h"
 #include "products.h"
 #include "takers.h"
+#include "tied.h"
 #include "winners.h"
 
 namespace {
@@ -137,3 +138,6 @@ KERNEL(settle)
 KERNEL(dense_step)
 KERNEL(backward)
 KERNEL(integrate)
+KERNEL(tie)
+KERNEL(tied_step)
+KERNEL(untie)

@@ -212,7 +212,7 @@ class Step:
         for part, (x, delta) in gradients.items():
             if isinstance(own := held[part], Tied):
                 gradient = delta.values.reshape(own.drift.shape) * (1 if factor is None else factor)
-                held[part] = own.step(gradient, rates, self.count)
+                held[part] = self.passes.ops.tied_step(own, gradient, rates, self.count)
             elif part.on_cue or self._waits:
                 held[part], _ = self.passes.ops.backward(own, x, delta, gains, False)
         return held

@@ -53,18 +53,18 @@ class IntoMoments : public Taker {
     const float *w = weights_.row(i), *anchor = anchor_.row(i), *stiffness = stiffness_.row(i);
     const uint8_t* is_free = free_.row<uint8_t>(i);
     const float m_gain = m_gain_, v_gain = v_gain_;
-    const int64_t units = weights_.columns, learning = learns_ ? units : 0;
-    float *__restrict gradient = spread_, *__restrict m = m_.row(i), *__restrict v = v_.row(i), sum = 0;
+    const int64_t units = weights_.columns;
+    float *gradient = spread_, *m = m_.row(i), *v = v_.row(i), sum = 0;
+    if (!learns_) m = v = spread_;  // The gains are then zero, and there are no moments.
 #pragma omp simd reduction(+ : sum)
     for (int64_t j = 0; j < units; ++j) {
       const float whole = gradient[j] + stiffness[j] * (w[j] - anchor[j]);
-      gradient[j] = is_free[j] ? whole : 0;
-      sum += gradient[j] * gradient[j];
+      const float own = is_free[j] ? whole : 0;
+      m[j] += m_gain * own;
+      v[j] += v_gain * own * own;
+      gradient[j] = 0;
+      sum += own * own;
     }
-#pragma omp simd
-    for (int64_t j = 0; j < learning; ++j)
-      m[j] += m_gain * gradient[j], v[j] += v_gain * gradient[j] * gradient[j];
-    std::fill_n(gradient, units, 0.0f);
     squares += sum;
     awaits_pull_[i] = false;
   }

@@ -61,15 +61,16 @@ class Tied(NamedTuple):
         """Computes the squared norm of the weights' gradient from the gradient of the response."""
         return jnp.sum(self.norm * gradient**2)
 
-    def step(self, gradient: jax.Array, rates: Rates, count: jax.Array) -> "Tied":
-        """Takes one AdamW step, given the gradient of the response."""
-        gradient = self.scale * gradient
-        first, second = rates.corrections(count)
-        m = rates.b1 * self.m + (1 - rates.b1) * gradient
-        v = rates.b2 * self.v + (1 - rates.b2) * gradient**2
-        update = rates.learning_rate * (m / first) / (jnp.sqrt(v / second) + EPSILON)
-        drift = rates.keep * self.drift - update
-        return self._replace(keep=rates.keep * self.keep, drift=drift, m=m, v=v)
+
+def tied_step(tied: Tied, gradient: jax.Array, rates: Rates, count: jax.Array) -> Tied:
+    """Takes one AdamW step, given the gradient of the response."""
+    gradient = tied.scale * gradient
+    first, second = rates.corrections(count)
+    m = rates.b1 * tied.m + (1 - rates.b1) * gradient
+    v = rates.b2 * tied.v + (1 - rates.b2) * gradient**2
+    update = rates.learning_rate * (m / first) / (jnp.sqrt(v / second) + EPSILON)
+    drift = rates.keep * tied.drift - update
+    return tied._replace(keep=rates.keep * tied.keep, drift=drift, m=m, v=v)
 
 
 def tie(weights: Weights, cue: Cue) -> Tied:
