@@ -18,7 +18,7 @@ from adn_jax.config.presets import PRESETS
 from adn_jax.config.schema import SETTINGS
 from adn_jax.readers.boolean_files import read_function
 from experiments import manual
-from tests.helpers import ROOT
+from tests.helpers import ROOT, lesson
 from tests.models.own_nets import FLAT, KEY
 
 PAGES = list(manual.read_pages())
@@ -110,6 +110,13 @@ def test_the_extension_examples_run_as_one_script():
     plain, replayed, own = np.reshape(final, (3, 2)).mean(axis=1)
     assert replayed > plain != own
     assert names["silent"].shape == (4, 3)
+    plain, declared = (names[name](0.5) for name in ("stay_close", "stay_close_quickly"))
+    old, new = {"w": np.float32([1, 2])}, {"w": np.float32([2, 4])}
+    for task, wanted in enumerate([0, 2.5]):
+        for own in (plain, declared):
+            state = own.init(old, None)
+            state = own.end_task(state, old, None)[0] if task else state
+            assert own.penalty(state, new, lesson(task=task)) == wanted
     for history in (names["image_history"], names["token_history"]):
         assert history.accuracy[1, 0] == history.accuracy[0, 0] and history.accuracy[1].min() > 0.8
     assert names["found"]["overlap"][0][0, 1] == 0 and names["found"]["dwm"][0].shape == (2, 6)

@@ -103,7 +103,7 @@ REPLAYED = MLP | {
     "train.weight_decay": 0.1,
 }
 AT_ONCE = MLP | {"train.protocol": "multi_task", "train.batch_size": 16}  # That is, of each task.
-RATE, DECAY = "train.learning_rate", "train.weight_decay"
+RATE, DECAY, ALPHA = "train.learning_rate", "train.weight_decay", "train.derpp_alpha"
 GRID = {RATE: (3e-4, 1e-3), DECAY: (0.1, 1.0)}
 
 # Where the best of a grid lies at its edge, a second one goes on from there.
@@ -119,8 +119,10 @@ JOINT_SEARCH = [
     search("joint", PLAIN, AT_ONCE, GRID),
     search("joint_further", PLAIN, AT_ONCE, {RATE: (3e-4,), DECAY: (0.01,)}),
 ]
-DERPP_GRID = {RATE: (1e-3, 3e-3), "train.derpp_alpha": (0.03, 0.3)}
-DERPP_SEARCH = [search("derpp", PLAIN, REPLAYED, DERPP_GRID)]
+DERPP_SEARCH = [
+    search("derpp", PLAIN, REPLAYED, {RATE: (1e-3, 3e-3), ALPHA: (0.03, 0.3)}),
+    search("derpp_further", PLAIN, REPLAYED, {RATE: (3e-3, 1e-2), ALPHA: (1.0,)}),
+]
 
 LDA = reported("lda", PRESET, CODES, LDA_SEARCH)
 RELU = reported("relu", PRESET, CODES | {"task.patch_threshold": 0.0}, LDA_SEARCH)

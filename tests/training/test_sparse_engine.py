@@ -249,6 +249,23 @@ def test_a_dense_product_matches_numpy_up_to_the_edges(ops, examples, rows, unit
 
 
 @pytest.mark.slow
+def test_under_two_vmaps_each_run_gets_its_own_arrays_and_the_shared_ones(ops):
+    rng = np.random.default_rng(0)
+    w, x = rng.normal(size=(2, 6, 5)).astype("f4"), rng.normal(size=(3, 4, 6)).astype("f4")
+    delta, free = rng.normal(size=(4, 5)).astype("f4"), rng.random((2, 6, 5)) < 0.7
+
+    def both(w, free, x):
+        matrix, _ = ops.backward(
+            lazy(w, 0 * w, 0 * w, free), Sparse(x), Sparse(delta), np.ones(2, "f4"), False
+        )
+        return ops.product(Sparse(x), w), matrix.weights.m
+
+    products, moments = jax.jit(jax.vmap(jax.vmap(both, (None, None, 0)), (0, 0, None)))(w, free, x)
+    assert_close(products, x @ w[:, None], 1e-5)
+    assert_close(moments, x.mT @ delta * free[:, None], 1e-5)
+
+
+@pytest.mark.slow
 def test_runs_side_by_side_may_use_different_numbers_of_rows():
     rng = np.random.default_rng(0)
     value, m, v = rng.random((3, 2, 300, 4), "f4")
