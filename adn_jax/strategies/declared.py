@@ -83,7 +83,7 @@ class Quadratic:
 
     def __call__(self, state: Anchored, params: Params, lesson: Lesson) -> jax.Array:
         drift = jax.tree.map(jnp.square, optax.tree.sub(state.anchored(params), state.anchor))
-        return self.strength * jnp.asarray(optax.tree.sum(optax.tree.mul(state.importance, drift)))
+        return jnp.asarray(self.strength * optax.tree.sum(optax.tree.mul(state.importance, drift)))
 
 
 def path_integral(state: Anchored, data_grads: Params, updates: Params) -> Anchored:

@@ -15,6 +15,11 @@ KEY = jax.random.key(0)
 X = np.random.default_rng(0).normal(size=(150, 8))
 DATA = adn.tasks.labelled_tasks([(X, X[:, task] * X[:, 7] > 0) for task in range(3)], 0.6, 0)
 ADAMW = optax.adamw(0.01, weight_decay=0.5)
+EVEN_UNITS = adn.Strategy(
+    trainable=lambda state, params, lesson: jax.tree.map(
+        lambda own: jnp.arange(own.shape[-1]) % 2 == 0, params
+    )
+)
 
 
 def cued(kind="u", **options):
@@ -66,11 +71,13 @@ CASES = {
         ADAMW,
         strategies.combine(strategies.lwf(), flipped_and_counted()),
     ),
-    "si and ewc, with tied dendrites": (
+    "si and ewc, with tied dendrites and frozen units": (
         net(),
         cued(),
         ADAMW,
-        strategies.combine(strategies.si(10.0), strategies.combine(strategies.ewc(3.0, rows=8))),
+        strategies.combine(
+            strategies.si(10.0), strategies.combine(strategies.ewc(3.0, rows=8), EVEN_UNITS)
+        ),
     ),
     "xdg alone, where silent units win": (net(), cued(), ADAMW, strategies.xdg(0.9)),
 }

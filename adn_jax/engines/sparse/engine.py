@@ -69,10 +69,8 @@ def _trained(
 
     def step(index: jax.Array, carried: tuple[Carry, Totals]) -> tuple[Carry, Totals]:
         (carry, so_far), now = carried, _rates_at(rates, setup, state, steps, index)
-        key, remembering = (
-            steps.key(index) if is_random else None,
-            state.replace(strategy_state=carry.memory),
-        )
+        key = steps.key(index) if is_random else None
+        remembering = state.replace(strategy_state=carry.memory)
         rows = StepRows.of(setup, remembering, steps.batch(index), key)
         own = Step(passes, rows, cues.of_rows(rows.task), now, count + index + 1)
         carry, totals = own.taken(carry, key)

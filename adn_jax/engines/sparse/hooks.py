@@ -231,4 +231,4 @@ class StepRows:
         lesson = self.lesson._replace(
             batch_logits=logits[:rows], batch_activations=[own[:rows] for own in hidden]
         )
-        return self.setup.strategy.end_step(self.state.strategy_state, gradient, lesson)[0]
+        return self.setup.strategy.end_step(self.state.strategy_state, {"": gradient}, lesson)[0]

@@ -94,7 +94,7 @@ def begin_step(matrix: Lazy, x: Sparse, rates: Rates, count: jax.Array) -> Lazy:
 def settled(matrix: Lazy) -> Weights:
     *weights, free = matrix.weights
     changed = *matrix.skipped, *weights
-    *_, value, m, v = _in_place("settle", changed, free, np.float32([EPSILON]))
+    *_, value, m, v = _in_place("settle", changed, free, np.float32(EPSILON))
     return Weights(value, m, v, free)
 
 

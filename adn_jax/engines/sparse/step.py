@@ -97,9 +97,8 @@ class Step:
         if passes.setup.strategy.end_step:
             memory = rows.recorded(x.values, self._exposed(tape), back)
         duty_cycles = list(map(self._duty_cycles_after, carry.duty_cycles, tape))
-        return Carry(
-            held, duty_cycles, trunk.stepped(trunk_grads, rates, self.count), memory
-        ), totals
+        trunk = trunk.stepped(trunk_grads, rates, self.count)
+        return Carry(held, duty_cycles, trunk, memory), totals
 
     @property
     def _waits(self) -> bool:
@@ -125,10 +124,8 @@ class Step:
             flat = ops.product(cue, own.weights.value)
             shape = (-1, plan.plain.layer.units) if path in plan.dendrites else (-1,)
             responses[path] = flat.reshape(len(flat), *shape)
-        silenced = functools.partial(
-            hooks.kept_units, self.passes.setup, self.rows.state, plan.plain
-        )
-        of_tasks = plan._replace(kept=jax.vmap(silenced)(self.cues.tasks))
+        kept = functools.partial(hooks.kept_units, self.passes.setup, self.rows.state, plan.plain)
+        of_tasks = plan._replace(kept=jax.vmap(kept)(self.cues.tasks))
         by_task, pull_back = jax.vjp(functools.partial(offset_and_gate, of_tasks), responses)
         offset, gate = map(self.cues.by_row, by_task)
         matrix = held[Part(plan.kernel)]
