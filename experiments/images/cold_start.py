@@ -3,7 +3,7 @@
     CIFAR=FOLDER python -m experiments.images.cold_start
     CIFAR=FOLDER adn run experiments/images/cold_start.py
 
-Training takes about 125 core-minutes. `adn run` trains the preset `cold_start`.
+Training takes about 133 core-minutes. `adn run` trains the preset `cold_start`.
 
 The shrinkage comes from 5,000 held-out training rows of seed 100, which span all classes.
 """

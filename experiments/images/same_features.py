@@ -3,7 +3,7 @@
     CIFAR=FOLDER python -m experiments.images.same_features
     CIFAR=FOLDER adn run experiments/images/same_features.py
 
-Training takes about 90 core-minutes. `adn run` trains `lda` on these features.
+Training takes about 100 core-minutes. `adn run` trains `lda` on these features.
 
 The codes have 1,024 filters. The preset's sums outweigh the training images, so there a buffer of
 equal memory would hold them all. Each method's settings come from held-out training rows of seed

@@ -7,6 +7,7 @@ EXPERIMENTS = (
     "claims",
     "restarts",
     "annealing",
+    "annealed_starts",
     "transfer",
     "circuits",
     "truth_tables",

@@ -23,7 +23,8 @@ from experiments.modular.restarts import is_exact
 
 PRESET = "boolean_123"
 HALF = {search.FRACTION: 0.5}
-ANNEALED = HALF | {"model.annealing_steps": 600}  # These are 100 epochs.
+CYCLE = {"model.annealing_steps": 600}  # With half the rows of three tasks, these are 100 epochs.
+ANNEALED = HALF | CYCLE
 GRID = {search.RATE: (0.003, 0.01), search.INPUT_RATE: (0.1, 0.3), search.DECAY: (3e-5, 1e-4)}
 FRESH = {"first_seed": 400, "seeds": 64}
 

@@ -10,7 +10,7 @@ accuracy, paired by seed, and is clear if Student's 95% interval lies above zero
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from statistics import fmean, median
 from typing import NamedTuple
 
@@ -42,11 +42,11 @@ MODULAR_NETS = ("modular", "shared")
 class Evidence(NamedTuple):
     """The runs on which a claim is judged."""
 
-    attempt: str = ONE_START
+    study: Mapping[str, comparison.Arms] = STUDY[ONE_START]
     fractions: Sequence[float] = FRACTIONS
 
     def runs(self, tasks: str, model: str) -> list[Run]:
-        runs = STUDY[self.attempt][tasks][model].runs()
+        runs = self.study[tasks][model].runs()
         return [run for run in runs if run["overrides"][FRACTION] in self.fractions]
 
     def accuracy(self, tasks: str, model: str) -> np.ndarray:
@@ -148,7 +148,7 @@ def share_text(met: list[bool]) -> str:
 
 
 def verdicts_table() -> list[list[str]]:
-    single, best = (rules_met(Evidence(attempt)) for attempt in (ONE_START, BEST_OF_FIVE))
+    single, best = (rules_met(Evidence(STUDY[attempt])) for attempt in (ONE_START, BEST_OF_FIVE))
     table = [["#", "The paper says", "Verdict", "Rules met", "With the best of five starts"]]
     for (number, met), words in zip(single.items(), PUBLISHED.values(), strict=True):
         table.append([number, words, verdict(met), share_text(met), share_text(best[number])])
@@ -158,7 +158,7 @@ def verdicts_table() -> list[list[str]]:
 def rules_table() -> list[list[str]]:
     table = [["#", "Rule", *ATTEMPTS]]
     for claim in PUBLISHED:
-        for checks in zip(*(claim(Evidence(attempt)) for attempt in ATTEMPTS), strict=True):
+        for checks in zip(*(claim(Evidence(STUDY[attempt])) for attempt in ATTEMPTS), strict=True):
             verdicts = [f"{check.ours}: {check.verdict}" for check in checks]
             table.append([claim.__name__.upper(), checks[0].rule, *verdicts])
     return table
@@ -170,14 +170,16 @@ def fractions_table() -> list[list[str]]:
     return [["Rules met at a training fraction of", *map(str, FRACTIONS)], *rows]
 
 
-def leads_table(task_sets: Iterable[str], models: Sequence[str]) -> list[list[str]]:
+def leads_table(
+    evidence: Evidence, task_sets: Iterable[str], models: Sequence[str]
+) -> list[list[str]]:
     """Gives each net's lead over the dense one at each fraction, in bold where it is clear."""
     table = [["Lead over dense", *map(str, FRACTIONS)]]
     for tasks in task_sets:
         for model in models:
             row = [f"{tasks}: {model}"]
             for fraction in FRACTIONS:
-                leads = Evidence(fractions=[fraction]).leads(tasks, model, "dense")
+                leads = evidence._replace(fractions=[fraction]).leads(tasks, model, "dense")
                 bold = "**" if is_clear(leads) or is_clear(-leads) else ""
                 row.append(f"{bold}{leads.mean():+.3f}{bold}")
             table.append(row)
@@ -199,7 +201,8 @@ def means_table() -> list[list[str]]:
             runs = Evidence().runs(tasks, model)
             row = [tasks if model == MODELS[0] else "", model]
             row += [
-                f"{Evidence(attempt).accuracy(tasks, model).mean():.3f}" for attempt in ATTEMPTS
+                f"{Evidence(STUDY[attempt]).accuracy(tasks, model).mean():.3f}"
+                for attempt in ATTEMPTS
             ]
             row += [f"{median_cost(runs, key) / 1e6:,.1f}" for key in CONVENTIONS]
             row += [f"{never_fit(runs):.0%}", cost_to_generalise(most_rows.runs(tasks, model))]
@@ -224,9 +227,9 @@ def tables() -> Tables:
         "modular claims": verdicts_table(),
         "modular rules": rules_table(),
         "modular fractions": fractions_table(),
-        "modular leads": leads_table(TASK_SETS, MODULAR_NETS),
+        "modular leads": leads_table(Evidence(), TASK_SETS, MODULAR_NETS),
         "single task": single_task_table(),
-        "single-task leads": leads_table(single_task.GRAPHS, ["modular"]),
+        "single-task leads": leads_table(Evidence(), single_task.GRAPHS, ["modular"]),
         "means": means_table(),
     }
 

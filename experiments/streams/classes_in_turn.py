@@ -3,7 +3,7 @@
     MNIST=FOLDER python -m experiments.streams.classes_in_turn
     MNIST=FOLDER adn run experiments/streams/classes_in_turn.py
 
-Training takes about 36 core-minutes. The variable FASHION_MNIST names the second set's folder, if
+Training takes about 54 core-minutes. The variable FASHION_MNIST names the second set's folder, if
 it is not Debian's. `adn run` trains the preset `class_incremental` on MNIST.
 
 A control is as good if its mean final accuracy over seeds 0 to 4 is at most 0.2 points below ours.
