@@ -50,7 +50,7 @@ def test_optax_s_adam_is_recognised_and_nothing_else_is_taken_for_it():
         ({"train.optimizer": "adam"}, "AdamW"),
         ({"train.optimizer": "sgd"}, "AdamW"),
         ({"train.betas": "0.9,0.5"}, "betas"),
-        ({"train.strategy": adn.Strategy(gate=lambda state, params, task: params)}, "a strategy"),
+        ({"train.strategy": adn.Strategy(gate=lambda state, params, task: params)}, "a gate"),
         ({"train.reset_optimizer": False}, "an optimiser that is reset"),
         ({"train.protocol": "multi_task"}, "the continual protocol"),
     ],
