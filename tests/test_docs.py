@@ -237,6 +237,6 @@ def test_the_keys_presets_and_experiments_that_a_page_names_exist(page):
         r"(?:`|--config\.|--sweep '?)((?:task|model|train|record)\.\w+)(?![\w(])", text
     )
     assert set(keys) <= SETTINGS.keys()
-    assert set(re.findall(r"adn run ([a-z]\w+)(?![\w/])", text)) <= PRESETS.keys()
+    assert set(re.findall(r"adn run ([a-z]\w+)(?![\w/]|\.py)", text)) <= PRESETS.keys()
     for module in re.findall(r"python -m (experiments[a-z_.]*[a-z])\b(?!\.NAME)", text):
         assert importlib.util.find_spec(module), module
