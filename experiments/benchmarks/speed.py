@@ -30,11 +30,11 @@ TWO_TASKS = U_U | {"task.num_tasks": 2, "train.max_epochs": 6, "train.target_acc
 STRATEGIES = ("replay", "reservoir", "derpp", "agem", "xdg", "si", "ewc")
 # Each sweep has its preset, and its changes to that.
 SWEEPS: dict[str, tuple[str, dict[str, Any]]] = {
-    "Modular nets, 1,024 seeds": ("boolean_12", {"variants": "modular", "seeds": 1024}),
-    "Parity1 U_U, 8 seeds": ("parity1", U_U | {"seeds": 8}),
-    "Parity1 MLP, 2 seeds": ("parity1", {"variants": "mlp", "seeds": 2}),
+    "`boolean_12`, `modular`, 1,024 seeds": ("boolean_12", {"variants": "modular", "seeds": 1024}),
+    "`paper_parity1`, U_U, 8 seeds": ("paper_parity1", U_U | {"seeds": 8}),
+    "`paper_parity1`, MLP, 2 seeds": ("paper_parity1", {"variants": "mlp", "seeds": 2}),
     **{
-        f"Parity1 U_U with `{name}`": ("parity1", TWO_TASKS | {"train.strategy": name})
+        f"`parity1`, U_U with `{name}`": ("parity1", TWO_TASKS | {"train.strategy": name})
         for name in STRATEGIES
     },
 }
