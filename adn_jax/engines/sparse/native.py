@@ -130,13 +130,9 @@ def integrated(matrix: Lazy, x: Sparse, delta: Sparse, rates: Rates, count: jax.
     return matrix._replace(integral=_in_place("integrate", [matrix.integral], *read)[0])
 
 
-def _as_matrices(weights: Weights) -> list[jax.Array]:
-    return [array.reshape(len(array), -1) for array in weights]
-
-
 def tie(weights: Weights, cue: Cue) -> Tied:
     results = [(weights.value.shape[1:], jnp.float32)] * 7
-    *sums, drift, m, v = call("tie", results, *_as_matrices(weights), *cue, cue.scale)
+    *sums, drift, m, v = call("tie", results, *weights, *cue, cue.scale)
     return Tied(*sums, scale=cue.scale, keep=jnp.ones(()), drift=drift, m=m, v=v)
 
 
@@ -146,6 +142,5 @@ def tied_step(tied: Tied, gradient: jax.Array, rates: Rates, count: jax.Array) -
 
 
 def untie(weights: Weights, cue: Cue, tied: Tied) -> Weights:
-    *changed, free = _as_matrices(weights)
-    arrays = _in_place("untie", changed, free, *cue, tied.scale, *tied[-4:])
-    return Weights(*(array.reshape(weights.value.shape) for array in arrays), free=weights.free)
+    read = weights.free, *cue, tied.scale, *tied[-4:]
+    return Weights(*_in_place("untie", weights[:3], *read), free=weights.free)

@@ -5,18 +5,24 @@
 
 #include "adam.h"
 
+// Returns an array with all segments of a row side by side. XLA would copy one that it reshaped.
+inline Array flat(const Array& array, int64_t units) {
+  return {array.data, array.rows * array.columns / units, units};
+}
+
 // The arrays are the four of the `Weights`, and the rows, values and scale of the cue. The results
 // are the first four fields of `Tied`, and then its last three.
 inline void tie(const Array* in, const Array* out) {
-  const int64_t units = in[0].columns;
+  const int64_t units = out[0].rows * out[0].columns;
+  const Array own[] = {flat(in[0], units), flat(in[1], units), flat(in[2], units), flat(in[3], units)};
   const float scale = in[6].row()[0];
   for (int field = 0; field < 7; ++field) std::fill_n(out[field].row(), units, 0.0f);
   float *frozen = out[0].row(), *decaying = out[1].row(), *reach = out[2].row(), *norm = out[3].row();
   float *tied_m = out[5].row(), *tied_v = out[6].row();
   for (int64_t entry = 0; entry < in[4].columns; ++entry) {
     const int32_t i = in[4].row<int32_t>()[entry];
-    const float cue = in[5].row()[entry], *w = in[0].row(i), *m = in[1].row(i), *v = in[2].row(i);
-    const uint8_t* is_free = in[3].row<uint8_t>(i);
+    const float cue = in[5].row()[entry], *w = own[0].row(i), *m = own[1].row(i), *v = own[2].row(i);
+    const uint8_t* is_free = own[3].row<uint8_t>(i);
 #pragma omp simd
     for (int64_t j = 0; j < units; ++j) {
       const float live = is_free[j] * cue;
@@ -52,7 +58,8 @@ inline void tied_step(const Array* in, const Array* out) {
 
 // The arrays are those of `tie`, and then the last four fields of `Tied`.
 inline void untie(const Array* in, const Array* out) {
-  const int64_t units = in[0].columns, size = in[0].rows * units;
+  const int64_t units = in[8].rows * in[8].columns, size = in[0].rows * in[0].columns;
+  const Array own[] = {flat(in[0], units), flat(in[1], units), flat(in[2], units), flat(in[3], units)};
   const float scale = in[6].row()[0], keep = in[7].row()[0];
   const float *drift = in[8].row(), *tied_m = in[9].row(), *tied_v = in[10].row();
   if (keep != 1) {
@@ -64,8 +71,8 @@ inline void untie(const Array* in, const Array* out) {
   for (int64_t entry = 0; entry < in[4].columns; ++entry) {
     const int32_t i = in[4].row<int32_t>()[entry];
     const float ratio = in[5].row()[entry] / scale, sign = (ratio > 0) - (ratio < 0);
-    float *w = in[0].row(i), *m = in[1].row(i), *v = in[2].row(i);
-    const uint8_t* is_free = in[3].row<uint8_t>(i);
+    float *w = own[0].row(i), *m = own[1].row(i), *v = own[2].row(i);
+    const uint8_t* is_free = own[3].row<uint8_t>(i);
 #pragma omp simd
     for (int64_t j = 0; j < units; ++j) {
       w[j] += is_free[j] * sign * drift[j];
