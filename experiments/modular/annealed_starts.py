@@ -24,7 +24,7 @@ from experiments.common.files import FIGURES
 from experiments.common.tables import Tables, print_tables
 from experiments.modular import annealing, claims, search
 from experiments.modular.claims import MODULAR_NETS
-from experiments.modular.comparison import FRACTIONS, SCORES, TASK_SETS
+from experiments.modular.comparison import FRACTIONS, SCORES, TASK_SETS, draw_accuracy
 from experiments.modular.search import FRACTION, MODELS
 
 FRESH = {"first_seed": 500, "seeds": 32}
@@ -76,13 +76,9 @@ def tables() -> Tables:
 
 
 def scores_figure() -> Figure:
-    _, outputs = adn.tasks.STUDY_GRAPHS["1"].truth_table()
-    floor = {"constant_accuracy": [1 - outputs.mean()]}
     figure, (axes,) = adn.report.panels(1, len(TASK_SETS), (3.2, 2.8), sharey=True)
     for ax, (tasks, arms) in zip(axes, STUDY.items(), strict=True):
-        runs = [run | floor for arm in arms.values() for run in arm.runs()]
-        adn.report.draw_multi_task(ax, runs, "test_accuracy")
-        ax.set_title(tasks)
+        draw_accuracy(ax, tasks, arms)
         ax.label_outer()
     figure.suptitle("Single starts, with annealing in the modular nets")
     adn.report.legend_beside(figure)

@@ -103,14 +103,18 @@ def draw_costs(operations: Axes, failures: Axes, arms: Arms) -> None:
     failures.set_xlabel("share of the rows that train")
 
 
-def scores_figure() -> Figure:
+def draw_accuracy(ax: Axes, tasks: str, arms: Arms) -> None:
     _, outputs = adn.tasks.STUDY_GRAPHS["1"].truth_table()
     floor = {"constant_accuracy": [1 - outputs.mean()]}
+    runs = [run | floor for arm in arms.values() for run in arm.runs()]
+    adn.report.draw_multi_task(ax, runs, "test_accuracy")
+    ax.set_title(tasks)
+
+
+def scores_figure() -> Figure:
     figure, axes = adn.report.panels(3, len(TASK_SETS), (3.2, 2.5), sharex=True, sharey="row")
     for (accuracy, *costs), (tasks, arms) in zip(axes.T, STUDY[ONE_START].items(), strict=True):
-        runs = [run | floor for arm in arms.values() for run in arm.runs()]
-        adn.report.draw_multi_task(accuracy, runs, "test_accuracy")
-        accuracy.set_title(tasks)
+        draw_accuracy(accuracy, tasks, arms)
         draw_costs(*costs, arms)
     for ax in axes.flat:
         ax.label_outer()
