@@ -52,14 +52,16 @@ inline void multiply_group(const float* group, int32_t rows, const float* tile, 
 
 // Multiplies a block of examples at a time, and calls `use(example, its row of the product)`.
 template <class Use> void for_each_product(const Sparse& batch, const Array& matrix, Use use) {
-  constexpr int kBlock = 32 * kGroup, kFewEntries = 4;
+  constexpr int kFewEntries = 4;
   constexpr float kGroupDensity = 0.5;
   static thread_local Entries x;
   static thread_local Scratch<float> tiles, groups, products;
   // Rows a power of two apart would compete for one place in the cache.
   const int64_t units = matrix.columns, stride = round_up(units, kTile) + kLanes;
   const int64_t examples = batch.values.rows;
-  float* y = products.take(round_up(std::min<int64_t>(kBlock, examples), kGroup) * stride);
+  // A short matrix is cheap to pack again, and then a small block keeps its products in cache.
+  const int64_t block = round_up(std::clamp<int64_t>(matrix.rows, 6 * kGroup, 32 * kGroup), kGroup);
+  float* y = products.take(round_up(std::min(block, examples), kGroup) * stride);
 
   if (batch.values.columns <= kFewEntries || units <= kFewEntries) {  // A copy would cost more.
     for (int64_t example = 0; example < examples; ++example) {
@@ -73,8 +75,8 @@ template <class Use> void for_each_product(const Sparse& batch, const Array& mat
     }
     return;
   }
-  for (int64_t first = 0; first < examples; first += kBlock) {
-    x.list(batch, first, std::min<int64_t>(kBlock, examples - first), matrix.rows, batch.is_dense());
+  for (int64_t first = 0; first < examples; first += block) {
+    x.list(batch, first, std::min(block, examples - first), matrix.rows, batch.is_dense());
     const int32_t rows = x.num_used;
     const bool in_groups = x.size() > kGroupDensity * x.examples * rows;
     float* spread = groups.filled(in_groups ? round_up(x.examples, kGroup) * rows : 0, 0.0f);

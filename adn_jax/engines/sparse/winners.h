@@ -23,10 +23,9 @@ inline uint16_t reaching(const int32_t* keys, int32_t bound) {
   return __builtin_ia32_cmpd512_mask(*reinterpret_cast<const Chunk*>(keys), Chunk{} + bound, kNotLess, -1);
 }
 
-// Writes the chosen entries of a chunk side by side.
-inline void compress(const int32_t* from, uint16_t chosen, int32_t* to) {
-  const Chunk chunk = *reinterpret_cast<const Chunk*>(from);
-  *reinterpret_cast<Chunk*>(to) = __builtin_ia32_compresssi512_mask(chunk, chunk, chosen);
+// Writes the chosen lanes side by side.
+inline void compress(Chunk chunk, uint16_t chosen, int32_t* to) {
+  *reinterpret_cast<Chunk*>(to) = __builtin_ia32_compresssi512_mask(chunk, Chunk{}, chosen);
 }
 #endif
 
@@ -60,25 +59,24 @@ inline int32_t threshold(const int32_t* keys, int size, int k, int slack) {
   return low;
 }
 
-// Lists the keys that reach a bound, with their places. Both lists need a spare chunk.
-inline int filter(const int32_t* keys, const int32_t* places, int size, int32_t bound,
-                  int32_t* kept_keys, int32_t* kept_places) {
+// Lists the keys that reach a bound, and their places among all. Both lists need a spare chunk.
+inline int filter(const int32_t* keys, int size, int32_t bound, int32_t* kept_keys, int32_t* places) {
   int count = 0;
 #ifdef __AVX512F__
-  for (int j = 0; j < size; j += kChunk) {
-    const uint16_t is_key = size - j < kChunk ? (1 << (size - j)) - 1 : 0xffff;
-    const uint16_t reach = is_key & reaching(keys + j, bound);
-    compress(keys + j, reach, kept_keys + count);
-    compress(places + j, reach, kept_places + count);
+  Chunk numbers = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  for (int j = 0; j < size; j += kChunk, numbers += kChunk) {
+    const uint16_t reach = reaching(keys + j, bound);
+    compress(numbers, reach, places + count);
     count += __builtin_popcount(reach);
   }
+  if (bound == INT32_MIN) count = size;  // The padding has reached it too.
 #else
   for (int j = 0; j < size; ++j) {
-    kept_keys[count] = keys[j];
-    kept_places[count] = places[j];
+    places[count] = j;
     count += keys[j] >= bound;
   }
 #endif
+  for (int j = 0; j < count; ++j) kept_keys[j] = keys[places[j]];
   std::fill_n(kept_keys + count, kChunk, INT32_MIN);
   return count;
 }
@@ -91,12 +89,11 @@ class Ranking {
         groups_(std::min<int>(units_, round_up(2 * k, 64))) {
     static thread_local Scratch<int32_t> scratch;
     const int64_t length = round_up(units_, kChunk) + kChunk;
-    int32_t* next = scratch.filled(7 * length, INT32_MIN);
-    for (int32_t** list : {&keys_, &all_, &maxima_, &near_keys_, &near_, &best_keys_, &best_}) {
+    int32_t* next = scratch.filled(6 * length, INT32_MIN);
+    for (int32_t** list : {&keys_, &maxima_, &near_keys_, &near_, &best_keys_, &best_}) {
       *list = next;
       next += length;
     }
-    for (int j = 0; j < units_; ++j) all_[j] = j;
   }
 
   // Finds the winners of `(y + offset) * gate`, and writes their values before the gate.
@@ -115,12 +112,14 @@ class Ranking {
       }
     }
     const int32_t floor = threshold(maxima_, groups, k, k / 4);
-    const int near = filter(keys_, all_, units, floor, near_keys_, near_);
+    const int near = filter(keys_, units, floor, near_keys_, near_);
     const int32_t bound = threshold(near_keys_, near, k, 0);
-    const int best = filter(near_keys_, near_, near, bound, best_keys_, best_);
+    const int best = filter(near_keys_, near, bound, best_keys_, best_);
     if (best > k) drop_later_ties(best, bound);
-    std::copy_n(best_, k, places);
-    for (int j = 0; j < k; ++j) values[j] = y[best_[j]] + offset[best_[j]];
+    for (int j = 0; j < k; ++j) {
+      const int32_t unit = places[j] = near_[best_[j]];
+      values[j] = y[unit] + offset[unit];
+    }
   }
 
  private:
@@ -132,6 +131,6 @@ class Ranking {
 
   const Array offset_, gate_;
   const int units_, k_, groups_;
-  // These are the keys and places of all units, of those near the top, and of the best.
-  int32_t *keys_, *all_, *maxima_, *near_keys_, *near_, *best_keys_, *best_;
+  // Those near the top have places among all units, and the best have places among those.
+  int32_t *keys_, *maxima_, *near_keys_, *near_, *best_keys_, *best_;
 };
