@@ -298,8 +298,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0 on success, 2 on bad input, 1 on a failed run, and 128 + a stopping signal."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # A Windows console may lack κ or ±.
         sys.stdout.reconfigure(errors="replace")
-    if argv is None:
-        gc.freeze()  # Tracing sets off many collections, and each would visit all that is imported.
+    if argv is None:  # Tracing would set off many collections, which visit all that is imported.
+        gc.freeze()
+        gc.set_threshold(20_000)
     try:
         rest, changes = _split_config_flags(sys.argv[1:] if argv is None else argv)
         args = _parser().parse_args(rest, argparse.Namespace(changes=changes))

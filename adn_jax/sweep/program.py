@@ -107,6 +107,8 @@ def _cpu_options(brief: bool, uses_all_cores: bool) -> dict[str, Any]:
     options: dict[str, Any] = {
         "xla_cpu_prefer_vector_width": 512,
         "xla_llvm_disable_expensive_passes": True,  # They cost compile time, and save none here.
+        # XLA would set LLVM up for each of 32 parts, though the workers compile side by side.
+        "xla_cpu_parallel_codegen_split_count": 1 if brief else 2,
     }
     if brief:  # It would take longer to optimise than to run.
         options["xla_backend_optimization_level"] = 1

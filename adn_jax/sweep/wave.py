@@ -167,7 +167,8 @@ class Wave:
         return [_of_run(leaves, run) | record.saved() for run, record in enumerate(self.records)]
 
     def outcomes(self, setup: Setup) -> list[Outcome]:
-        variables, places = _fetch((self.state.variables, self.state.place))
+        # No chunk follows, so views will do.
+        variables, places = jax.device_get((self.state.variables, self.state.place))
         outcomes = []
         for run, record in enumerate(self.records):
             arrays, epochs = record.finished(setup.protocol.turns(setup.tasks))
@@ -179,7 +180,7 @@ class Wave:
     def learned_states(self) -> list[Arrays]:
         """Returns the states of each run's strategy and task inference, as named arrays."""
         own = {"strategy_state": self.state.strategy_state, "inference": self.state.inference}
-        states = _fetch(named_leaves(own))
+        states = jax.device_get(named_leaves(own))
         return [_of_run(states, run) for run in range(self.size)]
 
     def _call(self, name: str, *arguments: Any) -> Any:

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
-import chex
 import jax
 import jax.numpy as jnp
 
@@ -184,10 +183,6 @@ def _averaged(setup: Setup, split: Split, measure: Callable[[jax.Array], Tree]) 
     side_by_side = max(BLOCK_ROWS // split.capacity, 1)
     values = jax.lax.map(measure, jnp.array(setup.tasks.present), batch_size=side_by_side)
     return jax.tree.map(jnp.mean, values)
-
-
-def is_finite(tree: chex.ArrayTree) -> jax.Array:
-    return jnp.isfinite(sum(jnp.sum(leaf * 0) for leaf in jax.tree.leaves(tree)))
 
 
 def mean_activity(
