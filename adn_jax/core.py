@@ -105,9 +105,6 @@ class Learner:
         fixed: tuple[Hashable, ...] = (),
     ) -> Result:
         checks.check_tasks(tasks)
-        if function in (loop.init, loop.train):
-            # Tokens can be checked only here, before they are traced.
-            kernels.load_soon(self.setup(tasks).engine.name)
         arguments, dense = (function, fixed, tasks, *traced), self.differentiable
         with jax.enable_x64(False):
             if dense is None or not is_traced() or self.call(_has_gradient, tasks):
@@ -115,6 +112,15 @@ class Learner:
             return with_stand_in(
                 lambda: self._jitted(*arguments), lambda: dense._jitted(*arguments)
             )
+
+    def _begin(
+        self, function: Callable[..., Result], key: Array, tasks: Tasks, variables: Variables | None
+    ) -> Result:
+        checks.check_tasks(tasks)
+        # A setup checks the values of tokens, which it no longer sees once they are traced.
+        engine = self.setup(tasks).engine
+        kernels.load_soon(engine.name)
+        return self._run(function, tasks, key, variables)
 
     def init(self, key: Array, tasks: Tasks, variables: Variables | None = None) -> State:
         """Returns the state before the first task.
@@ -124,7 +130,7 @@ class Learner:
             tasks: the run's tasks.
             variables: the model's variables to start from, in place of fresh ones.
         """
-        return self._run(loop.init, tasks, key, variables)
+        return self._begin(loop.init, key, tasks, variables)
 
     def step(self, state: State, tasks: Tasks, batch: Batch) -> tuple[State, StepInfo]:
         """Takes one optimiser step, with input noise, always on the dense engine.
@@ -154,7 +160,7 @@ class Learner:
         self, key: Array, tasks: Tasks, variables: Variables | None = None
     ) -> tuple[State, History]:
         """Trains every task until it is done. It takes the arguments of `init`."""
-        return self._run(loop.train, tasks, key, variables)
+        return self._begin(loop.train, key, tasks, variables)
 
     def evaluate(self, state: State, tasks: Tasks, split: SplitName = "test") -> jax.Array:
         """Returns each task's score on a `split`: `"train"`, `"validation"` or `"test"`."""

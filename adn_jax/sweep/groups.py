@@ -24,7 +24,6 @@ from adn_jax.config.objects import Same, describe
 from adn_jax.config.schema import owned
 from adn_jax.config.study import Study
 from adn_jax.config.sweeps import Condition, Run
-from adn_jax.engines import kernels
 from adn_jax.errors import explained
 from adn_jax.randomness import seed_key_data
 from adn_jax.results.warm_starts import warm_start_of
@@ -95,9 +94,7 @@ def _as_trained(tasks: Tasks) -> Tasks:
     return tasks.replace(scaling=None, names=NO_NAMES, groups=None, features=None, digests=None)
 
 
-def group_runs(
-    study: Study, will_train: bool = False
-) -> tuple[list[Group], dict[Condition, set[str]]]:
+def group_runs(study: Study) -> tuple[list[Group], dict[Condition, set[str]]]:
     """Returns the groups, and the keys that have an effect on each condition.
 
     It raises on any setting, file or object that cannot work. Only a warm start's check compiles.
@@ -114,7 +111,7 @@ def group_runs(
         # Adam's weight decay is traced, and yet decides which engine applies.
         trial = program, bool(condition.settings["train.weight_decay"])
         if trial not in tried:
-            new = _new_group(study, runs[0], tasks, program, will_train)
+            new = _new_group(study, runs[0], tasks, program)
             tried[trial] = groups.setdefault(new.signature, new)
         group = tried[trial]
         group.runs.extend(runs)
@@ -141,7 +138,7 @@ def _program_of(study: Study, condition: Condition, tasks: Tasks, model: object)
     )
 
 
-def _new_group(study: Study, run: Run, tasks: Tasks, program: Hashable, will_train: bool) -> Group:
+def _new_group(study: Study, run: Run, tasks: Tasks, program: Hashable) -> Group:
     condition, settings = run.condition, run.condition.settings
     example = jax.eval_shape(
         lambda same: same, inputs_of(run, tasks, study.placeholders(condition))
@@ -154,8 +151,6 @@ def _new_group(study: Study, run: Run, tasks: Tasks, program: Hashable, will_tra
         return Functions(learner, probes, min(settings["train.max_epochs"], MOST_EPOCHS_A_CHUNK))
 
     setup = study.learner(condition, tasks).setup(tasks)
-    if will_train:  # Another core can build the kernels during the checks.
-        kernels.load_soon(setup.engine.name)
     # All engines have the same shapes, and the dense one needs no kernels built.
     dense = functions_on("dense")
     held: Held = jax.eval_shape(dense.start, example, np.False_)

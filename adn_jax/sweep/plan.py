@@ -95,7 +95,6 @@ def make_plan(
     hosts: Hosts,
     shard: Shard,
     runs_per_device: int | None = None,
-    will_train: bool = False,
 ) -> Plan:
     """Checks all that can be checked. It compiles no training program, and writes nothing."""
     study = check_config(config)
@@ -115,7 +114,7 @@ def make_plan(
     refuse_further_runs(corrections)
     study = with_warm_starts(study)
     with jax.enable_x64(False):
-        groups, used_keys = group_runs(study, will_train)
+        groups, used_keys = group_runs(study)
         if stored and stored.get(BEGUN_IN, FORMAT) < SCHEDULE_FREE.format:
             states = [group.held[0].opt_state for group in groups]
             corrections += [SCHEDULE_FREE] * has_part(states, ScheduleFreeState)

@@ -126,7 +126,7 @@ def run(config: Config | str, out: Folder | None = None, **options: Any) -> Resu
         path = Path(keeper.name) if keeper else local_folder(out or "")
         log_to_stderr(chosen.quiet)
         board = TensorBoard(path / "tensorboard") if chosen.tensorboard else None
-        plan = _plan(config, path, chosen, hosts, will_train=True)
+        plan = _plan(config, path, chosen, hosts)
         folder = RunFolder(path, plan.header, {key: run.identity for run, key in plan.keys.items()})
         try:
             _carry_out(plan, folder, hosts, chosen, board)
@@ -143,12 +143,10 @@ def _as_config(config: Config | str) -> Config:
     return make_config(flatten(config)) if is_mapping(config) else config
 
 
-def _plan(
-    config: Config, path: Path | None, options: Options, hosts: Hosts, will_train: bool = False
-) -> Plan:
+def _plan(config: Config, path: Path | None, options: Options, hosts: Hosts) -> Plan:
     machine = this_machine(options.devices, options.memory_gb)
     shard = Shard.parse(options.shard or (hosts.number, hosts.size))
-    return make_plan(config, path, machine, hosts, shard, options.runs_per_device, will_train)
+    return make_plan(config, path, machine, hosts, shard, options.runs_per_device)
 
 
 def _carry_out(

@@ -128,8 +128,9 @@ def are_wanted() -> bool:
     return os.environ.get("ADN_JAX_KERNELS") != "off" and jax.default_backend() == "cpu"
 
 
+@functools.cache
 def load_soon(engine: str) -> None:
-    """Builds an engine's kernels in a thread, while other work goes on."""
+    """Builds an engine's kernels in a thread, once, while other work goes on."""
     for library in (engine, "draws") if engine in KERNELS else ():
         threading.Thread(target=has_kernels, args=[library]).start()
 
