@@ -1,4 +1,4 @@
-// These kernels draw the same bits as JAX's default generator, and sort, for any number of runs.
+// These kernels draw the same bits as JAX's default generator, and sort.
 // XLA takes long to compile its own versions of both, and on a CPU runs them without SIMD.
 
 #include "common.h"
@@ -25,42 +25,37 @@ inline Words threefry(Words key, uint32_t count) {
 }
 
 void fold_in(const Array* in, const Array* out) {
-  for (int64_t run = 0; run < in[0].rows; ++run)
-    out[0].row<Words>()[run] = threefry(in[0].row<Words>()[run], in[1].row<uint32_t>()[run]);
+  *out[0].row<Words>() = threefry(*in[0].row<Words>(), *in[1].row<uint32_t>());
 }
 
 void random_bits(const Array* in, const Array* out) {
+  const Words key = *in[0].row<Words>();
   const uint32_t size = out[0].columns;
-  for (int64_t run = 0; run < in[0].rows; ++run) {
-    const Words key = in[0].row<Words>()[run];
-    uint32_t* bits = out[0].row<uint32_t>(run);
+  uint32_t* bits = out[0].row<uint32_t>();
 #pragma omp simd
-    for (uint32_t count = 0; count < size; ++count) {
-      const Words words = threefry(key, count);
-      bits[count] = words.high ^ words.low;
-    }
+  for (uint32_t count = 0; count < size; ++count) {
+    const Words words = threefry(key, count);
+    bits[count] = words.high ^ words.low;
   }
 }
 
-// Writes the places of each row's keys in rising order. Ties go to the lower place.
+// Writes the places of the keys in rising order. Ties go to the lower place.
 void argsort(const Array* in, const Array* out) {
   constexpr int64_t kFew = 512;
   const int64_t size = in[0].columns;
   static thread_local Scratch<uint64_t> memory;
   uint64_t* pairs = memory.take(size);
-  for (int64_t run = 0; run < in[0].rows; ++run) {
-    int32_t* places = out[0].row<int32_t>(run);
-    for (int64_t j = 0; j < size; ++j) pairs[j] = uint64_t(in[0].row<uint32_t>(run)[j]) << 32 | j;
-    if (size > kFew) {
-      std::sort(pairs, pairs + size);
-      for (int64_t j = 0; j < size; ++j) places[j] = uint32_t(pairs[j]);
-      continue;
-    }
-    for (int64_t j = 0; j < size; ++j) {  // Counting has no branch to mispredict.
-      int64_t smaller = 0;
-      for (int64_t other = 0; other < size; ++other) smaller += pairs[other] < pairs[j];
-      places[smaller] = j;
-    }
+  int32_t* places = out[0].row<int32_t>();
+  for (int64_t j = 0; j < size; ++j) pairs[j] = uint64_t(in[0].row<uint32_t>()[j]) << 32 | j;
+  if (size > kFew) {
+    std::sort(pairs, pairs + size);
+    for (int64_t j = 0; j < size; ++j) places[j] = uint32_t(pairs[j]);
+    return;
+  }
+  for (int64_t j = 0; j < size; ++j) {  // Counting has no branch to mispredict.
+    int64_t smaller = 0;
+    for (int64_t other = 0; other < size; ++other) smaller += pairs[other] < pairs[j];
+    places[smaller] = j;
   }
 }
 
@@ -69,7 +64,7 @@ void written_out(const Array*, const Array*) {}
 
 }  // namespace
 
-KERNEL_FOR_MANY(fold_in)
-KERNEL_FOR_MANY(random_bits)
-KERNEL_FOR_MANY(argsort)
-KERNEL_FOR_MANY(written_out)
+KERNEL(fold_in)
+KERNEL(random_bits)
+KERNEL(argsort)
+KERNEL(written_out)

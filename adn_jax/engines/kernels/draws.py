@@ -13,7 +13,7 @@ from adn_jax.training.setup import Draws
 
 def _fold_in(key: jax.Array, data: jax.Array | int) -> jax.Array:
     number = jnp.asarray(data).astype(jnp.uint32)
-    return call("fold_in", [((2,), jnp.uint32)], key, number, takes_many=True)[0]
+    return call("fold_in", [((2,), jnp.uint32)], key, number)[0]
 
 
 def _split(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
@@ -22,7 +22,7 @@ def _split(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
 
 def _random_bits(key: jax.Array, width: int, shape: tuple[int, ...]) -> jax.Array:
     assert width == 32
-    (bits,) = call("random_bits", [((math.prod(shape),), jnp.uint32)], key, takes_many=True)
+    (bits,) = call("random_bits", [((math.prod(shape),), jnp.uint32)], key)
     return bits.reshape(shape)
 
 
@@ -42,12 +42,12 @@ def _key_for(run_key: jax.Array, purpose: Purpose, *indices: jax.Array) -> jax.A
 
 
 def _argsort(ranks: jax.Array) -> jax.Array:
-    return call("argsort", [(ranks.shape, jnp.int32)], ranks, takes_many=True)[0]
+    return call("argsort", [(ranks.shape, jnp.int32)], ranks)[0]
 
 
 def _written_out(array: jax.Array) -> jax.Array:
     """Passes the array through a kernel, since XLA ignores barriers on a CPU."""
-    return call("written_out", like(array), array, in_place={0: 0}, takes_many=True)[0]
+    return call("written_out", like(array), array, in_place={0: 0})[0]
 
 
 def native_draws() -> Draws:

@@ -110,3 +110,17 @@ def with_gradient(weights: Weights, gradient: jax.Array, gains: jax.Array) -> We
     """Adds a gradient to moments that have already decayed."""
     m_gain, v_gain = gains
     return weights._replace(m=weights.m + m_gain * gradient, v=weights.v + v_gain * gradient**2)
+
+
+def change(weights: Weights, rates: Rates, count: jax.Array) -> jax.Array:
+    """Returns AdamW's update, from moments that have had the step's gradient."""
+    (value, m, v, free), (first, second) = weights, rates.corrections(count)
+    step = (m / first) / (jnp.sqrt(v / second) + EPSILON) + rates.weight_decay * value
+    return jnp.where(free, -step * rates.learning_rate, 0)
+
+
+def stepped(weights: Weights, gradient: jax.Array, rates: Rates, count: jax.Array) -> Weights:
+    """Takes an ordinary step of AdamW."""
+    decayed = weights._replace(m=rates.b1 * weights.m, v=rates.b2 * weights.v)
+    weights = with_gradient(decayed, jnp.where(weights.free, gradient, 0), rates.gains)
+    return weights._replace(value=weights.value + change(weights, rates, count))

@@ -13,7 +13,7 @@ from adn_jax.engines.sparse.awake import Narrowing
 from adn_jax.engines.sparse.cues import StepCues
 from adn_jax.engines.sparse.hooks import StepRows
 from adn_jax.engines.sparse.network import Plan
-from adn_jax.engines.sparse.passes import Passes, offset_and_gate
+from adn_jax.engines.sparse.passes import Passes
 from adn_jax.engines.sparse.step import Carry, Step
 from adn_jax.engines.sparse.trunk import Trunk
 from adn_jax.layers.k_winners import spread
@@ -26,15 +26,15 @@ from adn_jax.training.state import State, model_state
 Arrays = dict[str, jax.Array]
 
 
-def _offset_and_gate(plan: Plan, arrays: Arrays) -> tuple[jax.Array, jax.Array]:
-    responses = {path: cue.response(arrays[path]) for path, cue in plan.cues.items()}
-    return offset_and_gate(plan, responses)
+def _responses(plan: Plan, arrays: Arrays) -> Arrays:
+    return {path: cue.response(arrays[path]) for path, cue in plan.cues.items()}
 
 
 def _narrowing(
-    setup: Setup, state: State, plans: list[Plan], weights: dict[str, Weights] | None = None
+    passes: Passes, state: State, weights: dict[str, Weights] | None = None
 ) -> Narrowing | None:
     """Finds the units that are awake. With `weights`, so are those whose dendrites train."""
+    setup, plans = passes.setup, passes.plans
     hook = setup.strategy.most_awake
     # It has been timed on CPUs only.
     if hook is None or setup.strategy.gate or jax.default_backend() != "cpu":
@@ -44,7 +44,7 @@ def _narrowing(
         return None
     arrays, masks = network.weight_arrays(state, plans), []
     for plan in plans:
-        _, gate = _offset_and_gate(plan, arrays)
+        _, gate = passes.offset_and_gate(plan, state, state.task, _responses(plan, arrays))
         is_awake = ~(gate < awake.SHUT)
         if weights is not None:
             for path, cue in plan.dendrites.items():
@@ -108,7 +108,7 @@ def _train_steps(rates: Rates, setup: Setup, state: State, steps: Steps) -> tupl
         state, weights, totals = _trained(rates, passes, state, steps, weights_of(state))
         return network.restore(state, weights, count + steps.count), totals
 
-    narrowing = _narrowing(setup, state, passes.plans, weights_of(state))
+    narrowing = _narrowing(passes, state, weights_of(state))
     if narrowing is None or has_step_hooks(setup.strategy):
         return whole(state)
 
@@ -134,7 +134,7 @@ def _predictor(setup: Setup, state: State, task: jax.Array) -> Predictor:
         layers = [
             (
                 arrays[plan.kernel][: plan.inputs],
-                *_offset_and_gate(plan, arrays),
+                *passes.offset_and_gate(plan, state, jnp.asarray(task), _responses(plan, arrays)),
                 network.duty_cycles(state.variables, plan),
             )
             for plan in plans
@@ -154,7 +154,7 @@ def _predictor(setup: Setup, state: State, task: jax.Array) -> Predictor:
 
     arrays = network.weight_arrays(state, plans)
     whole = with_arrays(arrays, [None] * len(plans))
-    if (narrowing := _narrowing(setup, state, plans)) is None:
+    if (narrowing := _narrowing(passes, state)) is None:
         return whole
     narrow = with_arrays(narrowing.arrays(arrays), narrowing.units)
     return functools.partial(jax.lax.cond, narrowing.fits, narrow, whole)

@@ -80,8 +80,7 @@ def for_scattered_reads(weights: Weights) -> Weights:
 
 def _adam_numbers(rates: Rates, count: jax.Array) -> jax.Array:
     settings = rates.learning_rate, rates.weight_decay, rates.b1, rates.b2, EPSILON
-    gains = 1 - rates.b1, 1 - rates.b2
-    return jnp.array([*settings, *rates.corrections(count), *gains], jnp.float32)
+    return jnp.array([*settings, *rates.corrections(count), *rates.gains], jnp.float32)
 
 
 def begin_step(matrix: Lazy, x: Sparse, rates: Rates, count: jax.Array) -> Lazy:

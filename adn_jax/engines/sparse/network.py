@@ -32,7 +32,6 @@ class Plan(NamedTuple):
         inputs: how many of the kernel's rows meet the data, if the others meet a task vector.
         offsets: the cues whose responses add up to the layer's bias, by the path of their weights.
         dendrites: the context, by the path of the dendrites, if the layer has any.
-        kept: the mask of the units that the strategy does not silence, if it has one.
     """
 
     plain: PlainLayer
@@ -40,7 +39,6 @@ class Plan(NamedTuple):
     inputs: int | None
     offsets: dict[str, Cue]
     dendrites: dict[str, Cue]
-    kept: jax.Array | None = None
 
     @property
     def cues(self) -> dict[str, Cue]:

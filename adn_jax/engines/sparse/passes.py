@@ -1,6 +1,7 @@
 """The forward pass over the units that fire, which training and testing share."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from types import ModuleType
 
@@ -22,14 +23,6 @@ SMALL_BATCH = 128
 Responses = Mapping[str, jax.Array]
 
 
-def offset_and_gate(plan: Plan, responses: Responses) -> tuple[jax.Array, jax.Array]:
-    offset = jnp.asarray(sum(responses[path] for path in plan.offsets))
-    gate = jnp.ones_like(offset)
-    for path in plan.dendrites:
-        gate = gate_of(responses[path], plan.plain.layer.gating)
-    return offset, gate if plan.kept is None else gate * plan.kept
-
-
 @dataclasses.dataclass(frozen=True)
 class Passes:
     """One task's passes through one run's network."""
@@ -41,7 +34,6 @@ class Passes:
     @classmethod
     def of(cls, setup: Setup, state: State, task: jax.Array) -> "Passes":
         plans = network.plan_layers(network.plain_tail(setup, state.variables), setup.tasks, task)
-        plans = [plan._replace(kept=kept_units(setup, state, plan.plain, task)) for plan in plans]
         return cls(setup, plans, native if kernels.has_kernels("sparse") else portable)
 
     @property
@@ -52,6 +44,18 @@ class Passes:
         """Whether a layer has no winners on either side, and so nearly all its rows are in use."""
         has_winners = plan.plain.activation == "kwta" or x.places is not None
         return not has_winners and self.setup.batch_size <= SMALL_BATCH
+
+    def offset_and_gate(
+        self, plan: Plan, state: State, tasks: jax.Array, responses: Responses
+    ) -> tuple[jax.Array, jax.Array]:
+        """Turns the responses to the cues of one task, or of each of some, into these two."""
+        offset = jnp.asarray(sum(responses[path] for path in plan.offsets))
+        gate = jnp.ones_like(offset)
+        for path in plan.dendrites:
+            gate = gate_of(responses[path], plan.plain.layer.gating)
+        of_task = functools.partial(kept_units, self.setup, state, plan.plain)
+        kept = jax.vmap(of_task)(tasks) if tasks.ndim else of_task(tasks)
+        return offset, gate if kept is None else gate * kept
 
     def inputs(self, x: jax.Array, needs_gradient: bool = False) -> Sparse:
         """Returns the rows, or the trunk's outputs, as the first layer's inputs."""

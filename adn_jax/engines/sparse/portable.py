@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 
 from adn_jax.arithmetic import divide_up
-from adn_jax.engines.sparse.adam import Lazy, Weights, caught_up, with_gradient
+from adn_jax.engines.sparse.adam import Lazy, Weights, caught_up, change, stepped, with_gradient
 from adn_jax.engines.sparse.tied import tie as tie
 from adn_jax.engines.sparse.tied import tied_step as tied_step
 from adn_jax.engines.sparse.tied import untie as untie
 from adn_jax.layers.k_winners import spread
-from adn_jax.training.optimizers import EPSILON, Rates
+from adn_jax.training.optimizers import Rates
 
 Tree = TypeVar("Tree")
 BLOCK_ROWS = 64
@@ -176,26 +176,12 @@ def settled(matrix: Lazy) -> Weights:
     return caught_up(matrix.weights, matrix.skipped.factors())
 
 
-def _change(weights: Weights, rates: Rates, count: jax.Array) -> jax.Array:
-    """Returns AdamW's update, from moments that have had the step's gradient."""
-    (value, m, v, free), (first, second) = weights, rates.corrections(count)
-    step = (m / first) / (jnp.sqrt(v / second) + EPSILON) + rates.weight_decay * value
-    return jnp.where(free, -step * rates.learning_rate, 0)
-
-
-def adam(weights: Weights, gradient: jax.Array, rates: Rates, count: jax.Array) -> Weights:
-    """Takes an ordinary step of AdamW."""
-    decayed = weights._replace(m=rates.b1 * weights.m, v=rates.b2 * weights.v)
-    weights = with_gradient(decayed, jnp.where(weights.free, gradient, 0), rates.gains)
-    return weights._replace(value=weights.value + _change(weights, rates, count))
-
-
 def dense_step(
     weights: Weights, x: jax.Array, delta: jax.Array, rates: Rates, count: jax.Array
 ) -> tuple[Weights, jax.Array]:
     """Takes AdamW's step on a product, and returns the gradient of the inputs that are not zero."""
     back = jnp.where(x != 0, delta @ weights.value.T, 0)
-    return adam(weights, x.T @ delta, rates, count), back
+    return stepped(weights, x.T @ delta, rates, count), back
 
 
 class _Rows(NamedTuple):
@@ -244,5 +230,5 @@ def integrated(matrix: Lazy, x: Sparse, delta: Sparse, rates: Rates, count: jax.
     inputs, units = matrix.integral.shape
     gradient = x.dense(inputs).T @ delta.dense(units)
     return matrix._replace(
-        integral=matrix.integral - gradient * _change(matrix.weights, rates, count)
+        integral=matrix.integral - gradient * change(matrix.weights, rates, count)
     )

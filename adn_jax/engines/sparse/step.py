@@ -10,13 +10,12 @@ import jax.numpy as jnp
 import optax
 
 from adn_jax.engines.derivatives import without_derivative
-from adn_jax.engines.sparse import hooks
 from adn_jax.engines.sparse.adam import Lazy
 from adn_jax.engines.sparse.cues import StepCues
 from adn_jax.engines.sparse.holding import Held, Part
 from adn_jax.engines.sparse.hooks import StepRows
 from adn_jax.engines.sparse.network import Plan
-from adn_jax.engines.sparse.passes import Passes, offset_and_gate
+from adn_jax.engines.sparse.passes import Passes
 from adn_jax.engines.sparse.portable import Sparse
 from adn_jax.engines.sparse.tied import Tied
 from adn_jax.engines.sparse.trunk import Trunk
@@ -48,6 +47,10 @@ class _Passed(NamedTuple):
     gate: jax.Array
     # This maps the gradients of the offset and the gate to those of the responses.
     pull_back: Callable[[tuple[jax.Array, jax.Array]], tuple[Arrays]]
+
+    def delta(self, back: jax.Array) -> Sparse:
+        """Takes the gradient of the outputs back through the gate."""
+        return self.y._replace(values=back * self.y.at_places(self.gate))
 
 
 class _Product(NamedTuple):
@@ -124,9 +127,10 @@ class Step:
             flat = ops.product(cue, own.weights.value)
             shape = (-1, plan.plain.layer.units) if path in plan.dendrites else (-1,)
             responses[path] = flat.reshape(len(flat), *shape)
-        kept = functools.partial(hooks.kept_units, self.passes.setup, self.rows.state, plan.plain)
-        of_tasks = plan._replace(kept=jax.vmap(kept)(self.cues.tasks))
-        by_task, pull_back = jax.vjp(functools.partial(offset_and_gate, of_tasks), responses)
+        of_tasks = functools.partial(
+            self.passes.offset_and_gate, plan, self.rows.state, self.cues.tasks
+        )
+        by_task, pull_back = jax.vjp(of_tasks, responses)
         offset, gate = map(self.cues.by_row, by_task)
         matrix = held[Part(plan.kernel)]
         assert isinstance(matrix, Lazy)
@@ -145,9 +149,8 @@ class Step:
         held, ops, backs, squares = dict(held), self.passes.ops, [back], {}
         gains = None if self._waits else self.rates.gains
         for plan, passed in reversed(list(zip(self.passes.plans, tape, strict=True))):
-            x, y, matrix = passed.x, passed.y, held[part := Part(plan.kernel)]
+            x, delta, matrix = passed.x, passed.delta(backs[0]), held[part := Part(plan.kernel)]
             assert isinstance(matrix, Lazy)
-            delta = y._replace(values=backs[0] * y.at_places(passed.gate))
             if self._steps_at_once(plan, matrix, x):
                 weights, before = ops.dense_step(
                     matrix.weights, x.values, delta.values, self.rates, self.count
@@ -166,11 +169,10 @@ class Step:
         """Returns the gradient of all weights, in which each row counts by its share."""
         products = {}
         for plan, passed, back in zip(self.passes.plans, tape, backs, strict=True):
-            y, units = passed.y, passed.gate.shape[-1]
             back = back if shares is None else back * shares[:, None]
-            delta = y._replace(values=back * y.at_places(passed.gate))
+            delta, units = passed.delta(back), passed.gate.shape[-1]
             products[Part(plan.kernel)] = _Product(passed.x, delta)
-            of_gate = y._replace(values=back * passed.ungated)
+            of_gate = passed.y._replace(values=back * passed.ungated)
             by_task = self.cues.sums(delta, units), self.cues.sums(of_gate, units)
             for path, of_response in passed.pull_back(by_task)[0].items():
                 delta = Sparse(of_response.reshape(len(of_response), -1))

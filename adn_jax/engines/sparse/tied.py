@@ -9,8 +9,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from adn_jax.engines.sparse.adam import Weights
-from adn_jax.training.optimizers import EPSILON, Rates
+from adn_jax.engines.sparse.adam import Weights, stepped
+from adn_jax.training.optimizers import Rates
 
 
 class Cue(NamedTuple):
@@ -64,12 +64,8 @@ class Tied(NamedTuple):
 
 def tied_step(tied: Tied, gradient: jax.Array, rates: Rates, count: jax.Array) -> Tied:
     """Takes one AdamW step, given the gradient of the response."""
-    gradient = tied.scale * gradient
-    first, second = rates.corrections(count)
-    m = rates.b1 * tied.m + (1 - rates.b1) * gradient
-    v = rates.b2 * tied.v + (1 - rates.b2) * gradient**2
-    update = rates.learning_rate * (m / first) / (jnp.sqrt(v / second) + EPSILON)
-    drift = rates.keep * tied.drift - update
+    own = Weights(tied.drift, tied.m, tied.v, jnp.array(True))
+    drift, m, v, _ = stepped(own, tied.scale * gradient, rates, count)
     return tied._replace(keep=rates.keep * tied.keep, drift=drift, m=m, v=v)
 
 

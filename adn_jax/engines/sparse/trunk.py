@@ -7,8 +7,8 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from adn_jax.engines.sparse import network, portable
-from adn_jax.engines.sparse.adam import Weights
+from adn_jax.engines.sparse import network
+from adn_jax.engines.sparse.adam import Weights, stepped
 from adn_jax.engines.sparse.network import Plan
 from adn_jax.layers.watching import Request
 from adn_jax.models.interface import Variables, requesting, with_arrays
@@ -81,7 +81,6 @@ class Trunk(NamedTuple):
     def stepped(self, grads: Arrays, rates: Rates, count: jax.Array) -> "Trunk":
         """Takes one step of ordinary AdamW."""
         weights = {
-            path: portable.adam(own, grads[path], rates, count)
-            for path, own in self.weights.items()
+            path: stepped(own, grads[path], rates, count) for path, own in self.weights.items()
         }
         return self._replace(weights=weights)
