@@ -196,3 +196,23 @@ class Projection:
     def factor(product: ArrayLike, squares: ArrayLike) -> jax.Array:
         """Says how much of the other loss's gradient to add, from its products with both."""
         return -jnp.minimum(product, 0) / jnp.where(jnp.greater(squares, 0), squares, 1)
+
+
+_USAGES: dict[object, str] = {
+    Rehearsal: "a Rehearsal is a penalty, whose function(state, lesson) returns a list of pairs, "
+    "each a Batch and a function from its logits to one number",
+    Quadratic: "a Quadratic(strength) is a penalty, and init must return "
+    "Anchored(anchor, importance), both like the params",
+    path_integral: "for path_integral, init must return Anchored(anchor, importance, path), "
+    "all like the params",
+    Recording: "a Recording is an end_step, whose function(state, lesson) returns the state",
+    Replacement: "a Replacement is a replace_batch, whose function(state, lesson) returns a Batch",
+    Silencing: "a Silencing is a gate, whose function(state, params, task) returns masks by the "
+    "paths of params, such as linear_0/kernel",
+    Projection: "a Projection is a gradient hook, which takes a Rehearsal or another penalty",
+}
+
+
+def usage_of(hook: object) -> str | None:
+    """Says how a declared hook is used, for an error message. It is None for any other hook."""
+    return next((text for kind, text in _USAGES.items() if kind in (hook, type(hook))), None)

@@ -16,6 +16,8 @@ import optax
 from adn_jax.errors import InputError, explained
 from adn_jax.models.interface import Params, Variables
 from adn_jax.strategies import Lesson, Strategy
+from adn_jax.strategies.combination import members_of
+from adn_jax.strategies.declared import usage_of
 from adn_jax.strategies.hooks import HOOKS
 from adn_jax.tasks import Batch, Tasks
 from adn_jax.training import inferring, schedule_free
@@ -192,7 +194,8 @@ def use_strategy(setup: Setup, state: State) -> chex.ArrayTree:
         arguments["lesson"] = lesson._replace(batch=batch) if each_step else lesson
         if each_step and "lesson" in parameters and name != "replace_batch":
             arguments["lesson"] = _step_lesson(setup, state, lesson, batch)
-        fix = f"it is called as {name}({', '.join(parameters)}) and returns {', '.join(returns)}"
+        plain = f"it is called as {name}({', '.join(parameters)}) and returns {', '.join(returns)}"
+        fix = "; ".join(dict.fromkeys(usage_of(own.hook) or plain for own in members_of(hook)))
         with explained(f"the strategy's {name}", fix):
             result = hook(*(arguments[key] for key in parameters))
             parts = result if len(returns) > 1 else (result,)

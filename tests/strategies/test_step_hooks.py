@@ -95,3 +95,21 @@ def test_a_hook_that_cannot_be_served_gets_one_line_before_any_compilation(hooks
     with pytest.raises(adn.InputError) as refusal:
         jax.eval_shape(adn.learner(MODEL, **options).init, KEY, FLAT)
     assert named in str(refusal.value) and "\n" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("hooks", "advice"),
+    [
+        ({"penalty": adn.strategies.Quadratic(1.0)}, r"init must return Anchored\("),
+        ({"after_step": adn.strategies.path_integral}, r"Anchored\(anchor, importance, path\)"),
+        (
+            {"penalty": adn.strategies.Rehearsal(lambda state, params, lesson: [])},
+            r"function\(state, lesson\) returns a list of pairs",
+        ),
+    ],
+)
+def test_a_declared_hook_that_fails_is_told_its_own_form(hooks, advice):
+    strategy = adn.strategies.combine(adn.Strategy(**hooks))
+    with pytest.raises(adn.InputError, match=advice) as refusal:
+        adn.learner(MODEL, optax.adam(0.1), strategy).init(KEY, FLAT)
+    assert "it is called as" not in str(refusal.value)
