@@ -1,6 +1,7 @@
 """The binary versions of CIFAR-10 and CIFAR-100. The pickled ones are refused."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,7 +52,7 @@ def files_in(folder: Path) -> list[Path]:
     return [folder / name for name in (*version.train, version.test, *names)]
 
 
-def read_cifar(folder: Path) -> dict[str, Labelled]:
+def read_cifar(folder: Path, splits: Sequence[str] = ("train", "test")) -> dict[str, Labelled]:
     version = _version(folder)
     assert version is not None
     listing = folder / version.classes
@@ -77,4 +78,5 @@ def read_cifar(folder: Path) -> dict[str, Labelled]:
             raise InputError(f"{listing} has no name for class {labels.max()}; fetch it again")
         return checked_rows(x, labels if names is None else names[labels], str(folder / files[0]))
 
-    return {"train": part(*version.train), "test": part(version.test)}
+    files = {"train": version.train, "test": (version.test,)}
+    return {split: part(*files[split]) for split in splits}

@@ -20,6 +20,14 @@ def read_folder(folder: Path) -> dict[str, Labelled]:
     return idx.read_images(idx.files_in(folder))
 
 
+def read_test_images(folder: Path) -> Labelled:
+    """Reads only the test split of a folder of CIFAR's or IDX files."""
+    if cifar.files_in(folder):
+        return cifar.read_cifar(folder, ["test"])["test"]
+    (test,) = idx.read_images(idx.files_in(folder)[2:]).values()
+    return test
+
+
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from adn_jax.errors import InputError, listed
-from adn_jax.readers import cifar, pictures
+from adn_jax.readers import pictures
 from adn_jax.readers.boolean_files import has_columns, read_function
 from adn_jax.readers.cells import Cells, spelt_like
 from adn_jax.readers.columns import feature_places, values_of
 from adn_jax.readers.files import warn
-from adn_jax.readers.folders import has_pictures, read_folder
-from adn_jax.readers.idx import files_in, is_idx, read_idx, read_images
+from adn_jax.readers.folders import has_pictures, read_test_images
+from adn_jax.readers.idx import is_idx, read_idx
 from adn_jax.readers.logic_files import is_pla
 from adn_jax.readers.npz import array_names, opened_npz, read_npy
 from adn_jax.readers.table_files import opened_table
@@ -128,11 +128,7 @@ def _as_a_file(path: Path) -> Iterator[Path]:
 def _from_images(path: Path, wanted: Wanted) -> Iterator[NewRows]:
     """Reads a file of images, or a folder's test images with their labels."""
     if path.is_dir():
-        test = (
-            read_folder(path)["test"]
-            if cifar.files_in(path)
-            else read_images(files_in(path)[2:])["train"]
-        )
+        test = read_test_images(path)
         x, names = test.x, _as_names(test.y[:, 0])
     else:
         x, names = read_idx(path) if is_idx(path) else read_npy(path, sys.maxsize), None

@@ -11,7 +11,7 @@ from PIL import Image
 
 import adn_jax as adn
 from adn_jax.cli import main
-from adn_jax.readers.folders import digests_of, read_folder
+from adn_jax.readers.folders import digests_of, read_folder, read_test_images
 from tests.helpers import parts
 
 RNG = np.random.default_rng(0)
@@ -110,6 +110,7 @@ def test_cifar_s_records_are_planes_of_red_green_and_blue(hundred, tmp_path):
         (tmp_path / f"{name}.bin").write_bytes(records)
     (tmp_path / ("fine_label_names.txt" if hundred else "batches.meta.txt")).write_text("a\nb\n\n")
     found = read_folder(tmp_path)
+    np.testing.assert_array_equal(read_test_images(tmp_path).x, found["test"].x)
     np.testing.assert_array_equal(found["test"].x, x)
     assert found["train"].y.ravel().tolist() == ["b", "a"] * (1 if hundred else 5)
     cut_short(tmp_path / ("test.bin" if hundred else "test_batch.bin"))
