@@ -82,7 +82,7 @@ def _width_and_fingerprint(
     settings: Settings, reading: Reading, shape: tuple[int, ...]
 ) -> tuple[int, patches.Weights]:
     earlier, own = reading.earlier, settings["task.features"]
-    if earlier and earlier.features and shape != (wanted := features.shape_of(earlier.features)):
+    if earlier and earlier.features and shape != (wanted := earlier.features.row_shape):
         raise InputError(
             f"the net of `init_from` takes rows of shape {wanted}, not {shape}; give it such rows"
         )

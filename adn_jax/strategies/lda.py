@@ -52,7 +52,7 @@ def lda(shrinkage: chex.Numeric = SHRINKAGE) -> Strategy:
             x = head_inputs(params, batch)
             return sums.with_rows(x, first_output + batch.labels, batch.valid), None
 
-        sums, _ = jax.lax.scan(add, sums, blocks_of(tasks.train.capacity))
+        sums, _ = jax.lax.scan(add, sums, blocks_of(tasks.train))
         kernel, bias = sums.head(shrinkage)
         return sums, with_arrays(params, {head.kernel: kernel, head.bias: bias})
 

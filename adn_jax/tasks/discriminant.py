@@ -6,9 +6,9 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from adn_jax.arithmetic import divide_up
+from adn_jax.arithmetic import position_blocks
 from adn_jax.losses import HIDDEN_LOGIT
-from adn_jax.tasks.sequence import Batch, Tasks
+from adn_jax.tasks.sequence import Batch, Split, Tasks
 
 SHRINKAGE = 0.01
 _BLOCK_ROWS = 2048
@@ -16,10 +16,9 @@ _BAND_ROWS = 1024
 _LEAST_SHRINKAGE = 1e-6  # A feature that never varies would otherwise leave nothing to solve.
 
 
-def blocks_of(capacity: int) -> jax.Array:
+def blocks_of(split: Split) -> jax.Array:
     """Returns positions `[block, row]`, in blocks large enough for fast products."""
-    count = divide_up(capacity, _BLOCK_ROWS)
-    return jnp.arange(count * divide_up(capacity, count)).reshape(count, -1)
+    return position_blocks(split.capacity, _BLOCK_ROWS)
 
 
 class ClassSums(NamedTuple):

@@ -27,7 +27,7 @@ def count_columns(tasks: Tasks) -> int:
 def row_shape(tasks: Tasks) -> tuple[int, ...]:
     """Returns the shape of an encoded row, before any function makes other features of it."""
     if tasks.features:
-        return tuple(map(int, np.asarray(tasks.features.shape)))
+        return tasks.features.row_shape
     return tasks.input_shape or tasks.x.shape[1:]
 
 

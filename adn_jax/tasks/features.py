@@ -59,16 +59,12 @@ def are_alike(fingerprint: Any, other: Any) -> bool:
     return np.allclose(fingerprint, other, rtol=0, atol=_TOLERANCE * fingerprint[0])
 
 
-def shape_of(features: Features) -> tuple[int, ...]:
-    return tuple(np.asarray(features.shape).tolist())
-
-
 def function_of(features: Features, own: object) -> Function:
     """Returns the function that made `features`. If that is a user's, `own` must be it."""
     if FINGERPRINT not in features.weights:
         return patches.coder(features.weights)
     if callable(own) and are_alike(
-        features.weights[FINGERPRINT], fingerprint(own, shape_of(features))
+        features.weights[FINGERPRINT], fingerprint(own, features.row_shape)
     ):
         return own
     raise InputError("`features` computes something else than the net was trained on; undo that")
@@ -76,7 +72,7 @@ def function_of(features: Features, own: object) -> Function:
 
 def unscaled(function: Function, features: Features, x: Any, xp: ModuleType = np) -> Any:
     """Computes the features of encoded rows `[row, entry]`, in NumPy or, for an export, in JAX."""
-    rows = x.reshape(x.shape[0], *shape_of(features))
+    rows = x.reshape(x.shape[0], *features.row_shape)
     outputs = outputs_of(function, rows, xp)
     if features.flips:
         outputs = (outputs + outputs_of(function, rows[:, :, ::-1], xp)) / 2

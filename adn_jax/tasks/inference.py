@@ -8,7 +8,7 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from adn_jax.arithmetic import divide_up
+from adn_jax.arithmetic import position_blocks
 from adn_jax.errors import InputError
 
 _CENTRE_ROUNDS = 15
@@ -72,9 +72,8 @@ def _origin(x: jax.Array, valid: jax.Array) -> jax.Array:
 def mean_row(x: jax.Array, valid: jax.Array) -> jax.Array:
     """Computes the mean of the valid rows, which is zero if there are none."""
     origin = _origin(x, valid)
-    return origin + jnp.where(valid[:, None], x - origin, 0).sum(axis=0) / jnp.maximum(
-        valid.sum(), 1
-    )
+    offsets = jnp.where(valid[:, None], x - origin, 0)
+    return origin + offsets.sum(axis=0) / jnp.maximum(valid.sum(), 1)
 
 
 def _mean(x: jax.Array, valid: jax.Array, key: chex.PRNGKey) -> jax.Array:
@@ -104,8 +103,7 @@ def _over_blocks(
     step: Callable[[Carry, jax.Array, jax.Array], Carry], carry: Carry, valid: jax.Array, width: int
 ) -> Carry:
     """Folds `step(carry, rows, valid)` over blocks of row numbers, for `width` numbers a row."""
-    count = divide_up(len(valid), max(_BLOCK_VALUES // width, 1))
-    blocks = jnp.arange(count * divide_up(len(valid), count)).reshape(count, -1)
+    blocks = position_blocks(len(valid), max(_BLOCK_VALUES // width, 1))
 
     def of_block(carry: Carry, rows: jax.Array) -> tuple[Carry, None]:
         return step(carry, rows, valid[rows] & (rows < len(valid))), None

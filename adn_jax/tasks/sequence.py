@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import flax.struct
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from adn_jax.array_types import Array
 from adn_jax.losses import HIDDEN_LOGIT
@@ -113,6 +114,10 @@ class Features(NamedTuple):
     weights: dict[str, Array]
     scaling: Scaling | None = None
 
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        return tuple(np.asarray(self.shape).tolist())
+
 
 class Names(NamedTuple):
     """What the user's data calls things. Each is empty where the data has no such names.
@@ -137,6 +142,11 @@ class Names(NamedTuple):
 
 
 NO_NAMES = Names()
+
+
+def _static(default: Any) -> Any:
+    """Declares a field that is no array, so that each of its values has a program of its own."""
+    return dataclasses.field(default=default, metadata={"static": True})
 
 
 @jax.tree_util.register_dataclass
@@ -194,28 +204,26 @@ class Tasks:
     contexts: Array | None = None
     task_vectors: Array | None = None
     means: Array | None = None
-    head_per_task: bool = dataclasses.field(default=False, metadata={"static": True})
-    active_features: int | None = dataclasses.field(default=None, metadata={"static": True})
-    active_context: int | None = dataclasses.field(default=None, metadata={"static": True})
-    active_vector: int | None = dataclasses.field(default=None, metadata={"static": True})
-    input_shape: tuple[int, ...] | None = dataclasses.field(default=None, metadata={"static": True})
-    classes: tuple[str, ...] | None = dataclasses.field(default=None, metadata={"static": True})
-    is_whole: bool = dataclasses.field(default=False, metadata={"static": True})
+    head_per_task: bool = _static(False)
+    active_features: int | None = _static(None)
+    active_context: int | None = _static(None)
+    active_vector: int | None = _static(None)
+    input_shape: tuple[int, ...] | None = _static(None)
+    classes: tuple[str, ...] | None = _static(None)
+    is_whole: bool = _static(False)
     scaling: Scaling | None = None
-    names: Names = dataclasses.field(default=NO_NAMES, metadata={"static": True})
+    names: Names = _static(NO_NAMES)  # noqa: RUF009
     head_classes: Array | None = None
-    clusters: int | None = dataclasses.field(default=None, metadata={"static": True})
-    is_boolean: bool = dataclasses.field(default=False, metadata={"static": True})
+    clusters: int | None = _static(None)
+    is_boolean: bool = _static(False)
     groups: Array | None = None
-    places: tuple[int, ...] = dataclasses.field(default=(), metadata={"static": True})
+    places: tuple[int, ...] = _static(())
     earlier_classes: Array | None = None
     arrivals: Arrivals | None = None
     ranks: Array | None = None
     features: Features | None = None
     digests: Array | None = None
-    mean_cues: tuple[tuple[str, float], ...] = dataclasses.field(
-        default=(), metadata={"static": True}
-    )
+    mean_cues: tuple[tuple[str, float], ...] = _static(())
 
     def replace(self, **changes: Any) -> "Tasks":
         """Returns a changed copy. Replacing an array drops the bound on its non-zero entries."""

@@ -4,10 +4,11 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
+import chex
 import jax
 import jax.numpy as jnp
 
-from adn_jax.arithmetic import divide_up
+from adn_jax.arithmetic import divide_up, position_blocks
 from adn_jax.errors import InputError
 from adn_jax.losses import DONT_CARE, valid_sum
 from adn_jax.tasks import Batch, Split, Tasks
@@ -25,9 +26,7 @@ Span = tuple[jax.Array | int, jax.Array | int]  # The first task, and the one af
 
 def blocks(split: Split) -> jax.Array:
     """Returns the split's positions as `[block, row]`."""
-    count = divide_up(split.capacity, BLOCK_ROWS)
-    block_rows = divide_up(split.capacity, count)
-    return jnp.arange(count * block_rows).reshape(count, block_rows)
+    return position_blocks(split.capacity, BLOCK_ROWS)
 
 
 def split_mean(tasks: Tasks, split: Split, task: jax.Array, total: Callable[[Batch], Tree]) -> Tree:
@@ -183,6 +182,11 @@ def _averaged(setup: Setup, split: Split, measure: Callable[[jax.Array], Tree]) 
     side_by_side = max(BLOCK_ROWS // split.capacity, 1)
     values = jax.lax.map(measure, jnp.array(setup.tasks.present), batch_size=side_by_side)
     return jax.tree.map(jnp.mean, values)
+
+
+def is_finite(tree: chex.ArrayTree) -> jax.Array:
+    """Takes one pass and no copy. The sum overflows only where the squares did long before."""
+    return jnp.isfinite(sum(jnp.sum(leaf, dtype=jnp.float32) for leaf in jax.tree.leaves(tree)))
 
 
 def mean_activity(

@@ -14,8 +14,7 @@ import optax
 from jax.interpreters import partial_eval
 
 from adn_jax.errors import InputError, explained
-from adn_jax.layers.watching import Request
-from adn_jax.models.interface import Params, requesting
+from adn_jax.models.interface import Params
 from adn_jax.randomness import Purpose, key_for
 from adn_jax.tasks import Batch
 from adn_jax.tasks.discriminant import ClassSums, Discriminant, Discriminating, blocks_of
@@ -38,10 +37,8 @@ def _features(setup: Setup, state: State, x: jax.Array) -> jax.Array:
             "`inference_on=trunk` needs a net that computes features before its first dendrite "
             "layer, such as ADN(trunk=...); use `inference_on=inputs`"
         )
-    call, place = trunk
-    variables = requesting(state.variables, Request(expose=frozenset([call])))
-    output = setup.forward(state.replace(variables=variables), x, jnp.zeros((), jnp.int32))
-    return output.hidden[place].reshape(x.shape[0], -1).astype(jnp.float32)
+    features = setup.layer_inputs(state, x, jnp.zeros((), jnp.int32), *trunk)
+    return features.reshape(x.shape[0], -1).astype(jnp.float32)
 
 
 def check_trunk_stays(setup: Setup, state: State) -> None:
@@ -77,7 +74,7 @@ def _seen_rows(setup: Setup, state: State, task: jax.Array, positions: Any = Non
 
 def _with_tasks(setup: Setup, state: State, first: jax.Array, count: int) -> Discriminating:
     """Adds the rows of some tasks to a discriminant's sums."""
-    blocks = blocks_of(setup.tasks.train.capacity)
+    blocks = blocks_of(setup.tasks.train)
 
     def add(step: jax.Array, known: Discriminating) -> Discriminating:
         task, block = jnp.divmod(step, len(blocks))

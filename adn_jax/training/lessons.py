@@ -6,8 +6,6 @@ from collections.abc import Callable
 import jax
 
 from adn_jax.errors import InputError
-from adn_jax.layers.watching import Request
-from adn_jax.models.interface import requesting
 from adn_jax.probes import fires
 from adn_jax.randomness import Purpose, key_for
 from adn_jax.strategies.base import Lesson, Memory, Params
@@ -33,8 +31,7 @@ def _head_inputs(setup: Setup, state: State, params: Params, batch: Batch) -> ja
         place = before_head[-1].layer.activations
     if place is None:
         raise InputError("the head's inputs cannot be read; make it adn.layers.SparseLinear(n, 0)")
-    variables = requesting(state.variables, Request(expose=frozenset([call] if call else [])))
-    return setup.forward(state.replace(variables=variables), batch.x, batch.task).hidden[place]
+    return setup.layer_inputs(state, batch.x, batch.task, call, place)
 
 
 def lesson_of(setup: Setup, state: State) -> Lesson:

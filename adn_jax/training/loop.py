@@ -153,10 +153,8 @@ def step(setup: Setup, state: State, batch: Batch) -> tuple[State, StepInfo]:
 
 
 def _stopped_if_diverged(state: State, totals: Totals) -> State:
-    # κWTA can hide a NaN from the loss, so the weights are checked too. Their sum overflows only
-    # where their squares did long ago, and it takes one pass without a copy.
-    total = sum(leaf.sum(dtype=jnp.float32) for leaf in jax.tree.leaves((totals, state.params)))
-    diverged = state.diverged | ~jnp.isfinite(total)
+    # κWTA can hide a NaN from the loss, so the weights are checked too.
+    diverged = state.diverged | ~evaluation.is_finite((totals, state.params))
     return state.replace(
         task_done=state.task_done | diverged, finished=state.finished | diverged, diverged=diverged
     )

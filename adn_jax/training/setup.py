@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from adn_jax.layers.watching import Request
+from adn_jax.layers.watching import Call, Request
 from adn_jax.losses import Loss, among_classes, valid_mean
 from adn_jax.models.calling import is_stock
 from adn_jax.models.interface import Model, Output, Params, Variables, requesting
@@ -233,6 +233,13 @@ class Setup:
 
             output = jax.lax.cond(is_frozen, as_in_testing, as_in_training)
         return output._replace(logits=self.tasks.own_head(output.logits, task))
+
+    def layer_inputs(
+        self, state: State, x: jax.Array, task: jax.Array, call: Call | None, place: int
+    ) -> jax.Array:
+        """Returns the exposed layer at `place`, once the layer of `call` shows its inputs too."""
+        variables = requesting(state.variables, Request(expose=frozenset([call] if call else [])))
+        return self.forward(state.replace(variables=variables), x, task).hidden[place]
 
     def row_scores(self, logits: jax.Array, labels: jax.Array) -> jax.Array:
         assert self.loss.score is not None

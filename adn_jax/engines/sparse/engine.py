@@ -12,7 +12,7 @@ from adn_jax.engines.sparse.adam import Skipped, Weights
 from adn_jax.engines.sparse.awake import Narrowing
 from adn_jax.engines.sparse.cues import StepCues
 from adn_jax.engines.sparse.hooks import StepRows
-from adn_jax.engines.sparse.network import Plan
+from adn_jax.engines.sparse.network import Arrays, Plan
 from adn_jax.engines.sparse.passes import Passes
 from adn_jax.engines.sparse.step import Carry, Step
 from adn_jax.engines.sparse.trunk import Trunk
@@ -22,8 +22,6 @@ from adn_jax.training.lessons import lesson_of
 from adn_jax.training.optimizers import Rates, adam_state
 from adn_jax.training.setup import Engine, Predictor, Setup, Steps, Totals
 from adn_jax.training.state import State, model_state
-
-Arrays = dict[str, jax.Array]
 
 
 def _responses(plan: Plan, arrays: Arrays) -> Arrays:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from adn_jax.engines.derivatives import without_derivative
 from adn_jax.engines.sparse import hooks
 from adn_jax.engines.sparse.adam import Lazy, Pull, Skipped, Weights
-from adn_jax.engines.sparse.network import Plan
+from adn_jax.engines.sparse.network import Arrays, Plan
 from adn_jax.engines.sparse.passes import Passes
 from adn_jax.engines.sparse.tied import Tied
 from adn_jax.models.interface import by_path
@@ -75,7 +75,7 @@ def released(passes: Passes, weights: Mapping[str, Weights], held: Held) -> dict
     return weights
 
 
-def integrals(state: State, held: Held) -> dict[str, jax.Array]:
+def integrals(state: State, held: Held) -> Arrays:
     """Returns the path integrals that have been kept, in the shapes of their params."""
     params, pieces = by_path(state.params), {}
     for part, own in sorted(held.items(), key=lambda item: item[0]):  # A cue's rows come last.

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from adn_jax.engines.fast import Needs
+from adn_jax.engines.sparse.network import Arrays
 from adn_jax.models.interface import Params, by_path, with_arrays
 from adn_jax.models.tracing import PlainLayer
 from adn_jax.strategies import Lesson, Strategy, declared
@@ -20,8 +21,6 @@ from adn_jax.tasks import Batch
 from adn_jax.training.lessons import step_lesson
 from adn_jax.training.setup import Setup, Totals
 from adn_jax.training.state import State
-
-Arrays = dict[str, jax.Array]
 
 
 def _penalties(strategy: Strategy, kind: type) -> list[Member]:

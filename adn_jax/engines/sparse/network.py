@@ -22,6 +22,8 @@ from adn_jax.training.optimizers import adam_state, with_adam_state
 from adn_jax.training.setup import Setup
 from adn_jax.training.state import State
 
+Arrays = dict[str, jax.Array]  # They go by their paths among the params.
+
 
 class Plan(NamedTuple):
     """Where a layer's arrays are, and which constant inputs they meet.
@@ -73,13 +75,13 @@ def plan_layers(tail: tuple[PlainLayer, ...], tasks: Tasks, task: jax.Array) -> 
     return plans
 
 
-def _flat(tree: Params | None, plans: list[Plan]) -> dict[str, jax.Array]:
+def _flat(tree: Params | None, plans: list[Plan]) -> Arrays:
     """Lists arrays by path, with each planned bias as one row of weights on a constant 1."""
     biases = {plan.plain.layer.bias for plan in plans}
     return {path: leaf[None] if path in biases else leaf for path, leaf in by_path(tree).items()}
 
 
-def weight_arrays(state: State, plans: list[Plan]) -> dict[str, jax.Array]:
+def weight_arrays(state: State, plans: list[Plan]) -> Arrays:
     return _flat(state.params, plans) | _flat(state.variables.get("frozen"), plans)
 
 

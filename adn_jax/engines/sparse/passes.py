@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
 from types import ModuleType
 
 import jax
@@ -11,7 +10,7 @@ import jax.numpy as jnp
 from adn_jax.engines import kernels
 from adn_jax.engines.sparse import native, network, portable
 from adn_jax.engines.sparse.hooks import kept_units
-from adn_jax.engines.sparse.network import Plan
+from adn_jax.engines.sparse.network import Arrays, Plan
 from adn_jax.engines.sparse.portable import Sparse
 from adn_jax.layers.dendrites import gate_of
 from adn_jax.layers.k_winners import DutyCycles
@@ -20,7 +19,6 @@ from adn_jax.training.state import State
 
 # Up to this batch size, a ReLU layer's time goes on passes over its weights, not on products.
 SMALL_BATCH = 128
-Responses = Mapping[str, jax.Array]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,7 +44,7 @@ class Passes:
         return not has_winners and self.setup.batch_size <= SMALL_BATCH
 
     def offset_and_gate(
-        self, plan: Plan, state: State, tasks: jax.Array, responses: Responses
+        self, plan: Plan, state: State, tasks: jax.Array, responses: Arrays
     ) -> tuple[jax.Array, jax.Array]:
         """Turns the responses to the cues of one task, or of each of some, into these two."""
         offset = jnp.asarray(sum(responses[path] for path in plan.offsets))

@@ -14,7 +14,7 @@ from adn_jax.engines.sparse.adam import Lazy
 from adn_jax.engines.sparse.cues import StepCues
 from adn_jax.engines.sparse.holding import Held, Part
 from adn_jax.engines.sparse.hooks import StepRows
-from adn_jax.engines.sparse.network import Plan
+from adn_jax.engines.sparse.network import Arrays, Plan
 from adn_jax.engines.sparse.passes import Passes
 from adn_jax.engines.sparse.portable import Sparse
 from adn_jax.engines.sparse.tied import Tied
@@ -25,7 +25,6 @@ from adn_jax.strategies.base import Memory
 from adn_jax.training.optimizers import Rates
 from adn_jax.training.setup import Totals
 
-Arrays = dict[str, jax.Array]
 Squares = dict[Part, jax.Array]  # These are the squared norms of gradients.
 
 

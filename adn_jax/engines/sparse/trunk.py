@@ -9,14 +9,12 @@ import jax.numpy as jnp
 
 from adn_jax.engines.sparse import network
 from adn_jax.engines.sparse.adam import Weights, stepped
-from adn_jax.engines.sparse.network import Plan
+from adn_jax.engines.sparse.network import Arrays, Plan
 from adn_jax.layers.watching import Request
 from adn_jax.models.interface import Variables, requesting, with_arrays
 from adn_jax.training.optimizers import Rates
 from adn_jax.training.setup import Setup
 from adn_jax.training.state import State
-
-Arrays = dict[str, jax.Array]
 
 
 def run(

@@ -130,10 +130,9 @@ class Stream(Protocol):
         if not setup.loss.explains_variance:
             return mean
         # R² is against the epoch's own targets, since later ones have not arrived.
-        places = jnp.arange(arrivals.most_rows(setup.tasks))
-        first, end = (_rows_after(setup, state.epoch + later) for later in (0, 1))
-        labels = jnp.asarray(setup.tasks.train.labels)[arrivals.origins(setup.tasks, places)]
-        is_own = (places >= first) & (places < end)
+        places = jnp.arange(timetable.longest_epoch(setup) * setup.batch_size)
+        is_own = places < self.epoch_rows(setup, state)
+        labels = timetable.batch_at(setup.tasks, _rows_after(setup, state.epoch) + places).labels
         return 1 + mean / jnp.var(labels, axis=0, where=is_own[:, None]).mean()
 
     def has_learned(
