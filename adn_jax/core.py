@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import optax
 
 from adn_jax.array_types import Array
-from adn_jax.engines import ENGINES, Trial, choose_engine, kernels
+from adn_jax.engines import ENGINES, Trial, choose_engine
 from adn_jax.engines.derivatives import is_traced, with_stand_in
 from adn_jax.errors import InputError, explained
 from adn_jax.losses import HIDDEN_LOGIT, LossLike, complete_loss
@@ -118,8 +118,7 @@ class Learner:
     ) -> Result:
         checks.check_tasks(tasks)
         # A setup checks the values of tokens, which it no longer sees once they are traced.
-        engine = self.setup(tasks).engine
-        kernels.load_soon(engine.name)
+        self.setup(tasks)
         return self._run(function, tasks, key, variables)
 
     def init(self, key: Array, tasks: Tasks, variables: Variables | None = None) -> State:

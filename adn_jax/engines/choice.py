@@ -2,6 +2,7 @@
 
 import jax
 
+from adn_jax.engines import kernels
 from adn_jax.engines.fast import Trial
 from adn_jax.engines.fused import FUSED
 from adn_jax.engines.sparse import SPARSE
@@ -29,4 +30,5 @@ def choose_engine(wanted: str, trial: Trial, platform: str | None = None) -> Eng
                 f"the engine {name} needs {unmet[0]}; change that, or use `engine=auto`"
             )
     assert trial.rates is not None
+    kernels.load_soon(name)  # Another core can build them while the model is traced.
     return _FAST[name].make(trial.rates)

@@ -151,7 +151,7 @@ def _new_group(study: Study, run: Run, tasks: Tasks, program: Hashable) -> Group
         return Functions(learner, probes, min(settings["train.max_epochs"], MOST_EPOCHS_A_CHUNK))
 
     setup = study.learner(condition, tasks).setup(tasks)
-    # All engines have the same shapes, and the dense one needs no kernels built.
+    # All engines have the same shapes, and the dense one need not wait for kernels.
     dense = functions_on("dense")
     held: Held = jax.eval_shape(dense.start, example, np.False_)
     readings = _reading_shapes(settings["record.probes"], dense, example, held)

@@ -102,16 +102,16 @@ def _across_runs(function: Callable[..., Any], width: int) -> Callable[..., Any]
     return for_a_wave
 
 
-def _cpu_options(brief: bool, uses_all_cores: bool) -> dict[str, Any]:
+def _cpu_options(uses_all_cores: bool) -> dict[str, Any]:
     """Returns the compiler options that suit a CPU, where XLA_FLAGS does not set them."""
     options: dict[str, Any] = {
         "xla_cpu_prefer_vector_width": 512,
-        "xla_llvm_disable_expensive_passes": True,  # They cost compile time, and save none here.
+        # More optimisation would cost compile time, and make no engine faster.
+        "xla_backend_optimization_level": 1,
+        "xla_llvm_disable_expensive_passes": True,
         # XLA would set LLVM up for each of 32 parts, though the workers compile side by side.
-        "xla_cpu_parallel_codegen_split_count": 1 if brief else 2,
+        "xla_cpu_parallel_codegen_split_count": 2,
     }
-    if brief:  # It would take longer to optimise than to run.
-        options["xla_backend_optimization_level"] = 1
     if uses_all_cores:
         options["xla_cpu_multi_thread_eigen"] = False
     flags = os.getenv("XLA_FLAGS", "")
@@ -203,9 +203,7 @@ class Program:
     ) -> jax.stages.Compiled:
         with self._locks.setdefault(key, threading.Lock()):
             if key not in self._compiled:
-                brief = name != "advance"
-                on_cpu = device.platform == "cpu"
-                options = _cpu_options(brief, self.uses_all_cores) if on_cpu else None
+                options = _cpu_options(self.uses_all_cores) if device.platform == "cpu" else None
                 self._compiled[key] = self.lower(name, device, arguments).compile(options)
         return self._compiled[key]
 

@@ -86,8 +86,6 @@ class Workers:
 
     def run(self, beside: Callable[[], None] | None = None) -> None:
         """Trains every wave while another thread calls `beside`, and raises the first error."""
-        for group, _ in self._waves:
-            kernels.load_soon(group.setup.engine.name)
         names = {run.name for _, runs in self._waves for run in runs}
         self.folder.checkpoints.remove_leftovers(names)
         devices = self.plan.machine.devices[: len(self._waves)]

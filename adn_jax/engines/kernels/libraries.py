@@ -131,7 +131,7 @@ def are_wanted() -> bool:
 @functools.cache
 def load_soon(engine: str) -> None:
     """Builds an engine's kernels in a thread, once, while other work goes on."""
-    for library in (engine, "draws") if engine in KERNELS else ():
+    for library in (engine, "draws"):
         threading.Thread(target=has_kernels, args=[library]).start()
 
 
