@@ -30,5 +30,6 @@ def choose_engine(wanted: str, trial: Trial, platform: str | None = None) -> Eng
                 f"the engine {name} needs {unmet[0]}; change that, or use `engine=auto`"
             )
     assert trial.rates is not None
-    kernels.load_soon(name)  # Another core can build them while the model is traced.
+    for library in (name, "draws"):  # Another core can build these while the model is traced.
+        kernels.load_soon(library)
     return _FAST[name].make(trial.rates)

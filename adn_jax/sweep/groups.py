@@ -22,8 +22,12 @@ from adn_jax.config.learners import (
 )
 from adn_jax.config.objects import Same, describe
 from adn_jax.config.schema import owned
+from adn_jax.config.settings import Settings
 from adn_jax.config.study import Study
 from adn_jax.config.sweeps import Condition, Run
+from adn_jax.core import Learner
+from adn_jax.engines import kernels
+from adn_jax.engines.kernels.draws import native_draws
 from adn_jax.errors import explained
 from adn_jax.randomness import seed_key_data
 from adn_jax.results.warm_starts import warm_start_of
@@ -145,14 +149,15 @@ def _new_group(study: Study, run: Run, tasks: Tasks, program: Hashable) -> Group
     )
     probes = build_probes(settings)
 
-    def functions_on(engine: str) -> Functions:
+    def learner_on(engine: str, traced: Settings) -> Learner:
         on_engine = condition.with_settings({"train.engine": engine})
-        learner = functools.partial(study.learner, on_engine, example.tasks)
-        return Functions(learner, probes, min(settings["train.max_epochs"], MOST_EPOCHS_A_CHUNK))
+        return study.learner(on_engine, example.tasks, traced)
 
+    kernels.load_soon("draws")
     setup = study.learner(condition, tasks).setup(tasks)
     # All engines have the same shapes, and the dense one need not wait for kernels.
-    dense = functions_on("dense")
+    chunk_epochs = min(settings["train.max_epochs"], MOST_EPOCHS_A_CHUNK)
+    dense = Functions(functools.partial(learner_on, "dense"), probes, chunk_epochs)
     held: Held = jax.eval_shape(dense.start, example, np.False_)
     readings = _reading_shapes(settings["record.probes"], dense, example, held)
     checks.trace(inferring.check_trunk_stays, setup, held[0])
@@ -160,7 +165,9 @@ def _new_group(study: Study, run: Run, tasks: Tasks, program: Hashable) -> Group
         study.cache.warn(pitfall)
     return Group(
         runs=[],
-        functions=functions_on(setup.engine.name),
+        functions=dense._replace(
+            learner=lambda traced: _with_native_draws(learner_on(setup.engine.name, traced))
+        ),
         example=example,
         held=held,
         setup=dataclasses.replace(setup, tasks=example.tasks),
@@ -168,6 +175,19 @@ def _new_group(study: Study, run: Run, tasks: Tasks, program: Hashable) -> Group
         digests=program_digests(study, condition, example.tasks, held[0]),
         signature=(program, setup.engine.name),
     )
+
+
+def _with_native_draws(learner: Learner) -> Learner:
+    """Lets the dense engine draw as the fast ones do, since JAX's own draws are slow to compile.
+
+    Outside a sweep it stays plain JAX, which users may export or run anywhere.
+    """
+
+    def setup(tasks: Tasks) -> Setup:
+        own = learner.setup(tasks)
+        return dataclasses.replace(own, engine=own.engine._replace(draws=native_draws))
+
+    return dataclasses.replace(learner, setup=setup)
 
 
 def _reading_shapes(

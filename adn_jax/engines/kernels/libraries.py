@@ -44,7 +44,7 @@ KERNELS = {
         "untie",
     ),
     "fused": ("modular_outputs", "modular_epoch"),
-    "draws": ("fold_in", "random_bits", "argsort", "written_out"),  # Both engines use these.
+    "draws": ("fold_in", "random_bits", "argsort", "written_out"),  # Any engine may use these.
 }
 # The sparse kernels unroll their own loops, and -O3 would only double the time of their build.
 _LEVELS = {"sparse": "-O2 -ftree-vectorize"}
@@ -129,10 +129,9 @@ def are_wanted() -> bool:
 
 
 @functools.cache
-def load_soon(engine: str) -> None:
-    """Builds an engine's kernels in a thread, once, while other work goes on."""
-    for library in (engine, "draws"):
-        threading.Thread(target=has_kernels, args=[library]).start()
+def load_soon(library: str) -> None:
+    """Builds a library in a thread, once, while other work goes on."""
+    threading.Thread(target=has_kernels, args=[library]).start()
 
 
 def has_kernels(engine: str = "sparse") -> bool:
