@@ -78,15 +78,9 @@ def probe_cells(
     for name, series in probe_series(results, run).items():
         for (moment, *index), value in np.ndenumerate(series.values):
             epoch = "" if series.epochs is None else int(series.epochs[moment])
+            after, place = int(series.after[moment]), index[0] if index else ""
             if not np.isnan(value):
-                place = index[0] if index else ""
-                yield (
-                    f"probe/{name}",
-                    int(series.after[moment]),
-                    place,
-                    float(f"{value:.7g}"),
-                    epoch,
-                )
+                yield f"probe/{name}", after, place, float(f"{value:.7g}"), epoch
 
 
 def probe_curves(results: Results) -> Figure | None:
