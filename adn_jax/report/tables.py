@@ -339,7 +339,7 @@ def tidy_csv(folders: dict[str, Results]) -> str:
             swept = [show(results.setting(run, key)) for key in keys]
             first = [name, run["variant"], run["seed"], run["split"], *swept, run["status"]]
             last = [run.get("condition", ""), score_name([run]), ", ".join(results.outdated(run))]
-            numbers = [(*cells, "") for cells in _measurements(run)]
-            numbers += probe_cells(results, run)
+            measured = [(*cells, "") for cells in _measurements(run)]
+            numbers = [*measured, *probe_cells(results, run)]
             writer.writerows(map(_as_cell, [*first, *cells, *last, at]) for *cells, at in numbers)
     return text.getvalue()
