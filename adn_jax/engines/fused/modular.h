@@ -6,6 +6,8 @@
 
 constexpr int kExamples = 16;  // This many examples go through the net at a time.
 struct Signal { Lanes of[kExamples]; };
+// Unrolled, such a loop keeps a signal in registers.
+#define FOR_EXAMPLES(e) _Pragma("GCC unroll 16") for (int e = 0; e < kExamples; ++e)
 
 // A selection has logits [task, unit, candidate], of which each unit picks the `count` best.
 struct Selection {
@@ -154,8 +156,8 @@ class Net {
         const Lanes* one_hot = one_hots_ + selection.one_hots(task, unit) + place * candidates;
         Signal own = {};
         for (int n = 0; n < candidates; ++n)
-          for (int e = 0; e < kExamples; ++e) own.of[e] += one_hot[n] * from[n].of[e];
-        for (int e = 0; e < kExamples; ++e) picked[place].of[e] += context[task].of[e] * own.of[e];
+          FOR_EXAMPLES(e) own.of[e] += one_hot[n] * from[n].of[e];
+        FOR_EXAMPLES(e) picked[place].of[e] += context[task].of[e] * own.of[e];
       }
     }
   }
@@ -168,18 +170,18 @@ class Net {
       Signal total = {};
       for (int place = 0; place < selection.count; ++place) {
         Signal own;
-        for (int e = 0; e < kExamples; ++e) {
+        FOR_EXAMPLES(e) {
           own.of[e] = context[task].of[e] * picked_backs[place].of[e];
           total.of[e] += own.of[e];
         }
         for (int n = 0; backs && n < candidates; ++n) {
           const Lanes weight = one_hots_[selection.one_hots(task, unit) + place * candidates + n];
-          for (int e = 0; e < kExamples; ++e) backs[n].of[e] += weight * own.of[e];
+          FOR_EXAMPLES(e) backs[n].of[e] += weight * own.of[e];
         }
       }
       for (int n = 0; n < candidates; ++n) {
         Lanes sum = {};
-        for (int e = 0; e < kExamples; ++e) sum += total.of[e] * from[n].of[e];
+        FOR_EXAMPLES(e) sum += total.of[e] * from[n].of[e];
         gradients[selection.logits(task, unit) + n] += sum;
       }
     }
@@ -187,11 +189,11 @@ class Net {
 
   void run(Module module, const Signal* in, Signal& result) const {
     Signal sum;
-    for (int e = 0; e < kExamples; ++e) sum.of[e] = params_[module.readout_bias];
+    FOR_EXAMPLES(e) sum.of[e] = params_[module.readout_bias];
     for (int h = 0; h < hidden; ++h) {
       const Lanes first = params_[module.kernel + h], second = params_[module.kernel + hidden + h];
       const Lanes bias = params_[module.bias + h], readout = params_[module.readout + h];
-      for (int e = 0; e < kExamples; ++e) {
+      FOR_EXAMPLES(e) {
         const Lanes drive = first * in[0].of[e] + (second * in[1].of[e] + bias);
         sum.of[e] += readout * (drive > 0 ? drive : 0);
       }
@@ -206,7 +208,7 @@ class Net {
       const Lanes bias = params_[module.bias + h], readout = params_[module.readout + h];
       const Lanes through_first = first * readout, through_second = second * readout;
       Lanes first_sum = {}, second_sum = {}, sum = {};
-      for (int e = 0; e < kExamples; ++e) {
+      FOR_EXAMPLES(e) {
         const Lanes drive = first * in[0].of[e] + (second * in[1].of[e] + bias);
         const Lanes active_back = drive > 0 ? back.of[e] : 0;
         first_sum += active_back * in[0].of[e];
@@ -220,7 +222,7 @@ class Net {
       gradients[module.bias + h] += readout * sum;
       gradients[module.readout + h] += first * first_sum + second * second_sum + bias * sum;
     }
-    for (int e = 0; e < kExamples; ++e) gradients[module.readout_bias] += back.of[e];
+    FOR_EXAMPLES(e) gradients[module.readout_bias] += back.of[e];
   }
 
   void through_sigmoid(const Selection& selection, Lanes coldness, Lanes* gradients) const {

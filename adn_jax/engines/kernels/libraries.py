@@ -46,9 +46,8 @@ KERNELS = {
     "fused": ("modular_outputs", "modular_epoch"),
     "draws": ("fold_in", "random_bits", "argsort", "written_out"),  # Any engine may use these.
 }
-# The sparse kernels unroll their own loops, and -O3 would only double the time of their build.
-_LEVELS = {"sparse": "-O2 -ftree-vectorize"}
-_FLAGS = "-fopenmp-simd -fno-math-errno -fno-trapping-math -ffp-contract=fast"
+# The kernels unroll their own loops, and -O3 would only double the time of their build.
+_FLAGS = "-O2 -ftree-vectorize -fopenmp-simd -fno-math-errno -fno-trapping-math -ffp-contract=fast"
 _X86_FLAGS = "-march=native -mprefer-vector-width=512"
 _BUILDING = {engine: threading.Lock() for engine in KERNELS}
 log = logging.getLogger("adn_jax")
@@ -58,8 +57,7 @@ Result = tuple[tuple[int, ...], jax.typing.DTypeLike]
 def _command(engine: str) -> list[str]:
     tuning = _X86_FLAGS if platform.machine().lower() in ("x86_64", "amd64") else ""
     compiler = os.environ.get("CXX") or "c++"
-    level = _LEVELS.get(engine, "-O3")
-    flags = shlex.split(f"{compiler} -std=c++17 -shared -fPIC -w {level} {_FLAGS} {tuning}")
+    flags = shlex.split(f"{compiler} -std=c++17 -shared -fPIC -w {_FLAGS} {tuning}")
     return [*flags, "-I", jax.ffi.include_dir(), "-I", str(_HERE), str(_SOURCES[engine])]
 
 
