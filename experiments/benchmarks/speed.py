@@ -3,7 +3,7 @@
     python -m experiments.benchmarks.speed
     adn run experiments/benchmarks/speed.py
 
-Measuring needs Linux and PyTorch. On two cores our processes take about 11 minutes, and PyTorch
+Measuring needs Linux and PyTorch. On two cores our processes take about 8 minutes, and PyTorch
 adds 60 samples of up to 6 seconds, with their set-up. `adn run` trains the strategies, without
 timing them.
 """
