@@ -96,7 +96,7 @@ def make_plan(
     shard: Shard,
     runs_per_device: int | None = None,
 ) -> Plan:
-    """Checks all that can be checked. It compiles no training program, and writes nothing."""
+    """Checks all that can be checked. It compiles no training program, and writes no results."""
     study = check_config(config)
     stored = None if path is None else content_if_begun(path)
     if begun := _first_begun(hosts, stored):

@@ -72,7 +72,7 @@ def local_folder(out: Folder) -> Path:
 
 
 def dry_run(config: Config | str, out: Folder | None = None, **options: Any) -> list[str]:
-    """Checks all that `run` would, and returns its plan as lines. It trains and writes nothing.
+    """Checks all that `run` would, and returns its plan as lines. It writes only to the cache.
 
     Args:
         config, out, options: as for `run`.
